@@ -1,0 +1,40 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+#
+# Run plain `make` instead of Kbuild itself: conftest must first write
+# config.mk, which sets every rs_ variable that is not set here.
+
+include $(src)/config.mk
+
+obj-m := $(rs_name).o
+$(rs_name)-y := rust/rs_peermem.o rust/bindings/helpers.o rust/bindings/parameters.o
+
+ccflags-y += -I$(rs_nvidia_src)/nvidia -I$(rs_nvidia_src)/nvidia-peermem
+ccflags-y += -DRS_PEERMEM_VERSION='"$(rs_version)"'
+
+export RS_PEERMEM_VERSION := $(rs_version)
+export RS_PEERMEM_BINDINGS := $(abspath $(obj))/bindings.rs
+rs_cfg := --cfg 'rs_runtime="$(rs_runtime)"'
+
+# bindgen parses with clang whichever compiler built the kernel, so it gets only
+# the flags that bear on declarations.
+rs_clang_flags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(ccflags-y) $(modname_flags) \
+	$(filter -D% -std=% -fms-extensions -fshort-wchar -funsigned-char, \
+		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS) $(KBUILD_CFLAGS_MODULE)) \
+	-include $(srctree)/include/linux/compiler_types.h -w
+
+quiet_cmd_rs_bindgen = BINDGEN $@
+      cmd_rs_bindgen = $(rs_bindgen) $< -o $@ \
+	$(shell sed '/^$(pound)/d' $(src)/rust/bindings/bindgen.args) -- $(rs_clang_flags)
+
+# Kbuild remakes helpers.o whenever a header that bindgen reads has changed.
+targets += bindings.rs
+$(obj)/bindings.rs: $(src)/rust/bindings/bindings.h $(obj)/rust/bindings/helpers.o FORCE
+	$(call if_changed,rs_bindgen)
+
+$(obj)/rust/rs_peermem.o: $(obj)/bindings.rs $(src)/config.mk
+
+ifeq ($(rs_runtime),freestanding)
+include $(src)/rust/runtime/freestanding/Kbuild.include
+else
+rustflags-y += $(rs_cfg)
+endif

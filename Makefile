@@ -1,0 +1,70 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+
+define help
+make [VARIABLE=VALUE ...]  build rs_peermem.ko for this host
+make crate-metadata        prepare the Rust kernel crate, where the headers lack it
+make demo                  move data through a simulated GPU in a virtual machine
+make test [ONLY=NAME]      run every check, or those whose names contain NAME
+make clean                 remove what make built
+
+Each of these is discovered unless it is given:
+  KVER        the kernel's release
+  KDIR        its headers
+  NVIDIA_KO   the GPU driver's module
+  NVIDIA_SRC  its source, which holds nvidia/nv-p2p.h
+  OFED_DIR    OFED's build, which holds Module.symvers
+  BACKEND     auto or peer-memory
+  RUNTIME     auto, kernel-crate or freestanding
+  DROP_IN     yes, to be nvidia_peermem in the kernel, or no
+Documentation/building.md has the rest.
+endef
+
+CARGO ?= cargo
+CARGO_TARGET_DIR ?= target
+CRATE_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rs-peermem/crate
+CONFTEST ?= $(CARGO_TARGET_DIR)/debug/rs-peermem-conftest
+
+# Recipes take these from the environment, where no shell can misread them.
+export KVER KDIR NVIDIA_KO NVIDIA_SRC OFED_DIR BACKEND RUNTIME DROP_IN
+export KSRC CRATE_CACHE CONFTEST ONLY
+
+MAKEFLAGS += --no-print-directory
+.PHONY: all module conftest crate-metadata demo test clean help
+
+all: conftest
+	@rm -f rs_peermem.ko
+	+@"$$CONFTEST" configure .
+	@$(MAKE) module
+
+# The second half of `all`, in a make that starts after config.mk is written.
+ifeq ($(MAKECMDGOALS),module)
+include build/config.mk
+module:
+	@$(MAKE) $(rs_kbuild) modules
+	@$(if $(rs_proprietary),"$$CONFTEST" check-imports build/$(rs_name).ko $(rs_kdir))
+	@cp build/$(rs_name).ko rs_peermem.ko
+	@echo "Built rs_peermem.ko"
+endif
+
+conftest:
+ifeq ($(origin CONFTEST),file)
+	@command -v $(CARGO) >/dev/null || \
+		{ echo "error: cannot run $(CARGO); install cargo 1.85 or later" >&2; exit 1; }
+	+@$(CARGO) build --locked
+endif
+
+crate-metadata:
+	+@scripts/crate-metadata "$${KDIR:-/lib/modules/$${KVER:-$$(uname -r)}/build}" \
+		"$$CRATE_CACHE" "$$KSRC"
+
+demo:
+	@tests/rig/enter cargo run --locked --package rig -- demo
+
+test:
+	@tests/rig/enter cargo run --locked --package rig -- test "$$ONLY"
+
+clean:
+	rm -rf build rs_peermem.ko
+
+help:
+	@: $(info $(help))

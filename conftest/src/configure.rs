@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Chooses the build, says why, and writes it down for Kbuild.
+
+use crate::stage::{make_word, Stage};
+use crate::toolchain::{self, Freestanding};
+use crate::{probe, Options, Refusal, Runtime, Survey};
+use std::path::Path;
+
+/// Prepares `build/` in `checkout`. `report` gets each topic and finding as it is settled.
+pub fn configure(
+    checkout: &Path,
+    survey: &Survey,
+    options: &Options,
+    report: impl Fn(&str, &str),
+) -> Result<(), Refusal> {
+    report_survey(survey, &report);
+    report("toolchain", &toolchain::versions(options)?);
+
+    let stage = Stage::new(checkout)?;
+    probe::check_headers(&stage, survey)?;
+    report(
+        "pins",
+        "persistent, because code that uses them compiles against nv-p2p.h",
+    );
+
+    let (name, why) = match options.drop_in {
+        true => (
+            "nvidia_peermem",
+            "NCCL and UCX look for that (DROP_IN=no changes it)",
+        ),
+        false => ("rs_peermem", "DROP_IN says so"),
+    };
+    let build = Build {
+        stage,
+        survey,
+        options,
+        name,
+    };
+    let (runtime, reason) = build.choose_runtime()?;
+    report("runtime", &format!("{}, because {reason}", runtime.name()));
+    report("name", &format!("{name} once loaded, because {why}"));
+    Ok(())
+}
+
+fn report_survey(survey: &Survey, report: impl Fn(&str, &str)) {
+    let Survey {
+        kernel,
+        gpu_driver: gpu,
+        peer_core,
+    } = survey;
+    report(
+        "kernel",
+        &format!("{}, headers in {}", kernel.release, kernel.dir.display()),
+    );
+
+    let flavour = if gpu.proprietary {
+        "proprietary"
+    } else {
+        "open"
+    };
+    report(
+        "GPU driver",
+        &format!("{} ({flavour}), {}", gpu.version, gpu.module.display()),
+    );
+    report("", &format!("source in {}", gpu.source.display()));
+
+    let holder = match &peer_core.ofed_dir {
+        Some(dir) => format!("OFED in {}", dir.display()),
+        None => "the kernel itself".into(),
+    };
+    report(
+        "backend",
+        &format!("peer-memory, because {holder} has the core"),
+    );
+}
+
+struct Build<'a> {
+    stage: Stage,
+    survey: &'a Survey,
+    options: &'a Options,
+    /// The module's name in the kernel.
+    name: &'static str,
+}
+
+impl Build<'_> {
+    /// Leaves the stage set for the runtime that it returns.
+    fn choose_runtime(&self) -> Result<(Runtime, String), Refusal> {
+        let told = "RUNTIME says so";
+        let reason = match self.options.runtime {
+            Some(Runtime::Freestanding) => told.into(),
+            Some(Runtime::KernelCrate) => {
+                self.set_kernel_crate()?;
+                return Ok((Runtime::KernelCrate, told.into()));
+            }
+            None => match self.set_kernel_crate() {
+                Ok(()) => return Ok((Runtime::KernelCrate, "the module builds with it".into())),
+                Err(refusal) => refusal.problem,
+            },
+        };
+        self.set_freestanding()?;
+        Ok((Runtime::Freestanding, reason))
+    }
+
+    /// The crate's interface is unstable, so the only probe that counts is the module itself.
+    fn set_kernel_crate(&self) -> Result<(), Refusal> {
+        let kdir = self.survey.kernel_crate_dir(self.options)?;
+        let mut arguments = self.write_config(Runtime::KernelCrate, &kdir, &[])?;
+        arguments.push("modules".into());
+        probe::kbuild(&self.stage, &arguments).map_err(|evidence| {
+            Refusal::new(
+                "the module does not build with this kernel's crate (see build/conftest.log)",
+                evidence,
+                "set RUSTC to the compiler that built the kernel, or leave RUNTIME out",
+            )
+        })
+    }
+
+    fn set_freestanding(&self) -> Result<(), Refusal> {
+        let kernel = &self.survey.kernel;
+        let toolchain = Freestanding::probe(&self.options.rustc, kernel)?;
+        self.stage.write("target.json", &toolchain.target_json)?;
+        let settings = [
+            ("core_src", make_word(&toolchain.core_src)?),
+            ("core_edition", toolchain.core_edition),
+            ("no_jump_tables", toolchain.no_jump_tables),
+        ];
+        self.write_config(Runtime::Freestanding, &kernel.dir, &settings)?;
+        Ok(())
+    }
+
+    /// Writes `config.mk`, and returns the arguments that start Kbuild on it.
+    fn write_config(
+        &self,
+        runtime: Runtime,
+        kdir: &Path,
+        settings: &[(&str, &str)],
+    ) -> Result<Vec<String>, Refusal> {
+        let Survey {
+            kernel,
+            gpu_driver,
+            peer_core,
+        } = self.survey;
+        // modpost reads the kernel's own exports by itself, and would object to a repeat.
+        let ofed = peer_core.ofed_dir.iter().flat_map(|_| &peer_core.exports);
+        let imports = gpu_driver.exports.iter().chain(ofed);
+        let symvers: String = imports.map(|export| export.to_string() + "\n").collect();
+        let symvers = self.stage.write("imports.symvers", &symvers)?;
+
+        let rustc = make_word(&self.options.rustc)?;
+        let mut arguments = vec![
+            format!("-C{}", make_word(kdir)?),
+            format!("M={}", make_word(&self.stage.dir)?),
+            format!("KBUILD_EXTRA_SYMBOLS={}", make_word(&symvers)?),
+            format!("RUSTC={rustc}"),
+        ];
+        if kdir != kernel.dir {
+            // Debian's Makefile would lead back to the headers that lack the metadata.
+            arguments.push(format!("KBUILD_OUTPUT={}", make_word(kdir)?));
+        }
+
+        let common = [
+            ("kbuild", &*arguments.join(" ")),
+            ("kdir", make_word(kdir)?),
+            ("name", self.name),
+            ("version", env!("CARGO_PKG_VERSION")),
+            ("runtime", runtime.name()),
+            ("nvidia_src", make_word(&gpu_driver.source)?),
+            ("proprietary", if gpu_driver.proprietary { "y" } else { "" }),
+            ("rustc", rustc),
+            ("bindgen", make_word(&self.options.bindgen)?),
+            // Only so that a new toolchain changes this file, and so rebuilds all.
+            ("toolchain", &toolchain::versions(self.options)?),
+        ];
+        let lines = common.iter().chain(settings);
+        let lines: String = lines
+            .map(|(key, value)| ["rs_", key, " := ", value, "\n"].concat())
+            .collect();
+        self.stage
+            .write("config.mk", &format!("# Written by conftest.\n{lines}"))?;
+        Ok(arguments)
+    }
+}

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The kernel that the module is for.
+
+use crate::host::{self, Host};
+use crate::{symvers, Export, Options, Refusal};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+#[derive(Debug)]
+pub struct Kernel {
+    /// As `uname -r` gives it.
+    pub release: String,
+    /// The headers, where Kbuild starts.
+    pub dir: PathBuf,
+    pub exports: Vec<Export>,
+    config: String,
+}
+
+impl Kernel {
+    pub(crate) fn find(host: &Host, options: &Options) -> Result<Self, Refusal> {
+        let kernel = match &options.kdir {
+            Some(dir) => Self::read(dir).map_err(|evidence| {
+                let remedy = "set KDIR to a directory like /lib/modules/RELEASE/build";
+                Refusal::new("KDIR holds no kernel headers", [evidence], remedy)
+            })?,
+            None => Self::installed(host, options.kver.clone())?,
+        };
+        match &options.kver {
+            Some(wanted) if *wanted != kernel.release => Err(Refusal::new(
+                format!("the kernel headers are not those of {wanted}"),
+                [format!(
+                    "{} is for {}",
+                    kernel.dir.display(),
+                    kernel.release
+                )],
+                "give only one of KVER and KDIR",
+            )),
+            _ => Ok(kernel),
+        }
+    }
+
+    /// Whether `CONFIG_<option>` is `y`.
+    pub fn has(&self, option: &str) -> bool {
+        let wanted = format!("CONFIG_{option}=y");
+        self.config.lines().any(|line| line == wanted)
+    }
+
+    /// Refuses a kernel on which the module would build and then misbehave.
+    pub(crate) fn check_supported(&self) -> Result<(), Refusal> {
+        let refuse = |problem: &str, evidence: String| {
+            let evidence = format!("kernel {} {evidence}", self.release);
+            Err(Refusal::new(
+                problem,
+                [evidence],
+                "use a distribution's stock x86-64 kernel",
+            ))
+        };
+        if !self.has("X86_64") {
+            return refuse(
+                "rs_peermem builds only for x86-64",
+                "lacks CONFIG_X86_64".into(),
+            );
+        }
+        let layouts = "bindgen cannot see randomised struct layouts";
+        let calls = "rs_peermem does not support kernel control-flow integrity";
+        for (option, problem) in [
+            ("RANDSTRUCT", layouts),
+            ("GCC_PLUGIN_RANDSTRUCT", layouts),
+            ("CFI", calls),
+            ("CFI_CLANG", calls),
+        ] {
+            if self.has(option) {
+                return refuse(problem, format!("has CONFIG_{option}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn installed(host: &Host, release: Option<String>) -> Result<Self, Refusal> {
+        let running = host.path("/proc/sys/kernel/osrelease");
+        let release = match release {
+            Some(release) => release,
+            None => fs::read_to_string(&running).map_err(Refusal::io("read", &running))?,
+        };
+        let release = release.trim_end_matches('\n');
+        let modules = host.path("/lib/modules");
+        Self::read(&modules.join(release).join("build")).map_err(|evidence| {
+            let others = host::entries(&modules)
+                .into_iter()
+                .filter(|dir| dir.join("build/.config").exists() && !dir.ends_with(release))
+                .map(|dir| format!("there are headers for {}", host::file_name(&dir)));
+            Refusal::new(
+                format!("found no headers for kernel {release}"),
+                [evidence].into_iter().chain(others),
+                format!("install linux-headers-{release}, or set KVER or KDIR"),
+            )
+        })
+    }
+
+    fn read(dir: &Path) -> Result<Self, String> {
+        let blame = |name: &str, error| format!("{}: {error}", dir.join(name).display());
+        let text = |name: &str| fs::read_to_string(dir.join(name)).map_err(|e| blame(name, e));
+        let config = text(".config")?;
+        let header = text("include/generated/utsrelease.h")?;
+        let release = header
+            .split('"')
+            .nth(1)
+            .ok_or("utsrelease.h names no release")?;
+        Ok(Self {
+            release: release.to_owned(),
+            dir: dir.to_owned(),
+            exports: symvers::read(dir).map_err(|error| blame("Module.symvers", error))?,
+            config,
+        })
+    }
+}

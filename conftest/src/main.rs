@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The program that the Makefile runs before and after Kbuild.
+
+use conftest::{Host, Options, Refusal, Survey};
+use std::env;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+const USAGE: &str = "\
+usage: rs-peermem-conftest configure CHECKOUT
+       rs-peermem-conftest check-imports MODULE KDIR
+The Makefile runs this, with its variables in the environment; see `make help`.";
+
+fn main() -> ExitCode {
+    let arguments: Vec<PathBuf> = env::args_os().skip(1).map(PathBuf::from).collect();
+    let command = arguments.first().and_then(|command| command.to_str());
+    let result = match (command, arguments.as_slice()) {
+        (Some("configure"), [_, checkout]) => configure(checkout),
+        (Some("check-imports"), [_, module, kdir]) => conftest::check_imports(module, kdir),
+        _ => {
+            eprintln!("{USAGE}");
+            return ExitCode::from(2);
+        }
+    };
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(refusal) => {
+            eprintln!("{refusal}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn configure(checkout: &std::path::Path) -> Result<(), Refusal> {
+    let options = Options::from_variables(|name| env::var_os(name))?;
+    let survey = Survey::of(&Host::new("/"), &options)?;
+    conftest::configure(checkout, &survey, &options, |topic, finding| {
+        println!("  {topic:<12}{finding}");
+    })
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The make variables, by which a user overrides discovery.
+
+use crate::Refusal;
+use std::ffi::OsString;
+use std::path::{self, PathBuf};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Backend {
+    PeerMemory,
+    DmaBuf,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Runtime {
+    KernelCrate,
+    Freestanding,
+}
+
+impl Runtime {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::KernelCrate => "kernel-crate",
+            Self::Freestanding => "freestanding",
+        }
+    }
+}
+
+/// `None` leaves a choice to conftest.
+#[derive(Debug)]
+pub struct Options {
+    pub kver: Option<String>,
+    pub kdir: Option<PathBuf>,
+    pub nvidia_src: Option<PathBuf>,
+    pub nvidia_ko: Option<PathBuf>,
+    pub ofed_dir: Option<PathBuf>,
+    pub backend: Option<Backend>,
+    pub runtime: Option<Runtime>,
+    pub drop_in: bool,
+    pub rustc: PathBuf,
+    pub bindgen: PathBuf,
+    /// Where `make crate-metadata` leaves a directory for each kernel.
+    pub crate_cache: Option<PathBuf>,
+}
+
+impl Options {
+    /// Reads each variable through `lookup`. An empty one counts as unset.
+    pub fn from_variables(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Self, Refusal> {
+        let value = |name: &str| lookup(name).filter(|value| !value.is_empty());
+        // Kbuild changes directory, so nothing may stay relative.
+        let absolute = |value: OsString| path::absolute(&value).unwrap_or_else(|_| value.into());
+        let path = |name: &str| value(name).map(absolute);
+        let program = |name: &str, default: &str| match value(name) {
+            Some(value) if value.as_encoded_bytes().contains(&b'/') => absolute(value),
+            Some(value) => value.into(),
+            None => default.into(),
+        };
+
+        let backends = [
+            ("auto", None),
+            ("peer-memory", Some(Backend::PeerMemory)),
+            ("dma-buf", Some(Backend::DmaBuf)),
+        ];
+        let runtimes = [
+            ("auto", None),
+            (Runtime::KernelCrate.name(), Some(Runtime::KernelCrate)),
+            (Runtime::Freestanding.name(), Some(Runtime::Freestanding)),
+        ];
+        Ok(Self {
+            kver: value("KVER").map(|value| value.to_string_lossy().into_owned()),
+            kdir: path("KDIR"),
+            nvidia_src: path("NVIDIA_SRC"),
+            nvidia_ko: path("NVIDIA_KO"),
+            ofed_dir: path("OFED_DIR"),
+            backend: choose("BACKEND", value("BACKEND"), backends)?,
+            runtime: choose("RUNTIME", value("RUNTIME"), runtimes)?,
+            drop_in: choose("DROP_IN", value("DROP_IN"), [("yes", true), ("no", false)])?,
+            rustc: program("RUSTC", "rustc"),
+            bindgen: program("BINDGEN", "bindgen"),
+            crate_cache: path("CRATE_CACHE"),
+        })
+    }
+}
+
+/// The meaning of `value` among `choices`, of which the first is the default.
+fn choose<T: Copy, const N: usize>(
+    name: &str,
+    value: Option<OsString>,
+    choices: [(&str, T); N],
+) -> Result<T, Refusal> {
+    let found = choices
+        .iter()
+        .find(|(word, _)| value.as_ref().is_none_or(|value| value == word));
+    found.map(|(_, meaning)| *meaning).ok_or_else(|| {
+        Refusal::new(
+            format!("{name} has an unknown value"),
+            [format!("{name} is {:?}", value.unwrap_or_default())],
+            format!("use one of: {}", choices.map(|(word, _)| word).join(", ")),
+        )
+    })
+}

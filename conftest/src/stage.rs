@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The directory in which Kbuild works: links to the source, and what conftest decided.
+//!
+//! Kbuild writes beside its sources, so building in place would litter the checkout.
+
+use crate::Refusal;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use walkdir::WalkDir;
+
+const SOURCES: [&str; 3] = ["Kbuild", "conftest/probes", "rust"];
+
+pub(crate) struct Stage {
+    pub(crate) dir: PathBuf,
+}
+
+impl Stage {
+    /// Makes or refreshes `build/` in `checkout`, and keeps what was built there.
+    pub(crate) fn new(checkout: &Path) -> Result<Self, Refusal> {
+        let checkout = checkout
+            .canonicalize()
+            .map_err(Refusal::io("open", checkout))?;
+        let dir = checkout.join("build");
+        make_word(&dir)?;
+
+        let old = WalkDir::new(&dir).min_depth(1).into_iter().flatten();
+        for link in old.filter(walkdir::DirEntry::path_is_symlink) {
+            fs::remove_file(link.path()).map_err(Refusal::io("remove", link.path()))?;
+        }
+        fs::create_dir_all(&dir).map_err(Refusal::io("create", &dir))?;
+        for source in SOURCES.map(|source| checkout.join(source)) {
+            for entry in WalkDir::new(&source) {
+                let entry = entry.map_err(|error| Refusal::io("read", &source)(error.into()))?;
+                let path = entry.path();
+                let twin = dir.join(path.strip_prefix(&checkout).unwrap_or(path));
+                let made = if path.is_dir() {
+                    fs::create_dir_all(&twin)
+                } else {
+                    symlink(path, &twin)
+                };
+                made.map_err(Refusal::io("create", &twin))?;
+            }
+        }
+        Ok(Self { dir })
+    }
+
+    /// Leaves an unchanged file alone, so that make rebuilds nothing.
+    pub(crate) fn write(&self, name: &str, content: &str) -> Result<PathBuf, Refusal> {
+        let path = self.dir.join(name);
+        if !fs::read(&path).is_ok_and(|old| old == content.as_bytes()) {
+            fs::write(&path, content).map_err(Refusal::io("write", &path))?;
+        }
+        Ok(path)
+    }
+}
+
+/// `path` as text, if make and the shell will take it for one plain word. Kbuild quotes nothing.
+pub(crate) fn make_word(path: &Path) -> Result<&str, Refusal> {
+    let is_plain = |c: char| c.is_alphanumeric() || "+-./@_~".contains(c);
+    path.to_str()
+        .filter(|text| text.chars().all(is_plain))
+        .ok_or_else(|| {
+            Refusal::new(
+                "Kbuild cannot work with a path that has spaces or punctuation in it",
+                [format!("the path is {path:?}")],
+                "move it to a path of only letters, digits and +-./@_~",
+            )
+        })
+}

@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! All that a build depends on, as found on a host.
+
+use crate::{Backend, GpuDriver, Host, Kernel, Options, PeerCore, Refusal};
+use std::path::{Path, PathBuf};
+
+#[derive(Debug)]
+pub struct Survey {
+    pub kernel: Kernel,
+    pub gpu_driver: GpuDriver,
+    pub peer_core: PeerCore,
+}
+
+impl Survey {
+    pub fn of(host: &Host, options: &Options) -> Result<Self, Refusal> {
+        if options.backend == Some(Backend::DmaBuf) {
+            return Err(Refusal::new(
+                "this version of rs_peermem has no dma-buf backend",
+                ["BACKEND is dma-buf".into()],
+                "leave BACKEND out, to build the peer-memory backend",
+            ));
+        }
+        let kernel = Kernel::find(host, options)?;
+        kernel.check_supported()?;
+        let gpu_driver = GpuDriver::find(host, &kernel, options);
+        let peer_core = PeerCore::find(host, &kernel, options);
+        match (gpu_driver, peer_core) {
+            (Ok(gpu_driver), Ok(peer_core)) => Ok(Self {
+                kernel,
+                gpu_driver,
+                peer_core,
+            }),
+            (Err(first), Err(second)) => Err(first.and(second)),
+            (Err(refusal), _) | (_, Err(refusal)) => Err(refusal),
+        }
+    }
+
+    /// Kernel headers that have the `kernel` crate's metadata, if this host can use the crate.
+    pub fn kernel_crate_dir(&self, options: &Options) -> Result<PathBuf, Refusal> {
+        let release = &self.kernel.release;
+        let otherwise = "leave RUNTIME out, to build the freestanding runtime";
+        if !self.kernel.has("RUST") {
+            let evidence = format!("kernel {release} lacks CONFIG_RUST");
+            return Err(Refusal::new(
+                "the kernel has no Rust support",
+                [evidence],
+                otherwise,
+            ));
+        }
+        if self.gpu_driver.proprietary {
+            return Err(Refusal::new(
+                "the kernel crate is GPL-only, and the GPU driver is proprietary",
+                [format!(
+                    "the driver is {}",
+                    self.gpu_driver.module.display()
+                )],
+                format!("install the open driver, or {otherwise}"),
+            ));
+        }
+        let cached = options
+            .crate_cache
+            .as_ref()
+            .map(|cache| cache.join(release));
+        let dirs: Vec<PathBuf> = [self.kernel.dir.clone()]
+            .into_iter()
+            .chain(cached)
+            .collect();
+        let metadata = |dir: &Path| dir.join("rust/libkernel.rmeta");
+        dirs.iter()
+            .find(|dir| metadata(dir).is_file())
+            .cloned()
+            .ok_or_else(|| {
+                Refusal::new(
+                "the headers lack the kernel crate's metadata, which `make crate-metadata` builds",
+                dirs.iter().map(|dir| format!("there is no {}", metadata(dir).display())),
+                format!("run `make crate-metadata KVER={release}`, or {otherwise}"),
+            )
+            })
+    }
+}

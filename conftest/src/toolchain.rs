@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! rustc and bindgen, and what the freestanding runtime needs of them.
+
+use crate::{Kernel, Options, Refusal};
+use serde_json::{Map, Value};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const OLDEST_RUSTC: (u32, u32) = (1, 85);
+
+/// Checks that both tools run, and returns their versions.
+pub(crate) fn versions(options: &Options) -> Result<String, Refusal> {
+    let remedy = "install rustc and rust-src, 1.85 or later, or set RUSTC";
+    let rustc = ask(&options.rustc, &["--version"])
+        .map_err(|evidence| Refusal::new("cannot run rustc", [evidence], remedy))?;
+    let mut numbers = rustc.split([' ', '.']).flat_map(str::parse::<u32>);
+    if numbers.next().zip(numbers.next()) < Some(OLDEST_RUSTC) {
+        return Err(Refusal::new("rustc is too old", [rustc], remedy));
+    }
+    let bindgen = ask(&options.bindgen, &["--version"]).map_err(|evidence| {
+        Refusal::new(
+            "cannot run bindgen",
+            [evidence],
+            "install bindgen, or set BINDGEN",
+        )
+    })?;
+    let rustc = rustc.split(" (").next().unwrap_or_default();
+    Ok(format!("{rustc}, {bindgen}"))
+}
+
+/// How to compile `core`, and code that uses it, for one kernel.
+pub(crate) struct Freestanding {
+    pub(crate) core_src: PathBuf,
+    pub(crate) core_edition: &'static str,
+    /// The flag was renamed when it became stable.
+    pub(crate) no_jump_tables: &'static str,
+    pub(crate) target_json: String,
+}
+
+impl Freestanding {
+    pub(crate) fn probe(rustc: &Path, kernel: &Kernel) -> Result<Self, Refusal> {
+        let unusable = |evidence: String| {
+            let remedy = "set RUSTC to a stock compiler, 1.85 or later";
+            Refusal::new(
+                "rustc cannot describe a target for the kernel",
+                [evidence],
+                remedy,
+            )
+        };
+        let sysroot = ask(rustc, &["--print=sysroot"]).map_err(unusable)?;
+        let core = Path::new(&sysroot).join("lib/rustlib/src/rust/library/core");
+        let manifest = fs::read_to_string(core.join("Cargo.toml")).map_err(|error| {
+            Refusal::new(
+                "found no source of Rust's core library",
+                [format!("{}: {error}", core.display())],
+                "install the rust-src package, or run `rustup component add rust-src`",
+            )
+        })?;
+        let stable_flag = "-Cjump-tables=n";
+        Ok(Self {
+            core_src: core.join("src/lib.rs"),
+            core_edition: if manifest.contains(r#"edition = "2021""#) {
+                "2021"
+            } else {
+                "2024"
+            },
+            no_jump_tables: match ask(rustc, &[stable_flag, "--print=sysroot"]) {
+                Ok(_) => stable_flag,
+                Err(_) => "-Zno-jump-tables",
+            },
+            target_json: target_json(rustc, kernel).map_err(unusable)?,
+        })
+    }
+}
+
+/// Starts from the compiler's own bare-metal target, as the format changes with its version.
+fn target_json(rustc: &Path, kernel: &Kernel) -> Result<String, String> {
+    let query = [
+        "-Zunstable-options",
+        "--target=x86_64-unknown-none",
+        "--print=target-spec-json",
+    ];
+    let mut target: Map<String, Value> =
+        serde_json::from_str(&ask(rustc, &query)?).map_err(|error| error.to_string())?;
+    // The kernel has no stack probes, and only the compiler's own targets may be built in.
+    for key in ["stack-probes", "is-builtin", "metadata"] {
+        target.remove(key);
+    }
+
+    let has = |option: &str| kernel.has(option) || kernel.has(&format!("MITIGATION_{option}"));
+    let Some(Value::String(features)) = target.get_mut("features") else {
+        return Err("x86_64-unknown-none lists no features".into());
+    };
+    if has("RETPOLINE") {
+        *features += ",+retpoline-external-thunk";
+        *features += ",+retpoline-indirect-branches,+retpoline-indirect-calls";
+    }
+    if has("SLS") {
+        *features += ",+harden-sls-ijmp,+harden-sls-ret";
+    }
+    Ok(format!("{:#}\n", Value::Object(target)))
+}
+
+/// What `program` prints, or why it did not.
+fn ask(program: &Path, arguments: &[&str]) -> Result<String, String> {
+    let blame = |reason: &str| format!("{}: {}", program.display(), reason.trim());
+    let output = Command::new(program)
+        .args(arguments)
+        .env("RUSTC_BOOTSTRAP", "1")
+        .output()
+        .map_err(|error| blame(&error.to_string()))?;
+    if !output.status.success() {
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        return Err(blame(&format!("{} {stderr}", output.status)));
+    }
+    Ok(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}

@@ -1,0 +1,249 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Discovery, on trees of files that are laid out like hosts.
+
+mod fake_host;
+
+use fake_host::{FakeHost, RELEASE};
+
+#[track_caller]
+fn assert_refused(host: &FakeHost, variables: &[(&str, &str)], phrases: &[&str]) {
+    let text = host.survey(variables).unwrap_err().to_string();
+    assert!(
+        text.starts_with("error: ") && text.contains("\n help: "),
+        "{text}"
+    );
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
+}
+
+#[test]
+fn a_debian_host_needs_no_variable() {
+    let host = FakeHost::debian();
+    let survey = host.survey(&[]).unwrap();
+    assert_eq!(survey.kernel.release, RELEASE);
+    assert_eq!(
+        (&*survey.gpu_driver.version, survey.gpu_driver.proprietary),
+        ("550.1", false)
+    );
+    assert!(survey
+        .gpu_driver
+        .source
+        .ends_with("usr/src/nvidia-current-open-550.1"));
+    let lines: Vec<String> = survey
+        .gpu_driver
+        .exports
+        .iter()
+        .map(ToString::to_string)
+        .collect();
+    assert_eq!(
+        lines,
+        ["0x12345678\tnvidia_p2p_get_pages\tnvidia\tEXPORT_SYMBOL_GPL\t"]
+    );
+    assert_eq!(survey.peer_core.exports[1].crc, 2);
+}
+
+#[test]
+fn the_drivers_module_may_be_compressed() {
+    for (program, suffix) in [("gzip", "gz"), ("xz", "xz"), ("zstd", "zst")] {
+        let host = FakeHost::debian();
+        host.compress_driver(program);
+        let module = host.survey(&[]).unwrap().gpu_driver.module;
+        assert_eq!(module.extension().unwrap(), suffix);
+    }
+}
+
+#[test]
+fn a_damaged_driver_is_named() {
+    let host = FakeHost::debian();
+    host.remove("lib/modules/RELEASE/updates");
+    host.write("lib/modules/RELEASE/updates/nvidia.ko", "text");
+    host.write("lib/modules/RELEASE/updates/nvidia-current.ko.xz", "text");
+    assert_refused(
+        &host,
+        &[],
+        &["nvidia.ko: not a kernel module", "nvidia-current.ko.xz: "],
+    );
+}
+
+#[test]
+fn two_drivers_leave_the_choice_to_the_user() {
+    let host = FakeHost::debian();
+    let other = host.add_driver("nvidia-current", "NVIDIA", RELEASE);
+    assert_refused(
+        &host,
+        &[],
+        &["more than one", "nvidia-current.ko", "set NVIDIA_KO"],
+    );
+    assert!(
+        host.survey(&[("NVIDIA_KO", &other)])
+            .unwrap()
+            .gpu_driver
+            .proprietary
+    );
+}
+
+#[test]
+fn a_driver_for_another_kernel_is_refused() {
+    let host = FakeHost::debian();
+    host.add_driver("nvidia-current-open", "GPL", "5.10.0");
+    assert_refused(&host, &[], &["it is for kernel 5.10.0"]);
+}
+
+#[test]
+fn only_the_source_of_the_installed_version_will_do() {
+    let host = FakeHost::debian();
+    let older = host.add_source("nvidia-470.2", "470.2");
+    assert!(host
+        .survey(&[])
+        .unwrap()
+        .gpu_driver
+        .source
+        .ends_with("nvidia-current-open-550.1"));
+    assert_refused(
+        &host,
+        &[("NVIDIA_SRC", &older)],
+        &["version 550.1", "it is version 470.2"],
+    );
+}
+
+#[test]
+fn an_ofed_for_another_kernel_is_not_taken() {
+    let host = FakeHost::debian();
+    host.remove("usr/src/ofa_kernel");
+    host.add_ofed("ofa_kernel/x86_64/5.10.0");
+    host.add_ofed("ofa_kernel/default");
+    host.write(
+        "usr/src/ofa_kernel/default/configure.mk.kernel",
+        "KVERSION=5.4.0\n",
+    );
+    assert_refused(
+        &host,
+        &[],
+        &[
+            "no backend",
+            "is for kernel 5.10.0",
+            "default is for kernel 5.4.0",
+        ],
+    );
+
+    host.write(
+        "usr/src/ofa_kernel/default/configure.mk.kernel",
+        &format!("KVERSION={RELEASE}\n"),
+    );
+    assert!(host
+        .survey(&[])
+        .unwrap()
+        .peer_core
+        .ofed_dir
+        .unwrap()
+        .ends_with("default"));
+}
+
+#[test]
+fn each_of_ofeds_places_is_searched() {
+    for place in ["ofa_kernel/RELEASE", "ofa_kernel-dkms/x86_64/RELEASE"] {
+        let host = FakeHost::debian();
+        host.remove("usr/src/ofa_kernel");
+        let dir = host.add_ofed(place);
+        assert_eq!(
+            host.survey(&[]).unwrap().peer_core.ofed_dir,
+            Some(dir.into())
+        );
+    }
+}
+
+#[test]
+fn ofed_comes_before_a_core_in_the_kernel() {
+    let host = FakeHost::debian();
+    host.write(
+        "lib/modules/RELEASE/build/Module.symvers",
+        fake_host::CORE_SYMVERS,
+    );
+    assert!(host.survey(&[]).unwrap().peer_core.ofed_dir.is_some());
+    host.remove("usr/src/ofa_kernel");
+    assert!(host.survey(&[]).unwrap().peer_core.ofed_dir.is_none());
+}
+
+#[test]
+fn a_damaged_module_symvers_is_named_with_its_line() {
+    let host = FakeHost::debian();
+    host.write(
+        "usr/src/ofa_kernel/x86_64/RELEASE/Module.symvers",
+        "\nnonsense\n",
+    );
+    assert_refused(&host, &[], &["Module.symvers: line 2 is not an export"]);
+}
+
+#[test]
+fn missing_headers_are_named_with_those_that_are_there() {
+    let phrases = [
+        "install linux-headers-9.9",
+        &format!("there are headers for {RELEASE}"),
+    ];
+    assert_refused(&FakeHost::debian(), &[("KVER", "9.9")], &phrases);
+}
+
+#[test]
+fn a_bad_variable_is_named_and_never_replaced_by_discovery() {
+    let host = FakeHost::debian();
+    for (name, phrase) in [
+        ("BACKEND", "auto, peer-memory, dma-buf"),
+        ("RUNTIME", "auto, kernel-crate, freestanding"),
+        ("DROP_IN", "yes, no"),
+        ("KDIR", "holds no kernel headers"),
+        ("NVIDIA_KO", "No such file"),
+        ("NVIDIA_SRC", "nv-p2p.h"),
+        ("OFED_DIR", "No such file"),
+    ] {
+        assert_refused(&host, &[(name, "/no/such")], &[name, "/no/such", phrase]);
+        host.survey(&[(name, "")]).unwrap();
+    }
+    assert_refused(
+        &host,
+        &[("BACKEND", "dma-buf")],
+        &["has no dma-buf backend"],
+    );
+    let kdir = host.path("lib/modules/RELEASE/build");
+    assert_refused(
+        &host,
+        &[("KDIR", &kdir), ("KVER", "9.9")],
+        &["not those of 9.9"],
+    );
+}
+
+#[test]
+fn kernels_on_which_the_module_would_misbehave_are_refused() {
+    let host = FakeHost::debian();
+    for (config, phrase) in [
+        ("CONFIG_ARM64=y", "only for x86-64"),
+        ("CONFIG_X86_64=y\nCONFIG_RANDSTRUCT=y", "CONFIG_RANDSTRUCT"),
+        ("CONFIG_X86_64=y\nCONFIG_CFI_CLANG=y", "CONFIG_CFI_CLANG"),
+    ] {
+        host.write("lib/modules/RELEASE/build/.config", config);
+        assert_refused(&host, &[], &[phrase]);
+    }
+}
+
+#[test]
+fn the_kernel_crate_needs_rust_in_the_kernel_its_metadata_and_an_open_driver() {
+    let host = FakeHost::debian();
+    let cache = host.path("cache");
+    let variables = [("CRATE_CACHE", &*cache)];
+    let dir = || {
+        host.survey(&variables)
+            .unwrap()
+            .kernel_crate_dir(&fake_host::options(&variables).unwrap())
+    };
+    assert!(dir().unwrap_err().problem.contains("no Rust support"));
+    host.write(
+        "lib/modules/RELEASE/build/.config",
+        "CONFIG_X86_64=y\nCONFIG_RUST=y\n",
+    );
+    assert!(dir().unwrap_err().remedy.contains("make crate-metadata"));
+    host.write("cache/RELEASE/rust/libkernel.rmeta", "");
+    assert!(dir().unwrap().starts_with(&cache));
+    host.add_driver("nvidia-current-open", "NVIDIA", RELEASE);
+    assert!(dir().unwrap_err().problem.contains("proprietary"));
+}

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the client holds for a range from `acquire` to `release`.
+
+use crate::region::{Cause, Ledger, Refusal, Region, Request, Span, Step};
+use crate::runtime::{Box, Errno, ModuleRef, PciDevice, SgTable};
+use core::ffi::c_void;
+use core::ptr;
+
+/// A region, and the scatterlist that the core has of it.
+pub(super) struct Context {
+    /// The core can zero its copy of the header, so the entries are freed through this one.
+    table: Option<SgTable>,
+    region: Region,
+}
+
+impl Context {
+    pub(super) fn map(&mut self, device: Option<PciDevice>) -> Result<&SgTable, Errno> {
+        let table = self.region.map(device, |segments| {
+            SgTable::new(segments.map(|segment| (segment.address, segment.len)))
+        })?;
+        Ok(self.table.insert(table))
+    }
+
+    pub(super) fn unmap(&mut self) {
+        self.table = None;
+        self.region.unmap();
+    }
+
+    pub(super) fn unpin(&mut self) {
+        self.table = None;
+        self.region.unpin();
+    }
+}
+
+/// A range of GPU memory that this client has taken on.
+///
+/// The core discards an error from `acquire`, and the program would see `EFAULT`. So a range that
+/// could not be pinned is claimed too, and its error is kept for `get_pages` to return.
+pub(super) struct Claim {
+    outcome: Result<Box<Context>, Errno>,
+    /// Makes `rmmod` fail. The core would let it wait, unkillably, for the last release.
+    module: ModuleRef,
+}
+
+impl Claim {
+    /// Pins `span`, or returns `None` to leave it to other clients.
+    pub(super) fn new(ledger: &Ledger, span: Span) -> Option<Self> {
+        let request = Request::of_current_process(span);
+        let Some(module) = ModuleRef::get() else {
+            ledger.decline(&request, Cause::Unloading);
+            return None;
+        };
+        let outcome = match Region::pin(ledger, &request) {
+            Ok(region) => Box::new(Context {
+                table: None,
+                region,
+            })
+            .map_err(|_| ledger.refuse(&request, Step::Pin, Cause::NoMemory)),
+            Err(Refusal::Failed(errno)) => Err(errno),
+            Err(Refusal::Declined) => return None,
+        };
+        Some(Self { outcome, module })
+    }
+
+    /// Packs the claim into a pointer. An error needs no memory, as in the kernel's `ERR_PTR`.
+    pub(super) fn into_raw(self) -> *mut c_void {
+        self.module.leak();
+        match self.outcome {
+            Ok(context) => Box::into_raw(context).cast(),
+            Err(errno) => ptr::null_mut::<c_void>().wrapping_byte_offset(errno.status() as isize),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be from [`Claim::into_raw`], and must not be used again.
+    pub(super) unsafe fn from_raw(raw: *mut c_void) -> Self {
+        // SAFETY: What is no error is a box that `into_raw` gave up.
+        let outcome = unpack(raw).map(|context| unsafe { Box::from_raw(context) });
+        // SAFETY: `into_raw` leaked a reference.
+        let module = unsafe { ModuleRef::reclaim() };
+        Self { outcome, module }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be from [`Claim::into_raw`], and nothing else may use it during `'a`.
+    pub(super) unsafe fn borrow<'a>(raw: *mut c_void) -> Result<&'a mut Context, Errno> {
+        // SAFETY: What is no error is a live box, and the caller has it to itself.
+        unpack(raw).map(|context| unsafe { &mut *context })
+    }
+}
+
+fn unpack(raw: *mut c_void) -> Result<*mut Context, Errno> {
+    match Errno::in_pointer(raw) {
+        Some(errno) => Err(errno),
+        None => Ok(raw.cast()),
+    }
+}

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/*
+ * What the Rust code may see of C. The file bindgen.args selects from it.
+ */
+#ifndef RS_PEERMEM_BINDINGS_H
+#define RS_PEERMEM_BINDINGS_H
+
+#include <linux/delay.h>
+#include <linux/errno.h>
+#include <linux/mutex.h>
+#include <linux/pci.h>
+#include <linux/proc_fs.h>
+#include <linux/scatterlist.h>
+#include <linux/seq_file.h>
+#include <linux/slab.h>
+#include <linux/timekeeping.h>
+
+/* From the source of the installed GPU driver */
+#include "nv-p2p.h"
+#include "peer_mem.h"
+
+/* parameters.c */
+extern int rs_peerdirect_support;
+extern int rs_persistent_api_support;
+
+/* helpers.c */
+void rs_current_comm(char *name, size_t size);
+uid_t rs_current_euid(void);
+pid_t rs_current_tgid(void);
+bool rs_dev_is_pci(struct device *dev);
+void rs_module_put(void);
+void rs_pci_name(const struct pci_dev *pdev, char *name, size_t size);
+struct proc_dir_entry *rs_proc_create_seq(const char *name,
+					  struct proc_dir_entry *parent,
+					  const struct seq_operations *ops,
+					  void *data);
+void *rs_seq_data(struct seq_file *m);
+uid_t rs_seq_opener_euid(struct seq_file *m);
+int rs_sg_alloc_table(struct sg_table *table, unsigned int nents);
+struct scatterlist *rs_sg_next(struct scatterlist *sg);
+void rs_sg_set_dma(struct scatterlist *sg, dma_addr_t addr, unsigned int len);
+struct pci_dev *rs_to_pci_dev(struct device *dev);
+bool rs_try_module_get(void);
+
+/* freestanding.c */
+void rs_bug(void);
+void *rs_kvmalloc_array(size_t n, size_t size);
+void rs_mutex_init(struct mutex *lock);
+void rs_mutex_lock(struct mutex *lock);
+void rs_pr_err(const char *line);
+void rs_pr_info(const char *line);
+void rs_pr_warn(const char *line);
+
+#endif

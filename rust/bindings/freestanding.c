@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * The macros that the freestanding runtime needs in place of the kernel crate.
+ */
+#define pr_fmt(fmt) "rs_peermem: " fmt
+
+#include <linux/module.h>
+
+#include "bindings.h"
+
+/* Defined by module_entry! */
+int rs_peermem_start(void);
+void rs_peermem_stop(void);
+
+static int __init rs_init(void)
+{
+	return rs_peermem_start();
+}
+module_init(rs_init);
+
+static void __exit rs_exit(void)
+{
+	rs_peermem_stop();
+}
+module_exit(rs_exit);
+
+MODULE_DESCRIPTION("rs_peermem: GPUDirect RDMA for NVIDIA GPUs, in Rust");
+MODULE_LICENSE("Dual MIT/GPL");
+
+void rs_bug(void)
+{
+	BUG();
+}
+
+void *rs_kvmalloc_array(size_t n, size_t size)
+{
+	return kvmalloc_array(n, size, GFP_KERNEL);
+}
+
+void rs_mutex_init(struct mutex *lock)
+{
+	mutex_init(lock);
+}
+
+void rs_mutex_lock(struct mutex *lock)
+{
+	mutex_lock(lock);
+}
+
+void rs_pr_err(const char *line)
+{
+	pr_err("%s\n", line);
+}
+
+void rs_pr_info(const char *line)
+{
+	pr_info("%s\n", line);
+}
+
+void rs_pr_warn(const char *line)
+{
+	pr_warn("%s\n", line);
+}

@@ -1,0 +1,85 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * Functions in place of the kernel's macros and inline functions, which
+ * bindgen cannot reach.
+ */
+#include <linux/cred.h>
+#include <linux/module.h>
+#include <linux/sched.h>
+
+#include "bindings.h"
+
+void rs_current_comm(char *name, size_t size)
+{
+	strscpy(name, current->group_leader->comm, size);
+}
+
+uid_t rs_current_euid(void)
+{
+	return __kuid_val(current_euid());
+}
+
+pid_t rs_current_tgid(void)
+{
+	return task_tgid_nr(current);
+}
+
+bool rs_dev_is_pci(struct device *dev)
+{
+	return dev_is_pci(dev);
+}
+
+void rs_module_put(void)
+{
+	module_put(THIS_MODULE);
+}
+
+void rs_pci_name(const struct pci_dev *pdev, char *name, size_t size)
+{
+	strscpy(name, pci_name(pdev), size);
+}
+
+struct proc_dir_entry *rs_proc_create_seq(const char *name,
+					  struct proc_dir_entry *parent,
+					  const struct seq_operations *ops,
+					  void *data)
+{
+	return proc_create_seq_data(name, 0444, parent, ops, data);
+}
+
+void *rs_seq_data(struct seq_file *m)
+{
+	return pde_data(file_inode(m->file));
+}
+
+uid_t rs_seq_opener_euid(struct seq_file *m)
+{
+	return __kuid_val(m->file->f_cred->euid);
+}
+
+int rs_sg_alloc_table(struct sg_table *table, unsigned int nents)
+{
+	return sg_alloc_table(table, nents, GFP_KERNEL);
+}
+
+struct scatterlist *rs_sg_next(struct scatterlist *sg)
+{
+	return sg_next(sg);
+}
+
+void rs_sg_set_dma(struct scatterlist *sg, dma_addr_t addr, unsigned int len)
+{
+	sg->length = len;
+	sg_dma_address(sg) = addr;
+	sg_dma_len(sg) = len;
+}
+
+struct pci_dev *rs_to_pci_dev(struct device *dev)
+{
+	return to_pci_dev(dev);
+}
+
+bool rs_try_module_get(void)
+{
+	return try_module_get(THIS_MODULE);
+}

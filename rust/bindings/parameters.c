@@ -1,0 +1,19 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * The module's version and parameters. They are declared in C for both
+ * runtimes, as the kernel crate cannot show either in sysfs.
+ */
+#include <linux/module.h>
+
+#include "bindings.h"
+
+MODULE_VERSION(RS_PEERMEM_VERSION);
+
+int rs_peerdirect_support;
+module_param_named(peerdirect_support, rs_peerdirect_support, int, 0444);
+MODULE_PARM_DESC(peerdirect_support,
+		 "0 (default), or 1 for OFED 4.9; persistent pins work with either");
+
+int rs_persistent_api_support = 1;
+module_param_named(persistent_api_support, rs_persistent_api_support, int, 0444);
+MODULE_PARM_DESC(persistent_api_support, "1 (default): use persistent pins");

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Everything that can go wrong with a region, and how it is put to the user.
+
+use crate::gpu;
+use crate::runtime::Errno;
+use core::fmt;
+
+/// What was being done to a region.
+#[derive(Clone, Copy)]
+pub(crate) enum Step {
+    Pin,
+    Map,
+    Unmap,
+    Unpin,
+}
+
+impl Step {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Pin => "pin",
+            Self::Map => "map",
+            Self::Unmap => "unmap",
+            Self::Unpin => "unpin",
+        }
+    }
+}
+
+/// Declares [`Cause`] from a table, so that no cause can lack a name, an errno or an explanation.
+macro_rules! causes {
+    ($($cause:ident, $name:literal, $errno:ident, $explanation:literal;)*) => {
+        /// Why a request was refused. Scripts match on the names, which must not change.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(crate) enum Cause {
+            $($cause),*
+        }
+
+        impl Cause {
+            pub(super) const ALL: &'static [Self] = &[$(Self::$cause),*];
+
+            pub(super) fn name(self) -> &'static str {
+                match self { $(Self::$cause => $name),* }
+            }
+
+            fn errno(self) -> Errno {
+                match self { $(Self::$cause => Errno::$errno),* }
+            }
+
+            fn explanation(self) -> &'static str {
+                match self { $(Self::$cause => $explanation),* }
+            }
+        }
+    };
+}
+
+causes! {
+    NotGpuMemory, "not-gpu-memory", EFAULT,
+        "the GPU driver has no memory of this process there that it can pin; \
+         check the pointer, and that it is not managed memory";
+    Unloading, "unloading", EFAULT,
+        "rs_peermem was being unloaded; load it again";
+    EmptyRange, "empty-range", EINVAL,
+        "the length is zero; register at least one byte";
+    RangeOverflows, "range-overflows", EOVERFLOW,
+        "the range runs past the end of the address space; check the length";
+    RangeTooLong, "range-too-long", E2BIG,
+        "the range is longer than max_region_bytes, and than any GPU's memory; check the length";
+    SpansAllocations, "spans-allocations", EINVAL,
+        "the range starts in a GPU allocation and runs past its end; \
+         check the length, or register each allocation by itself";
+    Bar1Full, "bar1-full", ENOMEM,
+        "the GPU driver is out of BAR1 space, or else of host memory; \
+         see nvidia-smi -q -d MEMORY, and register less at a time";
+    PinUnsupported, "pin-unsupported", EOPNOTSUPP,
+        "the GPU driver allows no persistent pin in this GPU's mode; \
+         check for vGPU, MIG and confidential computing";
+    NotPci, "not-pci", ENODEV,
+        "the GPU driver maps memory only for PCI devices, and this RDMA device is not one; \
+         use a hardware NIC";
+    MapUnsupported, "map-unsupported", EOPNOTSUPP,
+        "the GPU driver allows no peer-to-peer DMA with this NIC; \
+         see nvidia-smi topo -m, and use a NIC nearer the GPU";
+    TableVersion, "table-version", EPROTO,
+        "the GPU driver's table has a version that this build does not know; \
+         rebuild rs_peermem against the running driver";
+    PageSize, "page-size", EPROTO,
+        "the GPU driver's page-size code does not mean 64 KiB; \
+         this driver needs a newer rs_peermem";
+    PageCount, "page-count", EPROTO,
+        "the GPU driver's table does not have one entry for each page; \
+         report this, with the driver's version";
+    MisalignedDma, "misaligned-dma", EPROTO,
+        "a DMA address is no multiple of 64 KiB; report this, with the IOMMU's settings";
+    NoMemory, "no-memory", ENOMEM,
+        "rs_peermem could not allocate kernel memory; free some and try again";
+    DriverError, "driver-error", EIO,
+        "the GPU driver returned this errno; look for NVRM lines in the kernel log";
+    OutOfOrder, "out-of-order", EPROTO,
+        "the region was already mapped or unpinned; report this, with the OFED version";
+}
+
+/// A cause, with its evidence.
+#[derive(Clone, Copy)]
+pub(super) struct Failure {
+    pub(super) cause: Cause,
+    pub(super) errno: Errno,
+    /// The value in the driver's table that was objected to.
+    found: Option<u32>,
+}
+
+impl Failure {
+    /// Reads the error of a pin, on the assumption that it starts in GPU memory.
+    pub(super) fn of_pin(error: gpu::Error) -> Self {
+        match error {
+            gpu::Error::Driver(Errno::EINVAL) => Cause::SpansAllocations.into(),
+            gpu::Error::Driver(Errno::ENOMEM) => Cause::Bar1Full.into(),
+            gpu::Error::Driver(Errno::EOPNOTSUPP) => Cause::PinUnsupported.into(),
+            other => other.into(),
+        }
+    }
+
+    pub(super) fn of_map(error: gpu::Error) -> Self {
+        match error {
+            gpu::Error::Driver(Errno::EOPNOTSUPP) => Cause::MapUnsupported.into(),
+            other => other.into(),
+        }
+    }
+
+    pub(super) fn of_driver(errno: Errno) -> Self {
+        Self {
+            errno,
+            ..Cause::DriverError.into()
+        }
+    }
+}
+
+impl From<Cause> for Failure {
+    fn from(cause: Cause) -> Self {
+        Self {
+            cause,
+            errno: cause.errno(),
+            found: None,
+        }
+    }
+}
+
+impl From<gpu::Error> for Failure {
+    fn from(error: gpu::Error) -> Self {
+        let (cause, found) = match error {
+            gpu::Error::Driver(errno) => return Self::of_driver(errno),
+            gpu::Error::Version(found) => (Cause::TableVersion, found),
+            gpu::Error::PageSize(found) => (Cause::PageSize, found),
+            gpu::Error::PageCount(found) => (Cause::PageCount, found),
+        };
+        Self {
+            found: Some(found),
+            ..cause.into()
+        }
+    }
+}
+
+/// The explanation, for people.
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.cause.explanation())?;
+        match self.found {
+            Some(found) => write!(f, " (found {found:#x})"),
+            None => Ok(()),
+        }
+    }
+}

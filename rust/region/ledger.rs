@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The account of live regions and past refusals.
+//!
+//! The ledger's mutex is the only lock that a region takes, and is innermost: nothing calls the GPU
+//! driver or the peer-memory core while holding it.
+
+use super::failure::{Cause, Failure, Step};
+use super::history::{History, Incident};
+use super::slab::Slab;
+use super::Span;
+use crate::runtime::{self, Errno, Level, Name, Process, Shared};
+use core::ops::Deref;
+
+const FAILURES_KEPT: usize = 32;
+const DECLINES_KEPT: usize = 16;
+
+/// Who asked for what.
+#[derive(Clone, Copy)]
+pub(crate) struct Request {
+    pub(super) process: Process,
+    pub(super) span: Span,
+}
+
+impl Request {
+    pub(crate) fn of_current_process(span: Span) -> Self {
+        Self {
+            process: Process::current(),
+            span,
+        }
+    }
+}
+
+/// What the ledger knows of a live region.
+pub(super) struct Listing {
+    pub(super) id: u64,
+    pub(super) request: Request,
+    pub(super) pinned_bytes: u64,
+    pub(super) mapping: Option<Mapping>,
+}
+
+pub(super) struct Mapping {
+    pub(super) device: Name,
+    pub(super) segments: usize,
+}
+
+/// A number that cannot overflow.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Counter(pub(super) u64);
+
+impl Counter {
+    /// Returns the new value.
+    fn add(&mut self, amount: u64) -> u64 {
+        self.0 = self.0.wrapping_add(amount);
+        self.0
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Totals {
+    pub(super) pinned_bytes: Counter,
+    pub(super) registered: Counter,
+    pub(super) failed: Counter,
+    pub(super) declined: Counter,
+    pub(super) by_cause: [Counter; Cause::ALL.len()],
+}
+
+pub(super) struct Books {
+    pub(super) regions: Slab<Listing>,
+    pub(super) failures: History,
+    /// Apart from the failures, which they would crowd out: any bad host pointer makes one.
+    pub(super) declines: History,
+    pub(super) totals: Totals,
+    last_region_id: Counter,
+    last_incident_id: Counter,
+}
+
+impl Books {
+    /// Counts and numbers an incident. Also says whether it is the first with its cause.
+    fn note(&mut self, request: &Request, step: Step, failure: Failure) -> (Incident, bool) {
+        let counter = self.totals.by_cause.get_mut(failure.cause as usize);
+        let first = counter.is_some_and(|counter| counter.add(1) == 1);
+        let incident = Incident {
+            id: self.last_incident_id.add(1),
+            time: runtime::unix_time(),
+            request: *request,
+            step,
+            failure,
+        };
+        (incident, first)
+    }
+}
+
+/// A handle to the module's books.
+#[derive(Clone)]
+pub(crate) struct Ledger(Shared<Books>);
+
+impl Ledger {
+    pub(crate) fn new() -> Result<Self, Errno> {
+        Shared::new(Books {
+            regions: Slab::new(),
+            failures: History::with_capacity(FAILURES_KEPT)?,
+            declines: History::with_capacity(DECLINES_KEPT)?,
+            totals: Totals::default(),
+            last_region_id: Counter(0),
+            last_incident_id: Counter(0),
+        })
+        .map(Self)
+    }
+
+    pub(super) fn read(&self) -> impl Deref<Target = Books> + '_ {
+        self.0.lock()
+    }
+
+    /// Lists a region until the entry is dropped.
+    pub(super) fn open(&self, request: &Request, pinned_bytes: u64) -> Result<Entry, Errno> {
+        let mut books = self.0.lock();
+        let listing = Listing {
+            id: books.last_region_id.add(1),
+            request: *request,
+            pinned_bytes,
+            mapping: None,
+        };
+        let Ok(index) = books.regions.insert(listing) else {
+            drop(books);
+            return Err(self.refuse(request, Step::Pin, Cause::NoMemory));
+        };
+        books.totals.pinned_bytes.add(pinned_bytes);
+        Ok(Entry {
+            ledger: self.clone(),
+            request: *request,
+            index,
+        })
+    }
+
+    /// Records that a request was left to others.
+    #[cold]
+    pub(crate) fn decline(&self, request: &Request, cause: Cause) {
+        let mut books = self.0.lock();
+        let (incident, _) = books.note(request, Step::Pin, cause.into());
+        books.totals.declined.add(1);
+        books.declines.push(incident);
+    }
+
+    /// Records a failure that needs no evidence, and returns its errno.
+    pub(crate) fn refuse(&self, request: &Request, step: Step, cause: Cause) -> Errno {
+        self.fail(request, step, cause.into())
+    }
+
+    /// Records a failure, and returns its errno.
+    ///
+    /// Only the first of each cause is logged, which bounds what users can put in the log.
+    #[cold]
+    pub(super) fn fail(&self, request: &Request, step: Step, failure: Failure) -> Errno {
+        let mut books = self.0.lock();
+        let (incident, first) = books.note(request, step, failure);
+        books.totals.failed.add(1);
+        books.failures.push(incident);
+        drop(books);
+
+        if first {
+            runtime::log(Level::Warning, format_args!("{incident}"));
+        }
+        failure.errno
+    }
+}
+
+/// A region's place in the ledger.
+pub(super) struct Entry {
+    ledger: Ledger,
+    request: Request,
+    index: usize,
+}
+
+impl Entry {
+    pub(super) fn mapped(&self, mapping: Mapping) {
+        let mut books = self.ledger.0.lock();
+        books.totals.registered.add(1);
+        if let Some(listing) = books.regions.get_mut(self.index) {
+            listing.mapping = Some(mapping);
+        }
+    }
+
+    /// Records a failure against the process that made the region, whichever task meets it.
+    pub(super) fn fail(&self, step: Step, failure: Failure) -> Errno {
+        self.ledger.fail(&self.request, step, failure)
+    }
+}
+
+impl Drop for Entry {
+    fn drop(&mut self) {
+        let mut books = self.ledger.0.lock();
+        if let Some(listing) = books.regions.remove(self.index) {
+            let total = &mut books.totals.pinned_bytes;
+            total.0 = total.0.wrapping_sub(listing.pinned_bytes);
+        }
+    }
+}

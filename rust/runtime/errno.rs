@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Error numbers.
+
+use crate::bindings;
+use core::ffi::{c_int, c_void};
+
+/// An error number that user space knows.
+///
+/// # Invariants
+///
+/// The number is positive, and below `ERESTARTSYS`, where the kernel's private ones begin.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Errno(u32);
+
+impl Errno {
+    pub(crate) const E2BIG: Self = Self(bindings::E2BIG);
+    pub(crate) const EBUSY: Self = Self(bindings::EBUSY);
+    pub(crate) const EFAULT: Self = Self(bindings::EFAULT);
+    pub(crate) const EINVAL: Self = Self(bindings::EINVAL);
+    pub(crate) const EIO: Self = Self(bindings::EIO);
+    pub(crate) const ENODEV: Self = Self(bindings::ENODEV);
+    pub(crate) const ENOMEM: Self = Self(bindings::ENOMEM);
+    pub(crate) const EOPNOTSUPP: Self = Self(bindings::EOPNOTSUPP);
+    pub(crate) const EOVERFLOW: Self = Self(bindings::EOVERFLOW);
+    pub(crate) const EPROTO: Self = Self(bindings::EPROTO);
+
+    /// Reads the result of a C function that returns zero or a negated error number.
+    pub(crate) fn check(status: c_int) -> Result<(), Self> {
+        match status.unsigned_abs() {
+            0 => Ok(()),
+            bindings::ENOTSUPP if status < 0 => Err(Self::EOPNOTSUPP),
+            number if status < 0 && number < bindings::ERESTARTSYS => Err(Self(number)),
+            _ => Err(Self::EIO),
+        }
+    }
+
+    /// The error in a pointer whose address is an [`Errno::status`]. No object lies there.
+    pub(crate) fn in_pointer(pointer: *const c_void) -> Option<Self> {
+        let number = u32::try_from((pointer as usize).wrapping_neg()).ok()?;
+        (1..bindings::ERESTARTSYS)
+            .contains(&number)
+            .then_some(Self(number))
+    }
+
+    pub(crate) fn number(self) -> u32 {
+        self.0
+    }
+
+    /// The negated number, as C functions return it.
+    pub(crate) fn status(self) -> c_int {
+        (self.0 as c_int).wrapping_neg()
+    }
+}

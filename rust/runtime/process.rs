@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Who is calling.
+
+use super::Name;
+use crate::bindings;
+
+/// A user, as the initial user namespace numbers them.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Uid(pub(crate) u32);
+
+impl Uid {
+    pub(crate) const ROOT: Self = Self(0);
+}
+
+/// A copy of what identifies a process. It may outlive the process.
+#[derive(Clone, Copy)]
+pub(crate) struct Process {
+    /// In the initial PID namespace.
+    pub(crate) pid: i32,
+    /// The effective user.
+    pub(crate) uid: Uid,
+    pub(crate) name: Name,
+}
+
+impl Process {
+    pub(crate) fn current() -> Self {
+        let mut name = [0u8; 16];
+        // SAFETY: These read the current task, and `name` has room for the length given.
+        let (pid, uid) = unsafe {
+            bindings::rs_current_comm(name.as_mut_ptr().cast(), name.len());
+            (bindings::rs_current_tgid(), bindings::rs_current_euid())
+        };
+        Self {
+            pid,
+            uid: Uid(uid),
+            name: Name::new(&name),
+        }
+    }
+}

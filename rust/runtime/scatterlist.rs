@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Scatterlists of memory that has DMA addresses, but no `struct page`.
+
+use super::Errno;
+use crate::bindings;
+use core::ptr;
+
+/// # Invariants
+///
+/// The header is one that `sg_alloc_table` filled in, and this value owns its entries.
+pub(crate) struct SgTable(bindings::sg_table);
+
+// SAFETY: The entries are plain memory, which any task may free.
+unsafe impl Send for SgTable {}
+
+impl SgTable {
+    /// Makes one entry of each DMA address and length.
+    pub(crate) fn new(segments: impl ExactSizeIterator<Item = (u64, u32)>) -> Result<Self, Errno> {
+        // The count also has to fit the `int` in which it is handed on.
+        let count = i32::try_from(segments.len()).map_err(|_| Errno::ENOMEM)?;
+        let mut header = bindings::sg_table {
+            sgl: ptr::null_mut(),
+            nents: 0,
+            orig_nents: 0,
+        };
+        // SAFETY: `header` is writable. After a failure it owns nothing, whatever it says.
+        Errno::check(unsafe { bindings::rs_sg_alloc_table(&mut header, count.unsigned_abs()) })?;
+
+        let mut entry = header.sgl;
+        for (address, len) in segments.take(header.orig_nents as usize) {
+            // SAFETY: The loop runs at most once for each entry, so `entry` is one of them.
+            unsafe {
+                bindings::rs_sg_set_dma(entry, address, len);
+                entry = bindings::rs_sg_next(entry);
+            }
+        }
+        Ok(Self(header))
+    }
+
+    /// A copy of the header, whose entries are valid for as long as `self` is.
+    pub(crate) fn header(&self) -> bindings::sg_table {
+        self.0
+    }
+}
+
+impl Drop for SgTable {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, the entries are allocated and are ours to free.
+        unsafe { bindings::sg_free_table(&mut self.0) };
+    }
+}

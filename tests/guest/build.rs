@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Has the bindgen program, which the module needs anyway, read libibverbs' and the doubles' headers.
+
+use std::env;
+use std::path::Path;
+use std::process::Command;
+
+fn main() {
+    let out_dir = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
+    let status = Command::new("bindgen")
+        .args([
+            "bindings.h",
+            "--with-derive-default",
+            "--no-prepend-enum-name",
+        ])
+        .args([
+            "--no-doc-comments",
+            "--allowlist-item",
+            "(ibv|IBV|sim|SIM)_.*",
+            "-o",
+        ])
+        .arg(Path::new(&out_dir).join("bindings.rs"))
+        .status()
+        .expect("bindgen is installed, as it is under tests/rig/enter");
+    assert!(status.success(), "bindgen failed");
+
+    println!("cargo::rerun-if-changed=bindings.h");
+    println!("cargo::rerun-if-changed=../sim/sim.h");
+}

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The scenarios, and what they use to drive the guest. A scenario fails by panicking.
+
+mod bytes;
+mod cuda;
+mod harness;
+mod log;
+mod module;
+mod perftest;
+mod scenarios;
+mod sim;
+mod verbs;
+
+#[allow(warnings, clippy::all, clippy::undocumented_unsafe_blocks)]
+mod bindings {
+    include!(concat!(env!("OUT_DIR"), "/bindings.rs"));
+}
+
+use std::{env, fs};
+
+fn main() {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["list"] => {
+            for scenario in scenarios::all() {
+                println!("{} {}", scenario.group, scenario.name);
+            }
+        }
+        ["all"] => harness::run(fs::read_to_string("/scenarios").unwrap().lines()),
+        ["run", name] => {
+            let scenario = scenarios::all().find(|scenario| scenario.name == name);
+            (scenario.expect("a scenario of that name").run)();
+        }
+        _ => panic!("usage: guest list | all | run NAME"),
+    }
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The module under test, as an administrator sees it.
+
+use crate::harness::{command, setting};
+use std::collections::HashMap;
+use std::fs;
+use std::ops::Index;
+use std::path::Path;
+
+pub const PROC: &str = "/proc/driver/rs_peermem";
+
+pub fn load() {
+    load_with(&[]).unwrap();
+}
+
+pub fn load_with(parameters: &[&str]) -> Result<(), String> {
+    command(
+        "modprobe",
+        &[&["--first-time", "rs_peermem"], parameters].concat(),
+    )
+    .map(drop)
+}
+
+/// Loads NVIDIA's module instead.
+pub fn load_control() {
+    command("modprobe", &["--first-time", "nvidia-current-open-peermem"]).unwrap();
+}
+
+pub fn unload() -> Result<(), String> {
+    command("rmmod", &[&setting("MODULE_NAME")]).map(drop)
+}
+
+pub fn unload_any() -> Result<(), String> {
+    match Path::new("/sys/module")
+        .join(setting("MODULE_NAME"))
+        .exists()
+    {
+        true => unload(),
+        false => Ok(()),
+    }
+}
+
+pub fn sysfs(file: &str) -> String {
+    let path = format!("/sys/module/{}/{file}", setting("MODULE_NAME"));
+    fs::read_to_string(path).unwrap().trim_end().into()
+}
+
+pub fn text(file: &str) -> String {
+    fs::read_to_string(format!("{PROC}/{file}")).unwrap()
+}
+
+pub fn status() -> Record {
+    Record::parse(&text("status").trim_end().replace('\n', " "))
+}
+
+pub fn regions() -> Vec<Record> {
+    text("regions").lines().map(Record::parse).collect()
+}
+
+pub fn failures() -> Vec<Record> {
+    text("failures").lines().map(Record::parse).collect()
+}
+
+/// A line, read by the rules in `Documentation/proc.md`.
+#[derive(Debug)]
+pub struct Record {
+    fields: HashMap<String, String>,
+    pub explanation: String,
+}
+
+impl Record {
+    fn parse(line: &str) -> Self {
+        let (fields, explanation) = line.split_once(" # ").unwrap_or((line, ""));
+        let pairs = fields
+            .split(' ')
+            .map(|field| field.split_once('=').expect(line));
+        Self {
+            fields: pairs
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+            explanation: explanation.into(),
+        }
+    }
+
+    pub fn number(&self, key: &str) -> u64 {
+        match self[key].strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16).unwrap(),
+            None => self[key].parse().unwrap(),
+        }
+    }
+}
+
+impl Index<&str> for Record {
+    type Output = str;
+
+    fn index(&self, key: &str) -> &str {
+        self.fields
+            .get(key)
+            .unwrap_or_else(|| panic!("no {key} in {self:?}"))
+    }
+}

@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Checks on the rig itself, which need the open GPU driver.
+
+use crate::cuda::GpuBuffer;
+use crate::harness::command;
+use crate::sim::{self, GPU, MIB, PAGE};
+use crate::verbs::Nic;
+use crate::{bytes, module, perftest};
+use std::panic::{self, AssertUnwindSafe};
+
+scenarios! {
+    fn nvidia_peermem_passes_perftest_and_moves_the_right_bytes() {
+        module::load_control();
+        for program in ["ib_write_bw", "ib_read_bw", "ib_send_bw"] {
+            perftest::run(program).unwrap();
+        }
+        sim::set(GPU, "run_pages", 3);
+        bytes::check_range(&Nic::open(), &GpuBuffer::new(2 * MIB), 3 * PAGE + 4097..MIB + 13);
+    }
+
+    fn libcuda_answers_as_a_real_one_does() {
+        let recorded = include_str!("../../../sim/libcuda/facts.txt");
+        assert_eq!(command("cuda-facts", &[]).unwrap(), recorded);
+    }
+
+    fn the_byte_check_notices_addresses_that_are_off_by_a_page() {
+        module::load();
+        let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
+        sim::set(GPU, "map_runs", 1);
+        sim::set(GPU, "mapping_skew", PAGE);
+        let mr = nic.register(gpu.address, gpu.size).unwrap();
+
+        let window = 4 * PAGE..5 * PAGE;
+        let check = AssertUnwindSafe(|| bytes::check(&nic, &gpu, &mr, &[window]));
+        let complaint = panic::catch_unwind(check).unwrap_err().downcast::<String>().unwrap();
+        assert!(complaint.starts_with("wrong byte at offset 0x4000"), "{complaint}");
+    }
+}

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a region costs, and the ways in which it can end.
+
+use crate::cuda::GpuBuffer;
+use crate::sim::{self, CORE, GPU, MIB, PAGE};
+use crate::verbs::Nic;
+use crate::{bytes, module};
+use std::process::{Command, Stdio};
+use std::{mem, thread};
+
+scenarios! {
+    fn a_registration_and_its_release_cost_four_calls() {
+        module::load();
+        let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
+        let before = sim::calls();
+        let mr = nic.register(gpu.address + 1, MIB).unwrap();
+        assert_eq!(sim::calls_since(before), [1, 1, 0, 0]);
+        drop(mr);
+        assert_eq!(sim::calls_since(before), [1, 1, 1, 1]);
+    }
+
+    fn rmmod_is_refused_while_a_region_lives() {
+        module::load();
+        let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
+        let mr = nic.register(gpu.address, gpu.size).unwrap();
+        assert!(module::unload().unwrap_err().contains("is in use"));
+        bytes::check(&nic, &gpu, &mr, &[0..PAGE, MIB..MIB + 1]);
+        drop(mr);
+        module::unload().unwrap();
+    }
+
+    fn a_pin_outlives_the_free_of_its_memory() {
+        module::load();
+        let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
+        let (address, mr) = (gpu.address, nic.register(gpu.address, gpu.size).unwrap());
+        drop(gpu);
+
+        let (successor, content) = (GpuBuffer::new(2 * MIB), bytes::noise(PAGE));
+        successor.write(0, &content);
+        nic.write(&mr, address, &bytes::noise(PAGE));
+        assert_eq!(successor.read(0, PAGE), content);
+    }
+
+    /// The harness checks that nothing is left.
+    fn a_process_may_die_with_live_regions() {
+        module::load();
+        let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
+        let regions = [0, PAGE].map(|offset| nic.register(gpu.address + offset, MIB).unwrap());
+        assert_eq!(sim::count(GPU, "pins"), 2);
+        mem::forget((regions, gpu));
+    }
+
+    fn another_process_may_end_a_region() {
+        module::load();
+        let gpu = GpuBuffer::new(2 * MIB);
+        let region = sim::offer(gpu.address, gpu.size).unwrap();
+        let mut heir = Command::new("busybox")
+            .arg("cat")
+            .stdin(Stdio::piped())
+            .stdout(region.file)
+            .spawn()
+            .unwrap();
+        assert_eq!(sim::count(GPU, "pins"), 1);
+        heir.wait().unwrap();
+        assert_eq!(sim::count(GPU, "pins"), 0);
+    }
+
+    fn the_core_may_give_up_after_any_step() {
+        module::load();
+        let gpu = GpuBuffer::new(2 * MIB);
+        for (step, calls) in [(1, [1, 0, 0, 1]), (2, [1, 0, 0, 1]), (3, [1, 1, 1, 1])] {
+            let before = sim::calls();
+            sim::set(CORE, "give_up_after", step);
+            assert_eq!(sim::offer(gpu.address, gpu.size).unwrap_err(), libc::ECANCELED);
+            assert_eq!(sim::calls_since(before), calls);
+            assert_eq!(module::sysfs("refcnt"), "0");
+        }
+    }
+
+    fn a_put_that_lacks_memory_is_tried_again() {
+        module::load();
+        let gpu = GpuBuffer::new(2 * MIB);
+        let region = sim::offer(gpu.address, gpu.size).unwrap();
+        sim::set(GPU, "fail_put", libc::ENOMEM);
+        sim::set(GPU, "fail_count", 3);
+        let before = sim::calls();
+        drop(region);
+        assert_eq!(sim::calls_since(before), [0, 0, 1, 4]);
+        assert_eq!(sim::count(GPU, "pins"), 0);
+    }
+
+    fn errors_in_ending_a_region_are_recorded() {
+        module::load();
+        let gpu = GpuBuffer::new(2 * MIB);
+        let region = sim::offer(gpu.address, gpu.size).unwrap();
+        sim::set(GPU, "fail_unmap", libc::EINVAL);
+        sim::set(GPU, "fail_put", libc::EIO);
+        drop(region);
+        let failures = module::failures();
+        let found: Vec<_> = failures.iter().map(|f| (&f["step"], &f["cause"], &f["errno"])).collect();
+        assert_eq!(found, [("unmap", "driver-error", "22"), ("unpin", "driver-error", "5")]);
+    }
+
+    fn threads_register_and_release_while_the_files_are_read() {
+        module::load();
+        let gpu = GpuBuffer::new(2 * MIB);
+        thread::scope(|scope| {
+            for index in 0..3 {
+                let address = gpu.address + index * PAGE;
+                scope.spawn(move || {
+                    let regions: Vec<_> = (0..40).map(|_| sim::offer(address, PAGE).unwrap()).collect();
+                    drop(regions);
+                });
+            }
+            while module::status().number("registered") < 120 {
+                assert!(module::regions().iter().all(|region| region.number("length") == PAGE));
+            }
+        });
+        assert_eq!(module::status().number("regions"), 0);
+    }
+}

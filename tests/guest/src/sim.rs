@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The doubles' knobs and counters, and the way into the peer-memory core that has no NIC.
+
+use crate::bindings::{self, sim_core_offer, sim_segment};
+use std::fmt::Display;
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+
+pub const GPU: &str = "nvidia";
+pub const CORE: &str = "sim_core";
+pub const HEAP: &str = "sim_heap";
+
+pub const PAGE: u64 = bindings::SIM_GPU_PAGE as u64;
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+
+/// What an offer returns when no client claims the range.
+pub const DECLINED: i32 = libc::ENXIO;
+/// The kernel's private "not supported", which the GPU driver lets out.
+pub const ENOTSUPP: i32 = 524;
+
+fn parameters(double: &str) -> PathBuf {
+    ["/sys/module", double, "parameters"].iter().collect()
+}
+
+pub fn set(double: &str, knob: &str, value: impl Display) {
+    fs::write(parameters(double).join(knob), value.to_string()).unwrap();
+}
+
+pub fn text(double: &str, parameter: &str) -> String {
+    fs::read_to_string(parameters(double).join(parameter)).unwrap()
+}
+
+pub fn count(double: &str, counter: &str) -> u64 {
+    text(double, counter).trim().parse().unwrap()
+}
+
+/// The nv-p2p calls so far: get, map, unmap and put.
+pub fn calls() -> [u64; 4] {
+    ["gets", "maps", "unmaps", "puts"].map(|counter| count(GPU, counter))
+}
+
+pub fn calls_since(before: [u64; 4]) -> [u64; 4] {
+    let now = calls();
+    std::array::from_fn(|index| now[index] - before[index])
+}
+
+/// The value of every knob.
+pub struct Knobs(Vec<(PathBuf, Vec<u8>)>);
+
+impl Knobs {
+    pub fn save() -> Self {
+        let dirs = [GPU, CORE, HEAP].map(|double| fs::read_dir(parameters(double)).unwrap());
+        let paths = dirs
+            .into_iter()
+            .flatten()
+            .map(|entry| entry.unwrap().path());
+        let knobs = paths.filter(|path| !path.metadata().unwrap().permissions().readonly());
+        Self(
+            knobs
+                .map(|path| (path.clone(), fs::read(path).unwrap()))
+                .collect(),
+        )
+    }
+
+    pub fn restore(&self) {
+        for (path, value) in &self.0 {
+            fs::write(path, value).unwrap();
+        }
+    }
+}
+
+/// A region that the core holds for as long as this lives.
+#[derive(Debug)]
+pub struct Region {
+    pub file: File,
+    pub segments: Vec<sim_segment>,
+}
+
+/// Has the core offer a range to its clients, for the NIC. The error is an errno.
+pub fn offer(address: u64, size: u64) -> Result<Region, i32> {
+    offer_for(bindings::SIM_DEVICE_PCI, address, size)
+}
+
+pub fn offer_for(device: bindings::sim_device, address: u64, size: u64) -> Result<Region, i32> {
+    let file = File::open("/dev/sim_core").unwrap();
+    let mut segments = vec![sim_segment::default(); 64];
+    let offer = sim_core_offer {
+        address,
+        size,
+        device: device.into(),
+        segments: segments.as_mut_ptr() as u64,
+        capacity: segments.len() as u64,
+    };
+    // SAFETY: The argument is the one that this ioctl takes, and names a buffer of that capacity.
+    let count = unsafe { libc::ioctl(file.as_raw_fd(), bindings::SIM_CORE_OFFER.into(), &offer) };
+    let count = usize::try_from(count).map_err(|_| errno())?;
+    segments.truncate(count);
+    Ok(Region { file, segments })
+}
+
+pub fn errno() -> i32 {
+    io::Error::last_os_error().raw_os_error().unwrap()
+}

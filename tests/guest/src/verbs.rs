@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! RDMA through libibverbs, on a queue pair that is connected to itself.
+
+use crate::bindings::*;
+use crate::sim::errno;
+use std::ptr;
+use std::time::{Duration, Instant};
+
+#[link(name = "ibverbs")]
+extern "C" {}
+
+const PORT: u8 = 1;
+/// That of the interface's IPv4 address.
+const GID_INDEX: u8 = 1;
+const ACCESS: u32 = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
+
+/// Its objects last until the process ends.
+pub struct Nic {
+    pd: *mut ibv_pd,
+    cq: *mut ibv_cq,
+    qp: *mut ibv_qp,
+}
+
+/// A memory region, which is deregistered when dropped.
+#[derive(Debug)]
+pub struct Mr(*mut ibv_mr);
+
+impl Drop for Mr {
+    fn drop(&mut self) {
+        // SAFETY: The region is live, and this is its last use.
+        assert_eq!(unsafe { ibv_dereg_mr(self.0) }, 0);
+    }
+}
+
+fn checked<T>(pointer: *mut T) -> *mut T {
+    assert!(!pointer.is_null(), "errno {}", errno());
+    pointer
+}
+
+impl Nic {
+    pub fn open() -> Self {
+        // SAFETY: Each pointer is checked before the next call takes it.
+        unsafe {
+            let device = checked(*checked(ibv_get_device_list(ptr::null_mut())));
+            let context = checked(ibv_open_device(device));
+            let pd = checked(ibv_alloc_pd(context));
+            let cq = checked(ibv_create_cq(
+                context,
+                4,
+                ptr::null_mut(),
+                ptr::null_mut(),
+                0,
+            ));
+            let mut init = ibv_qp_init_attr {
+                send_cq: cq,
+                recv_cq: cq,
+                qp_type: IBV_QPT_RC,
+                sq_sig_all: 1,
+                cap: ibv_qp_cap {
+                    max_send_wr: 1,
+                    max_send_sge: 1,
+                    ..Default::default()
+                },
+                ..Default::default()
+            };
+            let qp = checked(ibv_create_qp(pd, &mut init));
+            let mut gid = ibv_gid::default();
+            assert_eq!(ibv_query_gid(context, PORT, GID_INDEX.into(), &mut gid), 0);
+
+            let nic = Self { pd, cq, qp };
+            nic.connect(gid, (*qp).qp_num);
+            nic
+        }
+    }
+
+    fn connect(&self, dgid: ibv_gid, dest_qp_num: u32) {
+        let grh = ibv_global_route {
+            dgid,
+            sgid_index: GID_INDEX,
+            hop_limit: 1,
+            ..Default::default()
+        };
+        let mut attributes = ibv_qp_attr {
+            port_num: PORT,
+            qp_access_flags: ACCESS,
+            path_mtu: IBV_MTU_1024,
+            dest_qp_num,
+            max_dest_rd_atomic: 1,
+            max_rd_atomic: 1,
+            timeout: 20,
+            retry_cnt: 7,
+            ah_attr: ibv_ah_attr {
+                grh,
+                is_global: 1,
+                port_num: PORT,
+                ..Default::default()
+            },
+            ..Default::default()
+        };
+        let init = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+        let path = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN;
+        let receive = IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
+        let retries = IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY;
+        let send = IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC;
+        for (state, mask) in [
+            (IBV_QPS_INIT, init),
+            (IBV_QPS_RTR, path | receive),
+            (IBV_QPS_RTS, retries | send),
+        ] {
+            attributes.qp_state = state;
+            let mask = (IBV_QP_STATE | mask) as i32;
+            // SAFETY: The queue pair is live.
+            assert_eq!(unsafe { ibv_modify_qp(self.qp, &mut attributes, mask) }, 0);
+        }
+    }
+
+    /// The error is the errno of `ibv_reg_mr`.
+    pub fn register(&self, address: u64, len: u64) -> Result<Mr, i32> {
+        // SAFETY: The domain is live, and the kernel checks the range.
+        let mr = unsafe { ibv_reg_mr(self.pd, address as *mut _, len as usize, ACCESS as i32) };
+        if mr.is_null() {
+            return Err(errno());
+        }
+        Ok(Mr(mr))
+    }
+
+    pub fn write(&self, target: &Mr, address: u64, bytes: &[u8]) {
+        self.transfer(IBV_WR_RDMA_WRITE, target, address, &mut bytes.to_vec());
+    }
+
+    pub fn read(&self, target: &Mr, address: u64, len: u64) -> Vec<u8> {
+        let mut bytes = vec![0; len as usize];
+        self.transfer(IBV_WR_RDMA_READ, target, address, &mut bytes);
+        bytes
+    }
+
+    fn transfer(&self, opcode: ibv_wr_opcode, target: &Mr, address: u64, bytes: &mut [u8]) {
+        let addr = bytes.as_mut_ptr() as u64;
+        let local = self.register(addr, bytes.len() as u64).unwrap();
+        let deadline = Instant::now() + Duration::from_secs(60);
+        let mut completion = ibv_wc::default();
+        // SAFETY: All of the objects are live, and `bytes` is borrowed until the work completes.
+        unsafe {
+            let ops = &(*(*self.qp).context).ops;
+            let mut sge = ibv_sge {
+                addr,
+                length: bytes.len() as u32,
+                lkey: (*local.0).lkey,
+            };
+            let mut work = ibv_send_wr {
+                sg_list: &mut sge,
+                num_sge: 1,
+                opcode,
+                ..Default::default()
+            };
+            work.wr.rdma.remote_addr = address;
+            work.wr.rdma.rkey = (*target.0).rkey;
+            assert_eq!(
+                ops.post_send.unwrap()(self.qp, &mut work, &mut ptr::null_mut()),
+                0
+            );
+            while ops.poll_cq.unwrap()(self.cq, 1, &mut completion) == 0 {
+                assert!(Instant::now() < deadline, "the transfer never completed");
+                std::thread::yield_now();
+            }
+        }
+        assert_eq!(completion.status, IBV_WC_SUCCESS, "the transfer failed");
+    }
+}

@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The constants that bindgen would find.
+
+macro_rules! errnos {
+    ($($name:ident),*) => { $(pub const $name: u32 = libc::$name as u32;)* };
+}
+
+errnos!(E2BIG, EBUSY, EFAULT, EINVAL, EIO, ENODEV, ENOMEM, EOPNOTSUPP, EOVERFLOW, EPROTO);
+
+pub const ERESTARTSYS: u32 = 512;
+pub const ENOTSUPP: u32 = 524;
+pub const NVIDIA_P2P_PAGE_SIZE_64KB: u32 = 1;

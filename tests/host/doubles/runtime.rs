@@ -1,0 +1,119 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The runtime, on the standard library. Each test's thread has a user and a log of its own.
+
+#[path = "../../../rust/runtime/errno.rs"]
+mod errno;
+#[path = "../../../rust/runtime/name.rs"]
+mod name;
+
+pub(crate) use errno::Errno;
+pub(crate) use name::Name;
+
+use std::cell::{Cell, RefCell};
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex};
+
+thread_local! {
+    pub static USER: Cell<u32> = const { Cell::new(0) };
+    pub static LOG: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+    pub static OUT_OF_MEMORY: Cell<bool> = const { Cell::new(false) };
+}
+
+pub enum Level {
+    Warning,
+}
+
+pub fn log(_level: Level, line: fmt::Arguments<'_>) {
+    LOG.with_borrow_mut(|log| log.push(line.to_string()));
+}
+
+pub fn unix_time() -> i64 {
+    1_000_000_000
+}
+
+pub struct Array<T>(Vec<T>);
+
+impl<T> Array<T> {
+    pub fn empty() -> Self {
+        Self(Vec::new())
+    }
+
+    pub(crate) fn from_fn(len: usize, element: impl FnMut(usize) -> T) -> Result<Self, Errno> {
+        match OUT_OF_MEMORY.get() {
+            true => Err(Errno::ENOMEM),
+            false => Ok(Self((0..len).map(element).collect())),
+        }
+    }
+}
+
+impl<T> Deref for Array<T> {
+    type Target = Vec<T>;
+
+    fn deref(&self) -> &Vec<T> {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Array<T> {
+    fn deref_mut(&mut self) -> &mut Vec<T> {
+        &mut self.0
+    }
+}
+
+pub struct Shared<T>(Arc<Mutex<T>>);
+
+impl<T> Shared<T> {
+    pub(crate) fn new(value: T) -> Result<Self, Errno> {
+        Ok(Self(Arc::new(Mutex::new(value))))
+    }
+
+    /// No test shares one among threads, so waiting could only be a deadlock.
+    pub fn lock(&self) -> impl DerefMut<Target = T> + '_ {
+        self.0.try_lock().expect("the lock is not held")
+    }
+}
+
+impl<T> Clone for Shared<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Uid(pub u32);
+
+impl Uid {
+    pub const ROOT: Self = Self(0);
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Process {
+    pub pid: i32,
+    pub uid: Uid,
+    pub name: Name,
+}
+
+impl Process {
+    pub fn current() -> Self {
+        Self {
+            pid: 42,
+            uid: Uid(USER.get()),
+            name: Name::new(b"test"),
+        }
+    }
+}
+
+pub struct PciDevice;
+
+impl PciDevice {
+    pub(crate) fn name(&self) -> Name {
+        Name::new(b"0000:3b:00.0")
+    }
+}
+
+pub trait Records {
+    fn seek(&self, from: usize, reader: Uid) -> Option<usize>;
+    fn show(&self, position: usize, reader: Uid, out: &mut dyn fmt::Write) -> fmt::Result;
+}

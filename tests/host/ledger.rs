@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The account of regions and refusals, and its text.
+
+use crate::gpu::{DRIVER, PAGE_SIZE};
+use crate::region::{Failures, Identity, Ledger, Refusal, Regions, Status};
+use crate::runtime::{Errno, Name, PciDevice, LOG, OUT_OF_MEMORY, USER};
+use crate::support::{pin, pins, read, seeded, values, with_gpu_memory};
+use proptest::prelude::*;
+
+fn status(ledger: &Ledger) -> String {
+    const IDENTITY: Identity = Identity {
+        version: "1",
+        runtime: "r",
+        backend: "b",
+        pins: "p",
+    };
+    read(Status(ledger.clone(), &IDENTITY), 0)
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn the_files_list_exactly_the_live_regions(
+        steps in prop::collection::vec(prop::option::weighted(0.4, any::<prop::sample::Index>()), 0..200),
+    ) {
+        let ledger = with_gpu_memory(0..PAGE_SIZE);
+        let mut live = Vec::new();
+        for (len, step) in (1u64..).zip(steps) {
+            match step {
+                Some(index) if !live.is_empty() => drop(live.remove(index.index(live.len()))),
+                _ => live.push((len, pin(&ledger, 0, len).unwrap())),
+            }
+        }
+        let text = read(Regions(ledger.clone()), 0);
+        let mut listed: Vec<u64> = values(&text, "length").iter().map(|len| len.parse().unwrap()).collect();
+        listed.sort();
+        prop_assert!(listed.iter().eq(live.iter().map(|(len, _)| len)));
+        let pinned = format!("regions={}\npinned_bytes={}\n", live.len(), live.len() as u64 * PAGE_SIZE);
+        prop_assert!(status(&ledger).contains(&pinned));
+    }
+
+    #[test]
+    fn each_of_four_users_keeps_its_latest_eight_failures(users in prop::collection::vec(1..=4u32, 0..150)) {
+        let ledger = with_gpu_memory(0..PAGE_SIZE);
+        for &user in &users {
+            USER.set(user);
+            pin(&ledger, 0, 0).err();
+        }
+        for reader in 1..=4 {
+            let ids = (1..).zip(&users).filter(|(_, user)| **user == reader);
+            let ids: Vec<String> = ids.map(|(id, _): (u32, _)| id.to_string()).collect();
+            let text = read(Failures(ledger.clone()), reader);
+            let kept = values(&text, "id");
+            prop_assert!(kept.len() >= ids.len().min(8));
+            prop_assert_eq!(&ids[ids.len() - kept.len()..], kept);
+        }
+    }
+
+    #[test]
+    fn a_name_is_one_printable_word_that_can_be_decoded(name in prop::collection::vec(1..=255u8, 0..=16)) {
+        let text = Name::new(&name).to_string();
+        prop_assert!(text.bytes().all(|byte| byte.is_ascii_graphic() && !b"=#'\"$`;".contains(&byte)));
+        let mut parts = text.split("\\x");
+        let mut decoded = parts.next().unwrap().as_bytes().to_vec();
+        for part in parts {
+            decoded.push(u8::from_str_radix(&part[..2], 16).unwrap());
+            decoded.extend(part[2..].bytes());
+        }
+        prop_assert_eq!(decoded, name);
+    }
+}
+
+#[test]
+fn a_failure_has_the_documented_format() {
+    let ledger = with_gpu_memory(0..PAGE_SIZE);
+    pin(&ledger, 0x10, 0).err();
+    assert_eq!(
+        read(Failures(ledger), 0),
+        "id=1 time=1000000000 pid=42 uid=0 comm=test address=0x10 length=0 outcome=failed step=pin \
+         cause=empty-range errno=22 # the length is zero; register at least one byte\n"
+    );
+    assert_eq!(LOG.with_borrow(Vec::len), 1);
+}
+
+#[test]
+fn the_manual_names_every_key_and_cause() {
+    let manual = include_str!("../../Documentation/proc.md");
+    let ledger = with_gpu_memory(0..PAGE_SIZE);
+    let _region = pin(&ledger, 0, 1).unwrap();
+    pin(&ledger, 0, 0).err();
+    let text = status(&ledger) + &read(Regions(ledger.clone()), 0) + &read(Failures(ledger), 0);
+    for (key, _) in text
+        .split_whitespace()
+        .filter_map(|field| field.split_once('='))
+    {
+        let word = key.trim_start_matches("cause.");
+        assert!(
+            manual.contains(&format!("`{word}`")),
+            "{word} is not documented"
+        );
+    }
+}
+
+#[test]
+fn a_table_that_cannot_grow_refuses_the_newcomer_and_keeps_the_rest() {
+    let ledger = with_gpu_memory(0..PAGE_SIZE);
+    let _regions: Vec<_> = (0..16).map(|_| pin(&ledger, 0, 1).unwrap()).collect();
+    OUT_OF_MEMORY.set(true);
+    assert_eq!(
+        pin(&ledger, 0, 1).err(),
+        Some(Refusal::Failed(Errno::ENOMEM))
+    );
+    assert_eq!(
+        (pins().len(), read(Regions(ledger), 0).lines().count()),
+        (16, 16)
+    );
+}
+
+#[test]
+fn a_region_is_mapped_only_once_and_only_while_pinned() {
+    let ledger = with_gpu_memory(0..PAGE_SIZE);
+    DRIVER.with_borrow_mut(|driver| driver.dma_addresses = vec![0]);
+    let mut region = pin(&ledger, 0, 1).unwrap();
+    assert_eq!(
+        region.map(Some(PciDevice), |_| Err::<(), _>(Errno::ENOMEM)),
+        Err(Errno::ENOMEM)
+    );
+    assert_eq!(region.map(Some(PciDevice), |_| Ok(())), Ok(()));
+    assert_eq!(region.map(Some(PciDevice), |_| Ok(())), Err(Errno::EPROTO));
+    region.unpin();
+    assert_eq!(region.map(Some(PciDevice), |_| Ok(())), Err(Errno::EPROTO));
+}
+
+#[test]
+fn only_errnos_that_user_space_knows_get_through() {
+    for (status, number) in [
+        (-22, 22),
+        (-524, 95),
+        (-512, 5),
+        (22, 5),
+        (524, 5),
+        (i32::MIN, 5),
+    ] {
+        assert_eq!(
+            Errno::check(status).unwrap_err().number(),
+            number,
+            "{status}"
+        );
+    }
+}

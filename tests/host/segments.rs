@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Merging DMA addresses into segments.
+
+use crate::gpu::{DRIVER, PAGE_SIZE};
+use crate::runtime::{Errno, PciDevice};
+use crate::support::{pin, seeded, with_gpu_memory};
+use proptest::prelude::*;
+
+const GIB: u64 = 1 << 30;
+const GIB_PAGES: u64 = GIB / PAGE_SIZE;
+
+/// The address and length of each segment.
+fn merge(pages: &[u64]) -> Result<Vec<(u64, u64)>, Errno> {
+    let len = pages.len() as u64 * PAGE_SIZE;
+    let ledger = with_gpu_memory(0..len);
+    DRIVER.with_borrow_mut(|driver| driver.dma_addresses = pages.to_vec());
+    pin(&ledger, 0, len)
+        .unwrap()
+        .map(Some(PciDevice), |segments| {
+            let promised = segments.len();
+            let list: Vec<_> = segments
+                .map(|segment| (segment.address, segment.len.into()))
+                .collect();
+            assert_eq!(list.len(), promised);
+            Ok(list)
+        })
+}
+
+fn run(address: u64, pages: u64) -> impl Iterator<Item = u64> {
+    (0..pages).map(move |page| address.wrapping_add(page * PAGE_SIZE))
+}
+
+/// Runs that are short or around the limit, and that touch, repeat, or wrap past the last address.
+fn pages() -> impl Strategy<Value = Vec<u64>> {
+    let frame = prop_oneof![
+        0..8u64,
+        0..4 * GIB_PAGES,
+        u64::MAX / PAGE_SIZE - 4..=u64::MAX / PAGE_SIZE
+    ];
+    let len = prop_oneof![6 => 1..6u64, 1 => GIB_PAGES - 2..GIB_PAGES + 3, 1 => 1..3 * GIB_PAGES];
+    prop::collection::vec((frame, len), 1..8).prop_map(|runs| {
+        runs.into_iter()
+            .flat_map(|(frame, len)| run(frame * PAGE_SIZE, len))
+            .collect()
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(400))]
+
+    #[test]
+    fn segments_hold_every_page_in_order_and_at_most_1_gib(pages in pages()) {
+        let segments = merge(&pages).unwrap();
+        for &(address, len) in &segments {
+            prop_assert!((1..=GIB).contains(&len) && len % PAGE_SIZE == 0);
+            prop_assert!(address.checked_add(len - 1).is_some());
+        }
+        let unmerged = segments.iter().flat_map(|&(address, len)| run(address, len / PAGE_SIZE));
+        prop_assert!(unmerged.eq(pages));
+    }
+
+    #[test]
+    fn only_a_run_over_1_gib_is_cut_and_only_on_a_gib_boundary(pages in pages()) {
+        for pair in merge(&pages).unwrap().windows(2) {
+            let [(address, len), (next, next_len)] = pair.try_into().unwrap();
+            if address.checked_add(len) == Some(next) {
+                prop_assert!(next % GIB == 0 && len + next_len > GIB, "{pair:x?}");
+            }
+        }
+    }
+
+    #[test]
+    fn one_misaligned_address_anywhere_is_refused(
+        mut pages in pages(), index: prop::sample::Index, offset in 1..PAGE_SIZE,
+    ) {
+        *index.get_mut(&mut pages) |= offset;
+        prop_assert_eq!(merge(&pages), Err(Errno::EPROTO));
+    }
+}
+
+#[test]
+fn a_run_of_1_gib_stays_whole_across_a_boundary() {
+    let pages: Vec<u64> = run(GIB / 2, GIB_PAGES + 1).collect();
+    assert_eq!(merge(&pages[1..]).unwrap(), [(GIB / 2 + PAGE_SIZE, GIB)]);
+    assert_eq!(
+        merge(&pages).unwrap(),
+        [(GIB / 2, GIB / 2), (GIB, GIB / 2 + PAGE_SIZE)]
+    );
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Checks on `make` and its result, which need a host but no boot.
+
+use crate::host::{Driver, Host, Spec};
+use crate::task::{run, CACHE};
+use anyhow::{ensure, Result};
+use conftest::ModuleFile;
+use std::path::Path;
+use xshell::{cmd, Shell};
+
+/// The kernel's own limit on a frame is 1 KiB or 2 KiB.
+const MAX_FRAME_BYTES: u64 = 640;
+
+pub struct BuildCheck {
+    pub name: &'static str,
+    pub applies_to: fn(&Spec) -> bool,
+    pub run: fn(&Host) -> Result<()>,
+}
+
+macro_rules! checks {
+    ($($check:ident: $applies_to:expr,)*) => {
+        pub const ALL: &[BuildCheck] =
+            &[$(BuildCheck { name: stringify!($check), applies_to: $applies_to, run: $check }),*];
+    };
+}
+
+checks! {
+    the_kernel_code_passes_clippy: is_open,
+    make_chooses_the_runtime_and_gives_no_warning: |_| true,
+    the_module_has_no_path_to_a_panic: is_open,
+    stack_frames_are_small: is_open,
+    the_licence_check_tells_the_builds_apart: |spec| spec.series == "7.3",
+    make_says_all_that_is_missing: is_first,
+    a_kernel_that_carries_the_core_needs_no_ofed: is_first,
+    a_driver_without_persistent_pins_is_refused: is_first,
+    the_kernel_crate_is_refused_beside_the_proprietary_driver:
+        |spec| spec.series == "7.3" && !is_open(spec),
+}
+
+fn is_open(spec: &Spec) -> bool {
+    spec.driver == Driver::Open
+}
+
+fn is_first(spec: &Spec) -> bool {
+    spec.series == "6.12" && is_open(spec)
+}
+
+fn expect_all(output: &str, phrases: &[&str]) -> Result<()> {
+    for phrase in phrases {
+        ensure!(output.contains(phrase), "{phrase:?} is not in:\n{output}");
+    }
+    Ok(())
+}
+
+fn expect_refusal(host: &Host, arguments: &[&str], phrases: &[&str]) -> Result<()> {
+    let (succeeded, output) = host.try_make(arguments)?;
+    ensure!(
+        !succeeded && !host.module().exists(),
+        "make left a module:\n{output}"
+    );
+    expect_all(&output, phrases)
+}
+
+fn the_kernel_code_passes_clippy(host: &Host) -> Result<()> {
+    let output = host.make(&["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"])?;
+    expect_all(&output, &[&format!("runtime     {}", host.spec.runtime)])
+}
+
+fn make_chooses_the_runtime_and_gives_no_warning(host: &Host) -> Result<()> {
+    let runtime = format!("runtime     {}, because", host.spec.runtime);
+    let driver = format!("({})", host.spec.driver.name());
+    expect_all(
+        &host.make(&[])?,
+        &[&runtime, &driver, "peer-memory, because OFED in"],
+    )
+}
+
+/// With the kernel crate, a panic would be an import from `core`. Freestanding, it would keep the
+/// handler, and so the call to `BUG()`, from being optimised away.
+fn the_module_has_no_path_to_a_panic(host: &Host) -> Result<()> {
+    host.make(&[])?;
+    let (sh, checkout) = (Shell::new()?, &host.checkout);
+    let imports = run(cmd!(
+        sh,
+        "nm --undefined-only --demangle {checkout}/build/rust/rs_peermem.o"
+    ))?;
+    ensure!(
+        imports.contains("nvidia_p2p_dma_map_pages"),
+        "these are not the module's imports"
+    );
+    let is_panic = |line: &&str| {
+        ["panic", "_fail", "rs_bug"]
+            .iter()
+            .any(|word| line.contains(word))
+    };
+    let panics: Vec<&str> = imports.lines().filter(is_panic).collect();
+    ensure!(panics.is_empty(), "it imports:\n{}", panics.join("\n"));
+    Ok(())
+}
+
+fn stack_frames_are_small(host: &Host) -> Result<()> {
+    host.make(&[])?;
+    let (sh, module) = (Shell::new()?, host.module());
+    let code = run(cmd!(sh, "objdump --disassemble --demangle {module}"))?;
+    let (mut function, mut largest) = ("", (0, ""));
+    for line in code.lines() {
+        if line.ends_with(">:") {
+            function = line;
+        } else if let Some((_, bytes)) = line
+            .strip_suffix(",%rsp")
+            .and_then(|line| line.split_once("sub    $0x"))
+        {
+            largest = largest.max((u64::from_str_radix(bytes, 16)?, function));
+        }
+    }
+    let (bytes, function) = largest;
+    ensure!(
+        (1..=MAX_FRAME_BYTES).contains(&bytes),
+        "the largest is {bytes} bytes, in {function}"
+    );
+    Ok(())
+}
+
+fn the_licence_check_tells_the_builds_apart(host: &Host) -> Result<()> {
+    host.make(&[])?;
+    let verdict = conftest::check_imports(&host.module(), &host.kernel.modules().join("build"));
+    ensure!(
+        verdict.is_ok() == (host.spec.runtime == "freestanding"),
+        "{verdict:?}"
+    );
+    let driver = ModuleFile::read(&host.doubles.gpu(host.spec.driver))?;
+    ensure!(driver
+        .exports
+        .iter()
+        .all(|export| export.gpl_only == is_open(host.spec)));
+    Ok(())
+}
+
+fn make_says_all_that_is_missing(host: &Host) -> Result<()> {
+    host.remove_ofed()?;
+    host.remove_gpu_driver()?;
+    let no_driver = ["found no NVIDIA driver", "help: install the driver"];
+    let no_core = [
+        "no backend",
+        "there is no OFED in /usr/src/ofa_kernel",
+        "help: install DOCA-OFED",
+    ];
+    expect_refusal(host, &[], &[&no_driver[..], &no_core].concat())
+}
+
+fn a_kernel_that_carries_the_core_needs_no_ofed(host: &Host) -> Result<()> {
+    host.remove_ofed()?;
+    let sh = Shell::new()?;
+    let (stock, patched) = (
+        host.kernel.modules().join("build").canonicalize()?,
+        sh.create_temp_dir()?,
+    );
+    sh.change_dir(patched.path());
+    let entries = sh.read_dir(&stock)?;
+    run(cmd!(sh, "ln -s {entries...} ."))?;
+    let symvers = sh.read_file("Module.symvers")? + &host.doubles.core_symvers()?;
+    sh.remove_path("Module.symvers")?;
+    sh.write_file("Module.symvers", symvers)?;
+
+    let output = host.make(&[&format!("KDIR={}", patched.path().display())])?;
+    expect_all(&output, &["because the kernel itself has the core"])
+}
+
+fn a_driver_without_persistent_pins_is_refused(host: &Host) -> Result<()> {
+    let sh = Shell::new()?;
+    let old = sh.create_temp_dir()?;
+    let source = sh
+        .read_dir(Path::new(CACHE).join("nvidia/usr/src"))?
+        .remove(0);
+    for file in ["Kbuild", "nvidia/nv-p2p.h", "nvidia-peermem/peer_mem.h"] {
+        let text = sh
+            .read_file(source.join(file))?
+            .replace("_pages_persistent", "_pages_other");
+        sh.write_file(old.path().join(file), text)?;
+    }
+    let given = format!("NVIDIA_SRC={}", old.path().display());
+    expect_refusal(
+        host,
+        &[&given],
+        &[
+            "does not declare persistent pins",
+            "install NVIDIA driver 535",
+        ],
+    )
+}
+
+fn the_kernel_crate_is_refused_beside_the_proprietary_driver(host: &Host) -> Result<()> {
+    expect_refusal(
+        host,
+        &["RUNTIME=kernel-crate"],
+        &["GPL-only", "help: install the open driver"],
+    )
+}

@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Lays the doubles out in the root as Debian's and OFED's packages would, and runs a user's `make`.
+
+use crate::doubles::Doubles;
+use crate::provision::{Kernel, NvidiaSource};
+use crate::task::{attempt, copy_sources, jobs, run, step, tail, CACHE};
+use anyhow::{ensure, Result};
+use std::fs;
+use std::path::{Path, PathBuf};
+use xshell::{cmd, Shell};
+
+const OFED: &str = "/usr/src/ofa_kernel";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Driver {
+    Open,
+    Proprietary,
+}
+
+impl Driver {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Open => "open",
+            Self::Proprietary => "proprietary",
+        }
+    }
+
+    /// Debian's name for the driver's source directory and its module's file.
+    pub fn package(self) -> &'static str {
+        match self {
+            Self::Open => "nvidia-current-open",
+            Self::Proprietary => "nvidia-current",
+        }
+    }
+}
+
+/// A kind of host, and what a plain `make` should choose there.
+pub struct Spec {
+    pub series: &'static str,
+    pub driver: Driver,
+    pub runtime: &'static str,
+}
+
+impl Spec {
+    pub fn name(&self) -> String {
+        format!("{}-{}", self.series, self.driver.name())
+    }
+}
+
+/// The root, made into a host of some kind. There is one at a time.
+pub struct Host {
+    pub spec: &'static Spec,
+    pub kernel: Kernel,
+    pub doubles: Doubles,
+    /// The user's copy of the repository.
+    pub checkout: PathBuf,
+    nvidia: NvidiaSource,
+}
+
+impl Host {
+    pub fn set_up(spec: &'static Spec) -> Result<Self> {
+        let (kernel, nvidia) = (Kernel::install(spec.series)?, NvidiaSource::fetch()?);
+        let title = format!(
+            "Building the simulated GPU, core and NIC for {}",
+            kernel.release
+        );
+        let doubles = step(&title, || Doubles::build(&kernel, &nvidia))?;
+        let checkout = Path::new(CACHE).join("checkouts").join(spec.name());
+        copy_sources(".", &checkout)?;
+
+        let host = Self {
+            spec,
+            kernel,
+            doubles,
+            checkout,
+            nvidia,
+        };
+        host.lay_out()?;
+        let metadata = Path::new(CACHE)
+            .join("home/.cache/rs-peermem/crate")
+            .join(&host.kernel.release);
+        if spec.runtime == "kernel-crate" && !metadata.exists() {
+            step("make crate-metadata (a few minutes, once)", || {
+                host.make(&["crate-metadata"])
+            })?;
+        }
+        Ok(host)
+    }
+
+    /// Installs the GPU driver and OFED, in place of whatever was there.
+    pub fn lay_out(&self) -> Result<()> {
+        let sh = Shell::new()?;
+        let (package, version) = (self.spec.driver.package(), &self.nvidia.version);
+        self.remove_gpu_driver()?;
+        let (source, gpu) = (&self.nvidia.dir, self.doubles.gpu(self.spec.driver));
+        run(cmd!(sh, "ln -s {source} /usr/src/{package}-{version}"))?;
+        let module = sh
+            .create_dir(self.kernel.modules().join("updates/dkms"))?
+            .join(format!("{package}.ko"));
+        sh.copy_file(gpu, &module)?;
+        run(cmd!(sh, "xz -0 --check=crc32 {module}"))?;
+
+        self.remove_ofed()?;
+        let symvers = Path::new(OFED)
+            .join("x86_64")
+            .join(&self.kernel.release)
+            .join("Module.symvers");
+        Ok(sh.write_file(symvers, self.doubles.core_symvers()?)?)
+    }
+
+    pub fn remove_gpu_driver(&self) -> Result<()> {
+        for entry in fs::read_dir("/usr/src")? {
+            let entry = entry?;
+            if entry.file_name().to_string_lossy().starts_with("nvidia") {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(Shell::new()?.remove_path(self.kernel.modules().join("updates"))?)
+    }
+
+    pub fn remove_ofed(&self) -> Result<()> {
+        Ok(Shell::new()?.remove_path(OFED)?)
+    }
+
+    /// Runs `make`, and returns whether it succeeded and all that it printed. The root runs no
+    /// kernel of its own, which is the only reason for `KVER`.
+    pub fn try_make(&self, arguments: &[&str]) -> Result<(bool, String)> {
+        let sh = Shell::new()?;
+        sh.change_dir(&self.checkout);
+        let (release, jobs) = (&self.kernel.release, jobs());
+        // All checkouts share what cargo has compiled.
+        attempt(
+            cmd!(sh, "make {jobs} KVER={release} {arguments...}")
+                .env("CARGO_TARGET_DIR", "/cache/target-make"),
+        )
+    }
+
+    /// Runs `make`, which must succeed with no warning from any tool.
+    pub fn make(&self, arguments: &[&str]) -> Result<String> {
+        let (succeeded, output) = self.try_make(arguments)?;
+        ensure!(succeeded, "make failed:\n{}", tail(&output, 120));
+        if output.to_lowercase().contains("warning") {
+            // Or else the next run would rebuild nothing, and pass.
+            self.try_make(&["clean"])?;
+            anyhow::bail!("make gave a warning:\n{}", tail(&output, 120));
+        }
+        Ok(output)
+    }
+
+    pub fn module(&self) -> PathBuf {
+        self.checkout.join("rs_peermem.ko")
+    }
+}

@@ -1,0 +1,120 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The guest's whole file system.
+
+use crate::doubles::Programs;
+use crate::host::{Driver, Host};
+use crate::task::{attempt, run};
+use anyhow::Result;
+use std::path::{Path, PathBuf};
+use xshell::{cmd, Shell};
+
+const STAGE: &str = "/tmp/initramfs";
+const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
+const TOOLS: [&str; 4] = [
+    "/usr/bin/busybox",
+    "/usr/bin/kmod",
+    "/usr/bin/ip",
+    "/usr/bin/rdma",
+];
+
+/// Returns the archive, in which `/scenarios` lists what to run.
+pub fn build(host: &Host, programs: &Programs, scenarios: &[String]) -> Result<PathBuf> {
+    let sh = Shell::new()?;
+    sh.remove_path(STAGE)?;
+    sh.change_dir(sh.create_dir(STAGE)?);
+    run(cmd!(sh, "mkdir -p dev proc sys usr/bin usr/lib usr/lib64"))?;
+    run(cmd!(sh, "ln -s usr/bin usr/lib usr/lib64 ."))?;
+    run(cmd!(sh, "ln -s usr/bin sbin"))?;
+    sh.copy_file("/src/tests/guest/init", "init")?;
+    sh.write_file("scenarios", scenarios.join("\n"))?;
+    add_programs(&sh, programs)?;
+    add_modules(&sh, host)?;
+
+    let archive = Path::new(STAGE).with_extension("cpio");
+    let files = run(cmd!(sh, "find ."))?;
+    run(cmd!(sh, "cpio --create --format=newc -O {archive}").stdin(files))?;
+    Ok(archive)
+}
+
+fn add_programs(sh: &Shell, programs: &Programs) -> Result<()> {
+    let mut executables = TOOLS.map(PathBuf::from).to_vec();
+    executables.extend(programs.others.iter().chain([&programs.guest]).cloned());
+    for executable in &executables {
+        sh.copy_file(executable, "usr/bin")?;
+    }
+    for name in ["modinfo", "modprobe", "rmmod"] {
+        run(cmd!(sh, "ln -s kmod usr/bin/{name}"))?;
+    }
+
+    // libibverbs opens the provider by itself.
+    let mut providers = sh.read_dir(Path::new(LIBRARIES).join("libibverbs"))?;
+    providers.retain(|path| path.to_string_lossy().contains("librxe"));
+    run(cmd!(sh, "cp -L --parents /etc/libibverbs.d/rxe.driver")
+        .args(&providers)
+        .arg("."))?;
+
+    let ldd = cmd!(sh, "ldd {executables...} {providers...}");
+    let needs = run(ldd.env("LD_LIBRARY_PATH", &programs.libcuda_dir))?;
+    let libraries = needs
+        .split_whitespace()
+        .filter(|word| word.starts_with('/') && !word.ends_with(':'));
+    for library in libraries.collect::<std::collections::BTreeSet<_>>() {
+        let dir = if library.contains("/lib64/") {
+            "/usr/lib64"
+        } else {
+            LIBRARIES
+        };
+        sh.copy_file(library, sh.create_dir(dir.trim_start_matches('/'))?)?;
+    }
+    Ok(())
+}
+
+fn add_modules(sh: &Shell, host: &Host) -> Result<()> {
+    let release = &host.kernel.release;
+    let modules = sh.create_dir(format!("lib/modules/{release}"))?;
+    for index in [
+        "modules.order",
+        "modules.builtin",
+        "modules.builtin.modinfo",
+    ] {
+        sh.copy_file(host.kernel.modules().join(index), &modules)?;
+    }
+
+    // The stock rdma_rxe is there for what it depends on. The one in updates/ takes its place.
+    let stock = sh.create_dir(modules.join("kernel"))?;
+    let needs = run(cmd!(
+        sh,
+        "modprobe -S {release} --show-depends -a dummy ib_uverbs rdma_rxe"
+    ))?;
+    // Older kernels' soft-RoCE asks for this by name; newer ones do not have it.
+    let (_, crc) = attempt(cmd!(
+        sh,
+        "modprobe -S {release} --show-depends crc32_generic"
+    ))?;
+    for line in (needs + &crc)
+        .lines()
+        .filter_map(|line| line.strip_prefix("insmod "))
+    {
+        sh.copy_file(line.split(' ').next().unwrap_or(line), &stock)?;
+    }
+    let compressed = sh.read_dir(&stock)?;
+    run(cmd!(sh, "xz --decompress {compressed...}"))?;
+
+    let updates = sh.create_dir(modules.join("updates/dkms"))?;
+    let (driver, package) = (host.spec.driver, host.spec.driver.package());
+    sh.copy_file(
+        host.doubles.gpu(driver),
+        updates.join(format!("{package}.ko")),
+    )?;
+    if driver == Driver::Open {
+        sh.copy_file(
+            host.doubles.control(),
+            updates.join(format!("{package}-peermem.ko")),
+        )?;
+    }
+    for module in host.doubles.others().into_iter().chain([host.module()]) {
+        sh.copy_file(module, &updates)?;
+    }
+    run(cmd!(sh, "depmod --basedir . {release}")).map(drop)
+}

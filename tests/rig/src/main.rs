@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `make demo` and `make test`. This runs inside the Debian root that `enter` provides.
+
+mod build_checks;
+mod doubles;
+mod host;
+mod initramfs;
+mod lints;
+mod provision;
+mod suite;
+mod tally;
+mod task;
+mod vm;
+
+use anyhow::{bail, Result};
+use std::env;
+use std::process::ExitCode;
+
+fn main() -> Result<ExitCode> {
+    if !std::path::Path::new("/cache/home").exists() {
+        bail!("this installs packages, so it runs only under tests/rig/enter; use make test");
+    }
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let passed = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["demo"] => suite::demo()?,
+        ["test"] => suite::test(""),
+        ["test", filter] => suite::test(filter),
+        _ => bail!("usage: rig demo | test [PART-OF-A-NAME]"),
+    };
+    Ok(if passed {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
+}

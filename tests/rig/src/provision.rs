@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Fetches the real parts of the rig from Debian and PyPI, each once.
+
+use crate::task::{cached, jobs, run};
+use anyhow::{Context, Result};
+use std::fs;
+use std::path::{Path, PathBuf};
+use xshell::{cmd, Shell};
+
+/// NVIDIA's own package of its headers.
+const CUDA_WHEEL: &str = "nvidia-cuda-runtime-cu12==12.9.79";
+pub const PERFTEST_PROGRAMS: [&str; 3] = ["ib_write_bw", "ib_read_bw", "ib_send_bw"];
+
+/// One of Debian's stock kernels, installed in the root with its headers and source.
+pub struct Kernel {
+    pub release: String,
+    /// The source of its soft-RoCE driver.
+    pub rxe: PathBuf,
+}
+
+impl Kernel {
+    /// `series` is like `6.12`. Its newest release is used, as older ones leave the mirror.
+    pub fn install(series: &str) -> Result<Self> {
+        let title = format!("Installing Debian's Linux {series}");
+        let dir = cached(&format!("linux-{series}"), &title, |sh| {
+            update_lists(sh)?;
+            let source = format!("linux-source-{series}");
+            let version = newest_version(sh, &source)?;
+            let (upstream, _) = version.split_once('-').context("a Debian version")?;
+            let release = format!("{upstream}+deb13-amd64");
+
+            let mut packages = vec![
+                format!("{source}={version}"),
+                format!("linux-headers-{release}"),
+            ];
+            // Newer kernels have the image and the modules in packages of their own.
+            let binary = format!("linux-binary-unsigned-{release}");
+            if newest_version(sh, &binary).is_ok() {
+                packages.extend([binary, format!("linux-modules-{release}")]);
+            }
+            let install = cmd!(sh, "apt-get install -y {packages...}");
+            run(install.env("INITRD", "No"))?;
+            run(cmd!(sh, "apt-get clean"))?;
+
+            let rxe = format!("{source}/drivers/infiniband/sw/rxe");
+            run(cmd!(
+                sh,
+                "tar -xf /usr/src/{source}.tar.xz --strip-components=4 {rxe}"
+            ))?;
+            Ok(sh.write_file("release", release)?)
+        })?;
+        Ok(Self {
+            release: fs::read_to_string(dir.join("release"))?,
+            rxe: dir.join("rxe"),
+        })
+    }
+
+    pub fn modules(&self) -> PathBuf {
+        Path::new("/lib/modules").join(&self.release)
+    }
+
+    pub fn image(&self) -> Result<PathBuf> {
+        let places = [
+            self.modules().join("vmlinuz.unsigned"),
+            format!("/boot/vmlinuz-{}", self.release).into(),
+        ];
+        places
+            .into_iter()
+            .find(|path| path.exists())
+            .context("the kernel's image is missing")
+    }
+}
+
+fn update_lists(sh: &Shell) -> Result<()> {
+    run(cmd!(sh, "apt-get update --error-on=any")).map(drop)
+}
+
+fn newest_version(sh: &Shell, package: &str) -> Result<String> {
+    let table = run(cmd!(sh, "apt-cache madison {package}"))?;
+    let version = table.lines().find_map(|line| line.split('|').nth(1));
+    Ok(version
+        .with_context(|| format!("the mirror has no {package}"))?
+        .trim()
+        .to_owned())
+}
+
+/// The source of NVIDIA's open driver, as Debian packages it.
+pub struct NvidiaSource {
+    pub dir: PathBuf,
+    pub version: String,
+}
+
+impl NvidiaSource {
+    pub fn fetch() -> Result<Self> {
+        let package = cached("nvidia", "Fetching the source of NVIDIA's driver", |sh| {
+            update_lists(sh)?;
+            run(cmd!(sh, "apt-get download nvidia-open-kernel-dkms"))?;
+            let deb = sh.read_dir(".")?;
+            run(cmd!(sh, "dpkg-deb --extract {deb...} .")).map(drop)
+        })?;
+        let dir = fs::read_dir(package.join("usr/src"))?
+            .next()
+            .context("an empty package")??
+            .path();
+        let version = dir
+            .to_string_lossy()
+            .rsplit('-')
+            .next()
+            .unwrap_or_default()
+            .to_owned();
+        Ok(Self { dir, version })
+    }
+}
+
+/// The directory of NVIDIA's `cuda.h`.
+pub fn cuda_include() -> Result<PathBuf> {
+    cached("cuda", "Fetching cuda.h", |sh| {
+        run(cmd!(
+            sh,
+            "pip download --no-deps --only-binary=:all: {CUDA_WHEEL}"
+        ))?;
+        let wheel = sh.read_dir(".")?;
+        run(cmd!(sh, "unzip -j {wheel...} */include/cuda.h")).map(drop)
+    })
+}
+
+/// The directory of perftest's programs. Debian's own are built without CUDA.
+pub fn perftest(libcuda: &Path) -> Result<PathBuf> {
+    let header = cuda_include()?.join("cuda.h");
+    cached("perftest", "Building perftest with CUDA", |sh| {
+        update_lists(sh)?;
+        run(cmd!(sh, "apt-get source --tar-only perftest"))?;
+        let (archive, jobs) = (sh.read_dir(".")?, jobs());
+        run(cmd!(sh, "tar --strip-components=1 -xf {archive...}"))?;
+        sh.set_var("LIBRARY_PATH", libcuda);
+        sh.set_var("LD_LIBRARY_PATH", libcuda);
+        run(cmd!(sh, "./autogen.sh"))?;
+        run(cmd!(sh, "./configure CUDA_H_PATH={header}"))?;
+        run(cmd!(sh, "make {jobs} {PERFTEST_PROGRAMS...}")).map(drop)
+    })
+}

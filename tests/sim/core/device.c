@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * /dev/sim_core, by which a test plays the NIC's driver.
+ */
+#include <linux/miscdevice.h>
+#include <linux/module.h>
+#include <linux/uaccess.h>
+
+#include "core.h"
+
+static struct miscdevice core_device;
+static struct pci_dev *nic;
+
+/* No NIC has the addresses. */
+static void revoke_nothing(void *nic_data)
+{
+}
+
+static long copy_segments(const struct sim_region *region, const struct sim_core_offer *offer)
+{
+	struct sim_segment __user *out = u64_to_user_ptr(offer->segments);
+	struct scatterlist *entry;
+	int i;
+
+	for_each_sgtable_sg(&region->table, entry, i) {
+		struct sim_segment segment = { sg_dma_address(entry), sg_dma_len(entry) };
+
+		if (i < offer->capacity && copy_to_user(&out[i], &segment, sizeof(segment)))
+			return -EFAULT;
+	}
+	return region->table.nents;
+}
+
+static long core_ioctl(struct file *file, unsigned int command, unsigned long argument)
+{
+	struct device *devices[] = {
+		[SIM_DEVICE_PCI] = &nic->dev,
+		[SIM_DEVICE_NOT_PCI] = core_device.this_device,
+		[SIM_DEVICE_NONE] = NULL,
+	};
+	struct sim_core_offer offer;
+	struct sim_region *region;
+	long result;
+
+	if (command != SIM_CORE_OFFER || file->private_data)
+		return -ENOTTY;
+	if (copy_from_user(&offer, (void __user *)argument, sizeof(offer)))
+		return -EFAULT;
+	if (offer.device >= ARRAY_SIZE(devices))
+		return -ENOTTY;
+
+	region = sim_core_get(devices[offer.device], offer.address, offer.size, revoke_nothing, NULL);
+	if (IS_ERR_OR_NULL(region))
+		return region ? PTR_ERR(region) : -ENXIO;
+	file->private_data = region;
+	result = copy_segments(region, &offer);
+	sim_core_ready(region);
+	return result;
+}
+
+static int core_open(struct inode *inode, struct file *file)
+{
+	file->private_data = NULL;
+	return 0;
+}
+
+static int core_release(struct inode *inode, struct file *file)
+{
+	if (file->private_data)
+		sim_core_put(file->private_data);
+	return 0;
+}
+
+static const struct file_operations core_operations = {
+	.owner = THIS_MODULE,
+	.open = core_open,
+	.unlocked_ioctl = core_ioctl,
+	.release = core_release,
+};
+
+static struct miscdevice core_device = {
+	.minor = MISC_DYNAMIC_MINOR,
+	.name = "sim_core",
+	.fops = &core_operations,
+	.mode = 0666,
+};
+
+static int __init core_init(void)
+{
+	nic = sim_get_nic();
+	if (!nic)
+		return -ENODEV;
+	return dma_set_mask(&nic->dev, DMA_BIT_MASK(64)) ?: misc_register(&core_device);
+}
+module_init(core_init);
+
+MODULE_DESCRIPTION("A peer-memory core, for testing rs_peermem");
+MODULE_LICENSE("Dual MIT/GPL");

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * A stand-in for nvidia.ko: the module, and the device that libcuda uses.
+ */
+#include <linux/miscdevice.h>
+#include <linux/module.h>
+#include <linux/uaccess.h>
+
+#include "gpu.h"
+
+/* The GPU's own copy engine. It shares no code with the NIC's path. */
+static int copy(const struct sim_gpu_range *range, bool in)
+{
+	struct allocation *allocation = find_allocation(range->address, range->size);
+	u64 done, bytes;
+
+	if (!allocation)
+		return -EINVAL;
+	for (done = 0; done < range->size; done += bytes) {
+		u64 address = range->address + done;
+		void __user *host = u64_to_user_ptr(range->host + done);
+		void *gpu = kernel_address(allocation, address);
+
+		bytes = min(range->size - done, SIM_GPU_PAGE - address % SIM_GPU_PAGE);
+		if (in ? copy_from_user(gpu, host, bytes) : copy_to_user(host, gpu, bytes))
+			return -EFAULT;
+	}
+	return 0;
+}
+
+static long run_ioctl(struct file *file, unsigned int command, const struct sim_gpu_range *range)
+{
+	struct allocation *allocation;
+
+	switch (command) {
+	case SIM_GPU_ALLOCATE:
+		return allocate(file, range->address, range->size);
+	case SIM_GPU_FREE:
+		allocation = find_allocation(range->address, 1);
+		if (!allocation)
+			return -EINVAL;
+		free_allocation(allocation);
+		return 0;
+	case SIM_GPU_COPY_IN:
+	case SIM_GPU_COPY_OUT:
+		return copy(range, command == SIM_GPU_COPY_IN);
+	case SIM_GPU_EXPORT:
+		return export_range(range->address, range->size);
+	default:
+		return -ENOTTY;
+	}
+}
+
+static long gpu_ioctl(struct file *file, unsigned int command, unsigned long argument)
+{
+	struct sim_gpu_range range;
+	long result;
+
+	if (copy_from_user(&range, (void __user *)argument, sizeof(range)))
+		return -EFAULT;
+	driver_lock();
+	result = run_ioctl(file, command, &range);
+	driver_unlock();
+	return result;
+}
+
+static int gpu_release(struct inode *inode, struct file *file)
+{
+	driver_lock();
+	free_allocations_of(file);
+	driver_unlock();
+	return 0;
+}
+
+static const struct file_operations gpu_operations = {
+	.owner = THIS_MODULE,
+	.unlocked_ioctl = gpu_ioctl,
+	.release = gpu_release,
+};
+
+static struct miscdevice gpu_device = {
+	.minor = MISC_DYNAMIC_MINOR,
+	.name = "sim_gpu",
+	.fops = &gpu_operations,
+	.mode = 0666,
+};
+
+static int __init gpu_init(void)
+{
+	int error = memory_init();
+
+	if (error)
+		return error;
+	error = misc_register(&gpu_device);
+	if (error)
+		memory_exit();
+	return error;
+}
+module_init(gpu_init);
+
+MODULE_DESCRIPTION("A simulated GPU driver, for testing rs_peermem");
+MODULE_VERSION(NV_VERSION_STRING);
+#ifdef SIM_PROPRIETARY
+MODULE_LICENSE("NVIDIA");
+#else
+MODULE_LICENSE("Dual MIT/GPL");
+#endif

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * The simulated GPU's memory: frames of 64 KiB in a PCI BAR.
+ */
+#include <linux/bitmap.h>
+#include <linux/io.h>
+#include <linux/module.h>
+#include <linux/sched.h>
+#include <linux/slab.h>
+
+#include "gpu.h"
+
+static unsigned int run_pages;
+module_param(run_pages, uint, 0644);
+MODULE_PARM_DESC(run_pages, "Scatter new allocations in runs of this many pages; 0 for one run");
+
+static DEFINE_MUTEX(lock);
+static struct task_struct *lock_holder;
+
+static LIST_HEAD(allocations);
+static phys_addr_t bar;
+static void *bar_mapping;
+static unsigned long *frames_used;
+static unsigned long frame_count;
+
+bool driver_lock(void)
+{
+	if (violated(READ_ONCE(lock_holder) == current, "nv-p2p call inside a free callback"))
+		return false;
+	mutex_lock(&lock);
+	WRITE_ONCE(lock_holder, current);
+	return true;
+}
+
+void driver_unlock(void)
+{
+	WRITE_ONCE(lock_holder, NULL);
+	mutex_unlock(&lock);
+}
+
+static u64 frames_of(const struct allocation *allocation)
+{
+	return roundup(allocation->pages, allocation->run);
+}
+
+/* The runs lie in reverse order, so that none is followed by its successor. */
+phys_addr_t physical_address(const struct allocation *allocation, u64 address)
+{
+	u64 page = (address - allocation->address) / SIM_GPU_PAGE;
+	u64 run_end = frames_of(allocation) - rounddown(page, allocation->run);
+	u64 frame = allocation->first_frame + run_end - allocation->run + page % allocation->run;
+
+	return bar + frame * SIM_GPU_PAGE + address % SIM_GPU_PAGE;
+}
+
+void *kernel_address(const struct allocation *allocation, u64 address)
+{
+	return bar_mapping + (physical_address(allocation, address) - bar);
+}
+
+/* Like the real driver, this goes by the thread group, and not by the mm. */
+struct allocation *find_allocation(u64 address, u64 size)
+{
+	struct allocation *allocation;
+
+	list_for_each_entry(allocation, &allocations, node) {
+		u64 offset = address - allocation->address;
+		u64 bytes = allocation->pages * SIM_GPU_PAGE;
+
+		if (allocation->tgid == current->tgid && offset < bytes && size <= bytes - offset)
+			return allocation;
+	}
+	return NULL;
+}
+
+int allocate(struct file *owner, u64 address, u64 size)
+{
+	struct allocation *allocation;
+	u64 frames;
+
+	if (!size || !IS_ALIGNED(address | size, SIM_GPU_PAGE))
+		return -EINVAL;
+	allocation = kzalloc(sizeof(*allocation), GFP_KERNEL);
+	if (!allocation)
+		return -ENOMEM;
+
+	kref_init(&allocation->ref);
+	allocation->owner = owner;
+	allocation->tgid = current->tgid;
+	allocation->address = address;
+	allocation->pages = size / SIM_GPU_PAGE;
+	allocation->run = run_pages ?: allocation->pages;
+
+	frames = frames_of(allocation);
+	allocation->first_frame = bitmap_find_next_zero_area(frames_used, frame_count, 0, frames, 0);
+	if (frames > frame_count || allocation->first_frame >= frame_count) {
+		kfree(allocation);
+		return -ENOMEM;
+	}
+	bitmap_set(frames_used, allocation->first_frame, frames);
+	list_add(&allocation->node, &allocations);
+	return 0;
+}
+
+static void release_allocation(struct kref *ref)
+{
+	struct allocation *allocation = container_of(ref, struct allocation, ref);
+
+	bitmap_clear(frames_used, allocation->first_frame, frames_of(allocation));
+	kfree(allocation);
+}
+
+void put_allocation(struct allocation *allocation)
+{
+	kref_put(&allocation->ref, release_allocation);
+}
+
+void free_allocation(struct allocation *allocation)
+{
+	list_del(&allocation->node);
+	revoke_callback_pins(allocation);
+	put_allocation(allocation);
+}
+
+void free_allocations_of(struct file *owner)
+{
+	struct allocation *allocation, *next;
+
+	list_for_each_entry_safe(allocation, next, &allocations, node)
+		if (allocation->owner == owner)
+			free_allocation(allocation);
+}
+
+int memory_init(void)
+{
+	struct pci_dev *gpu = sim_get_gpu();
+	size_t size;
+
+	if (!gpu)
+		return -ENODEV;
+	bar = pci_resource_start(gpu, SIM_GPU_BAR);
+	size = pci_resource_len(gpu, SIM_GPU_BAR);
+	pci_dev_put(gpu);
+
+	frame_count = size / SIM_GPU_PAGE;
+	frames_used = bitmap_zalloc(frame_count, GFP_KERNEL);
+	bar_mapping = memremap(bar, size, MEMREMAP_WB);
+	if (frames_used && bar_mapping)
+		return 0;
+	memory_exit();
+	return -ENOMEM;
+}
+
+void memory_exit(void)
+{
+	memunmap(bar_mapping);
+	bitmap_free(frames_used);
+}

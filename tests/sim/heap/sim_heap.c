@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * Counts the memory that rs_peermem holds, and makes its allocations fail. Stock
+ * kernels have neither kmemleak nor fault injection, and the module under test
+ * has no hooks, so this goes by who is on the stack.
+ */
+#include <linux/kprobes.h>
+#include <linux/module.h>
+#include <linux/stacktrace.h>
+#include <trace/events/kmem.h>
+
+#include "sim.h"
+
+static unsigned long blocks;
+module_param(blocks, ulong, 0444);
+
+static DEFINE_SPINLOCK(held_lock);
+static struct {
+	const void *pointer;
+	size_t size;
+	unsigned long caller;
+} held[4096];
+
+static int callers_get(char *buffer, const struct kernel_param *param)
+{
+	int length = 0;
+
+	guard(spinlock_irqsave)(&held_lock);
+	for (unsigned long i = 0; i < min(blocks, 8UL); i++)
+		length += sysfs_emit_at(buffer, length, "%zu bytes for %pS\n", held[i].size,
+					(void *)held[i].caller);
+	return length;
+}
+
+static const struct kernel_param_ops callers_ops = { .get = callers_get };
+module_param_cb(callers, &callers_ops, NULL, 0444);
+
+static struct module *subject, *gpu_driver;
+
+/* What the GPU driver allocates for the module is its own affair. */
+static bool called_by_subject(void)
+{
+	struct module *module = READ_ONCE(subject);
+	unsigned long frames[20];
+	unsigned int count;
+
+	if (!module)
+		return false;
+	count = stack_trace_save(frames, ARRAY_SIZE(frames), 0);
+	for (unsigned int i = 0; i < count; i++) {
+		if (gpu_driver && within_module(frames[i], gpu_driver))
+			return false;
+		if (within_module(frames[i], module))
+			return true;
+	}
+	return false;
+}
+
+/* The slab allocator also allocates for itself, on whoever's stack it happens to be. */
+static bool is_slab_bookkeeping(unsigned long caller)
+{
+	char name[64];
+
+	snprintf(name, sizeof(name), "%ps", (void *)caller);
+	return strstr(name, "pcs_") || strstr(name, "sheaf") || strstr(name, "obj_exts");
+}
+
+static void on_kmalloc(void *data, unsigned long caller, const void *pointer, size_t wanted,
+		       size_t size, gfp_t flags, int node)
+{
+	if (ZERO_OR_NULL_PTR(pointer) || !in_task() || !called_by_subject() ||
+	    is_slab_bookkeeping(caller))
+		return;
+	guard(spinlock_irqsave)(&held_lock);
+	/* A large block is announced twice. */
+	for (unsigned long i = 0; i < blocks; i++)
+		if (held[i].pointer == pointer)
+			return;
+	if (violated(blocks == ARRAY_SIZE(held), "too many blocks to track"))
+		return;
+	held[blocks].pointer = pointer;
+	held[blocks].caller = caller;
+	held[blocks++].size = size;
+}
+
+static void on_kfree(void *data, unsigned long caller, const void *pointer)
+{
+	guard(spinlock_irqsave)(&held_lock);
+	for (unsigned long i = 0; i < blocks; i++) {
+		if (held[i].pointer == pointer) {
+			held[i] = held[--blocks];
+			return;
+		}
+	}
+}
+
+static int on_module(struct notifier_block *block, unsigned long state, void *data)
+{
+	struct module *module = data;
+
+	if (!strcmp(module->name, "nvidia"))
+		gpu_driver = module;
+	if (!strcmp(module->name, "nvidia_peermem") || !strcmp(module->name, "rs_peermem"))
+		WRITE_ONCE(subject, state == MODULE_STATE_GOING ? NULL : module);
+	return NOTIFY_OK;
+}
+
+static struct notifier_block module_watcher = { .notifier_call = on_module };
+
+static long return_null(void)
+{
+	return 0;
+}
+
+static long return_enomem(void)
+{
+	return -ENOMEM;
+}
+
+/* Each function by which either runtime gets memory. A kernel may lack some. */
+static struct allocator {
+	struct kprobe probe;
+	long (*failure)(void);
+	bool frees; /* when its second argument, the size, is 0 */
+	bool armed;
+} allocators[] = {
+	{ { .symbol_name = "__kvmalloc_node_noprof" }, return_null },
+	{ { .symbol_name = "rust_helper_krealloc_node_align" }, return_null, true },
+	{ { .symbol_name = "rust_helper_kvrealloc_node_align" }, return_null, true },
+	{ { .symbol_name = "proc_create_seq_private" }, return_null },
+	{ { .symbol_name = "proc_mkdir" }, return_null },
+	{ { .symbol_name = "sg_alloc_table" }, return_enomem },
+};
+
+/* Counts down to the allocation that fails, and so is 0 once one has. */
+static unsigned int fail_nth;
+
+static int before_allocation(struct kprobe *probe, struct pt_regs *regs)
+{
+	struct allocator *allocator = container_of(probe, struct allocator, probe);
+
+	if (allocator->frees && !regs_get_kernel_argument(regs, 1))
+		return 0;
+	if (!fail_nth || !called_by_subject() || --fail_nth)
+		return 0;
+	instruction_pointer_set(regs, (unsigned long)allocator->failure);
+	return 1;
+}
+
+/* Having one keeps the probe from being optimised, which would ignore the jump. */
+static void after_allocation(struct kprobe *probe, struct pt_regs *regs, unsigned long flags)
+{
+}
+
+/* The probes are slow, so they are set only once a test wants them. */
+static int fail_nth_set(const char *value, const struct kernel_param *param)
+{
+	int error = param_set_uint(value, param);
+
+	for (size_t i = 0; fail_nth && i < ARRAY_SIZE(allocators); i++) {
+		struct allocator *allocator = &allocators[i];
+
+		if (allocator->armed)
+			continue;
+		allocator->probe.pre_handler = before_allocation;
+		allocator->probe.post_handler = after_allocation;
+		allocator->armed = !register_kprobe(&allocator->probe);
+	}
+	return error;
+}
+
+static const struct kernel_param_ops fail_nth_ops = { .set = fail_nth_set, .get = param_get_uint };
+module_param_cb(fail_nth, &fail_nth_ops, &fail_nth, 0644);
+
+static int __init heap_init(void)
+{
+	return register_module_notifier(&module_watcher) ?:
+	       register_trace_kmalloc(on_kmalloc, NULL) ?:
+	       register_trace_kfree(on_kfree, NULL);
+}
+module_init(heap_init);
+
+MODULE_DESCRIPTION("Watches and fails the allocations of rs_peermem");
+MODULE_LICENSE("Dual MIT/GPL");

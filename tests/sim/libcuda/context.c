@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * The one device, and its one context.
+ */
+#include <fcntl.h>
+#include <stdio.h>
+#include <strings.h>
+#include <sys/ioctl.h>
+
+#include "libcuda.h"
+
+struct CUctx_st {
+	bool exists;
+};
+
+static int gpu = -1;
+static struct CUctx_st context;
+static _Thread_local CUcontext current;
+
+CUresult need_init(void)
+{
+	return gpu < 0 ? CUDA_ERROR_NOT_INITIALIZED : CUDA_SUCCESS;
+}
+
+CUresult need_context(void)
+{
+	TRY(need_init());
+	return current && current->exists ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+static CUresult need_device(CUdevice device)
+{
+	TRY(need_init());
+	return device ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
+}
+
+int gpu_ioctl(enum sim_gpu_ioctl command, CUdeviceptr address, size_t size, const void *host)
+{
+	struct sim_gpu_range range = { address, size, (__u64)host };
+
+	return ioctl(gpu, command, &range);
+}
+
+CUresult cuInit(unsigned int flags)
+{
+	if (flags)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (gpu < 0)
+		gpu = open("/dev/sim_gpu", O_RDWR | O_CLOEXEC);
+	return gpu < 0 ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+	*count = 1;
+	return need_init();
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal)
+{
+	*device = ordinal;
+	return need_device(ordinal);
+}
+
+/* The rig puts the GPU at this address. */
+CUresult cuDeviceGetByPCIBusId(CUdevice *device, const char *id)
+{
+	return cuDeviceGet(device, strcasecmp(id, "0000:00:04.0") ? -1 : 0);
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice device)
+{
+	snprintf(name, size, "Simulated GPU");
+	return need_device(device);
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
+{
+	TRY(need_device(device));
+	switch (attribute) {
+	case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+		*value = 1;
+		return CUDA_SUCCESS;
+	case CU_DEVICE_ATTRIBUTE_INTEGRATED:
+	case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
+		*value = 0;
+		return CUDA_SUCCESS;
+	case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
+		*value = 4;
+		return CUDA_SUCCESS;
+	default:
+		return CUDA_ERROR_INVALID_VALUE;
+	}
+}
+
+CUresult cuCtxCreate(CUcontext *created, unsigned int flags, CUdevice device)
+{
+	TRY(need_device(device));
+	if (context.exists)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	context.exists = true;
+	current = &context;
+	*created = current;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetCurrent(CUcontext wanted)
+{
+	current = wanted;
+	return need_init();
+}
+
+CUresult cuCtxDestroy(CUcontext doomed)
+{
+	if (doomed != &context || !context.exists)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	free_all_buffers();
+	context.exists = false;
+	return CUDA_SUCCESS;
+}

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/*
+ * A stand-in for libcuda, over the simulated GPU driver. facts.c shows that it
+ * answers as a real one does. It is for programs that call it from one thread
+ * at a time.
+ */
+#ifndef SIM_LIBCUDA_H
+#define SIM_LIBCUDA_H
+
+#include <cuda.h>
+#include <stdbool.h>
+
+#include "sim.h"
+
+#pragma GCC visibility push(hidden)
+
+/* context.c. The first two return why a call may not go on. */
+CUresult need_init(void);
+CUresult need_context(void);
+int gpu_ioctl(enum sim_gpu_ioctl command, CUdeviceptr address, size_t size, const void *host);
+
+/* memory.c */
+#define GRANULE (2UL << 20)
+
+enum kind { DEVICE, HOST, MANAGED, RESERVED };
+
+/* What one call allocated, or reserved for cuMemMap */
+struct buffer {
+	struct buffer *next;
+	enum kind kind;
+	CUdeviceptr address;
+	size_t size;
+	size_t mapping_size;
+	unsigned long long id;
+	bool rdma_capable;
+};
+
+struct buffer *find_buffer(CUdeviceptr address);
+void free_all_buffers(void);
+
+#pragma GCC visibility pop
+
+#define TRY(call) do { CUresult result_ = (call); if (result_) return result_; } while (0)
+
+#endif

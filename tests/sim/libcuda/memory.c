@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * Allocating, freeing and copying. GPU memory is an inaccessible range of the
+ * address space, which the simulated driver has been told about.
+ */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/param.h>
+
+#include "libcuda.h"
+
+#define SMALL_ALIGNMENT 512
+
+static struct buffer *buffers;
+static unsigned long long last_id;
+
+/* Small allocations share a granule, which is filled from its start. */
+static CUdeviceptr shared_next;
+
+struct buffer *find_buffer(CUdeviceptr address)
+{
+	struct buffer *buffer = buffers;
+
+	while (buffer && address - buffer->address >= buffer->size)
+		buffer = buffer->next;
+	return buffer;
+}
+
+static CUdeviceptr reserve(size_t size, int protection)
+{
+	void *area = mmap(NULL, size + GRANULE, protection,
+			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+
+	return area == MAP_FAILED ? 0 : roundup((CUdeviceptr)area, GRANULE);
+}
+
+static CUdeviceptr place(enum kind kind, size_t size)
+{
+	size_t mapping_size = roundup(size, GRANULE);
+	CUdeviceptr address = shared_next;
+	bool small = size <= GRANULE / 2;
+
+	if (kind != DEVICE)
+		return reserve(mapping_size, kind == RESERVED ? PROT_NONE : PROT_READ | PROT_WRITE);
+	if (!small || size > -address % GRANULE) {
+		address = reserve(mapping_size, PROT_NONE);
+		if (!address || gpu_ioctl(SIM_GPU_ALLOCATE, address, mapping_size, NULL))
+			return 0;
+	}
+	if (small)
+		shared_next = address + roundup(size, SMALL_ALIGNMENT);
+	return address;
+}
+
+static CUresult allocate(enum kind kind, size_t size, CUdeviceptr *address)
+{
+	struct buffer *buffer;
+
+	TRY(need_context());
+	if (!size)
+		return CUDA_ERROR_INVALID_VALUE;
+	*address = place(kind, size);
+	buffer = *address ? malloc(sizeof(*buffer)) : NULL;
+	if (!buffer)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*buffer = (struct buffer){
+		buffers, kind, *address, size, roundup(size, GRANULE), ++last_id, kind == DEVICE,
+	};
+	buffers = buffer;
+	return CUDA_SUCCESS;
+}
+
+/* The address range is never used again, so that a stale pointer stays one. */
+static void release(struct buffer *doomed)
+{
+	CUdeviceptr granule = doomed->address & ~(GRANULE - 1);
+	bool shared = false;
+
+	for (struct buffer **link = &buffers; *link;) {
+		if (*link == doomed) {
+			*link = doomed->next;
+			continue;
+		}
+		shared |= (*link)->address - granule < GRANULE;
+		link = &(*link)->next;
+	}
+	if (doomed->kind == DEVICE && !shared) {
+		gpu_ioctl(SIM_GPU_FREE, granule, 0, NULL);
+		if (shared_next - granule < GRANULE)
+			shared_next = 0;
+	}
+	free(doomed);
+}
+
+void free_all_buffers(void)
+{
+	while (buffers)
+		release(buffers);
+}
+
+static CUresult free_buffer(CUdeviceptr address, enum kind kind, enum kind or_kind)
+{
+	struct buffer *buffer = find_buffer(address);
+
+	TRY(need_context());
+	if (!buffer || buffer->address != address || (buffer->kind != kind && buffer->kind != or_kind))
+		return CUDA_ERROR_INVALID_VALUE;
+	release(buffer);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc(CUdeviceptr *address, size_t size)
+{
+	return allocate(DEVICE, size, address);
+}
+
+CUresult cuMemAllocHost(void **address, size_t size)
+{
+	CUdeviceptr allocated;
+
+	TRY(allocate(HOST, size, &allocated));
+	*address = (void *)allocated;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemAllocManaged(CUdeviceptr *address, size_t size, unsigned int flags)
+{
+	return allocate(MANAGED, size, address);
+}
+
+CUresult cuMemFree(CUdeviceptr address)
+{
+	return free_buffer(address, DEVICE, MANAGED);
+}
+
+CUresult cuMemFreeHost(void *address)
+{
+	return free_buffer((CUdeviceptr)address, HOST, HOST);
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
+			     unsigned long long flags)
+{
+	return size % GRANULE ? CUDA_ERROR_INVALID_VALUE : allocate(RESERVED, size, address);
+}
+
+/* A handle is the size, with the RDMA flag in bit 0. The memory comes with cuMemMap. */
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+		     const CUmemAllocationProp *properties, unsigned long long flags)
+{
+	*handle = size | !!properties->allocFlags.gpuDirectRDMACapable;
+	return !size || size % GRANULE ? CUDA_ERROR_INVALID_VALUE : need_init();
+}
+
+CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
+		  CUmemGenericAllocationHandle handle, unsigned long long flags)
+{
+	struct buffer *buffer = find_buffer(address);
+
+	if (!buffer || buffer->kind != RESERVED || offset || size != (handle & ~1ULL))
+		return CUDA_ERROR_INVALID_VALUE;
+	buffer->mapping_size = size;
+	buffer->rdma_capable = handle & 1;
+	return gpu_ioctl(SIM_GPU_ALLOCATE, address, size, NULL) ? CUDA_ERROR_OUT_OF_MEMORY :
+								  CUDA_SUCCESS;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count)
+{
+	return find_buffer(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+/* Copies between the host's bytes and whatever kind of memory is at address. */
+static CUresult transfer(enum sim_gpu_ioctl direction, CUdeviceptr address, void *bytes, size_t size)
+{
+	struct buffer *buffer = find_buffer(address);
+
+	if (buffer && size > buffer->address + buffer->size - address)
+		return CUDA_ERROR_INVALID_VALUE;
+	if (buffer && (buffer->kind == DEVICE || buffer->kind == RESERVED))
+		return gpu_ioctl(direction, address, size, bytes) ? CUDA_ERROR_INVALID_VALUE :
+								    CUDA_SUCCESS;
+	if (direction == SIM_GPU_COPY_IN)
+		memcpy((void *)address, bytes, size);
+	else
+		memcpy(bytes, (void *)address, size);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size)
+{
+	CUresult result;
+	void *bytes;
+
+	TRY(need_context());
+	bytes = malloc(size);
+	if (!bytes)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	result = transfer(SIM_GPU_COPY_OUT, from, bytes, size) ?:
+		 transfer(SIM_GPU_COPY_IN, to, bytes, size);
+	free(bytes);
+	return result;
+}
+
+CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size)
+{
+	return cuMemcpy(to, from, size);
+}

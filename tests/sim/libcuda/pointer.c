@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * Questions about a pointer.
+ */
+#include "libcuda.h"
+
+static CUresult get_attribute(const struct buffer *buffer, CUpointer_attribute attribute, void *out)
+{
+	switch (attribute) {
+	case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+		*(unsigned int *)out = !buffer->id ? 0 :
+				       buffer->kind == HOST ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+		return CUDA_SUCCESS;
+	case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+		*(unsigned int *)out = buffer->kind == MANAGED;
+		return CUDA_SUCCESS;
+	case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
+		*(unsigned int *)out = buffer->rdma_capable;
+		return CUDA_SUCCESS;
+	case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
+		*(size_t *)out = buffer->size;
+		return CUDA_SUCCESS;
+	case CU_POINTER_ATTRIBUTE_MAPPING_SIZE:
+		*(size_t *)out = buffer->mapping_size;
+		return CUDA_SUCCESS;
+	case CU_POINTER_ATTRIBUTE_BUFFER_ID:
+		*(unsigned long long *)out = buffer->id;
+		return CUDA_SUCCESS;
+	default:
+		return CUDA_ERROR_INVALID_VALUE;
+	}
+}
+
+CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attributes, void **out,
+				CUdeviceptr address)
+{
+	static const struct buffer unknown;
+
+	TRY(need_init());
+	for (unsigned int i = 0; i < count; i++)
+		TRY(get_attribute(find_buffer(address) ?: &unknown, attributes[i], out[i]));
+	return CUDA_SUCCESS;
+}
+
+/* Copies here are synchronous anyway, so there is nothing to remember. */
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr address)
+{
+	struct buffer *buffer = find_buffer(address);
+
+	TRY(need_init());
+	if (!buffer || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
+		return CUDA_ERROR_INVALID_VALUE;
+	return buffer->kind == RESERVED ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+}
+
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t size,
+				       CUmemRangeHandleType type, unsigned long long flags)
+{
+	int fd;
+
+	TRY(need_context());
+	if (type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD)
+		return CUDA_ERROR_INVALID_VALUE;
+	fd = gpu_ioctl(SIM_GPU_EXPORT, address, size, NULL);
+	if (fd < 0)
+		return CUDA_ERROR_INVALID_VALUE;
+	*(int *)handle = fd;
+	return CUDA_SUCCESS;
+}

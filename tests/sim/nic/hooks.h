@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/*
+ * Gives soft-RoCE what a hardware NIC has: it asks the peer-memory core about
+ * memory that is not the host's, and reaches that memory by DMA address.
+ */
+#ifndef SIM_NIC_HOOKS_H
+#define SIM_NIC_HOOKS_H
+
+/* First, so that the renaming below misses the declarations. */
+#include "rxe/rxe.h"
+#include <linux/highmem.h>
+#include <linux/libnvdimm.h>
+
+struct ib_umem *sim_umem_get(struct rxe_mr *mr, struct ib_device *device, unsigned long address,
+			     size_t size, int access);
+void sim_umem_release(struct ib_umem *umem);
+void *sim_kmap(struct page *page);
+void sim_kunmap(void *address);
+
+#ifdef SIM_REDIRECT
+/* mr is a variable at the only call. */
+#define ib_umem_get(...) sim_umem_get(mr, __VA_ARGS__)
+#define ib_umem_get_va(...) sim_umem_get(mr, __VA_ARGS__)
+#define ib_umem_release sim_umem_release
+#define kmap_local_page sim_kmap
+#undef kunmap_local
+#define kunmap_local sim_kunmap
+
+/* With kmalloc, the array of pages would limit a region to 1 GiB. */
+#undef kcalloc
+#define kcalloc kvcalloc
+#undef kzalloc_objs
+#define kzalloc_objs kvzalloc_objs
+#define kfree kvfree
+#endif
+
+#endif

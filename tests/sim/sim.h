@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/*
+ * What the doubles offer to user space, beyond their module parameters, and
+ * what they share.
+ */
+#ifndef SIM_H
+#define SIM_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+#define SIM_GPU_PAGE 0x10000ULL
+
+/* /dev/sim_gpu. Only the copies use host, and they stay in one allocation. */
+struct sim_gpu_range {
+	__u64 address;
+	__u64 size;
+	__u64 host;
+};
+
+enum sim_gpu_ioctl {
+	SIM_GPU_ALLOCATE = _IOW('G', 1, struct sim_gpu_range),
+	SIM_GPU_FREE = _IOW('G', 2, struct sim_gpu_range),
+	SIM_GPU_COPY_IN = _IOW('G', 3, struct sim_gpu_range),
+	SIM_GPU_COPY_OUT = _IOW('G', 4, struct sim_gpu_range),
+	SIM_GPU_EXPORT = _IOW('G', 5, struct sim_gpu_range), /* returns a dma-buf */
+};
+
+/*
+ * /dev/sim_core offers ranges to the peer clients with no NIC in the way,
+ * and so also those that the kernel would refuse first. An open file holds one
+ * region, until it is closed.
+ */
+enum sim_device {
+	SIM_DEVICE_PCI,
+	SIM_DEVICE_NOT_PCI,
+	SIM_DEVICE_NONE,
+};
+
+struct sim_segment {
+	__u64 address;
+	__u64 size;
+};
+
+struct sim_core_offer {
+	__u64 address;
+	__u64 size;
+	__u64 device;
+	__u64 segments; /* an array of struct sim_segment, for the result */
+	__u64 capacity;
+};
+
+enum sim_core_ioctl {
+	/* Returns the number of segments. ENXIO means that every client declined. */
+	SIM_CORE_OFFER = _IOW('C', 1, struct sim_core_offer),
+};
+
+#ifdef __KERNEL__
+#include <linux/pci.h>
+
+/* Any such line in the log fails the scenario. */
+#define violation(fmt, ...) pr_err("VIOLATION: " fmt "\n", ##__VA_ARGS__)
+
+#define violated(broken, ...) ({		\
+	bool __broken = (broken);		\
+						\
+	if (__broken)				\
+		violation(__VA_ARGS__);		\
+	__broken;				\
+})
+
+/* QEMU's ivshmem-plain. Its BAR 2 is the GPU's memory, and has no struct page. */
+#define SIM_GPU_BAR 2
+#define sim_get_gpu() pci_get_device(0x1af4, 0x1110, NULL)
+
+/* QEMU's pci-testdev, which gives the NIC a place behind the IOMMU */
+#define sim_get_nic() pci_get_device(0x1b36, 0x0005, NULL)
+#endif
+
+#endif

@@ -32,7 +32,6 @@ MAKEFLAGS += --no-print-directory
 .PHONY: all module conftest crate-metadata demo test clean help
 
 all: conftest
-	@rm -f rs_peermem.ko
 	+@"$$CONFTEST" configure .
 	@$(MAKE) module
 
@@ -46,7 +45,9 @@ module:
 	@echo "Built rs_peermem.ko"
 endif
 
+# Also removes the last module, so that a build that fails leaves none.
 conftest:
+	@rm -f rs_peermem.ko
 ifeq ($(origin CONFTEST),file)
 	@command -v $(CARGO) >/dev/null || \
 		{ echo "error: cannot run $(CARGO); install cargo 1.85 or later" >&2; exit 1; }

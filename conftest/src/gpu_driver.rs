@@ -113,6 +113,10 @@ fn read_module(path: &Path, kernel: &Kernel) -> Result<ModuleFile, String> {
     if !module.exports.iter().any(is_nv_p2p) {
         return Err("it exports no nvidia_p2p function".into());
     }
+    let unversioned = |export: &Export| is_nv_p2p(export) && export.crc == 0;
+    if kernel.has("MODVERSIONS") && module.exports.iter().any(unversioned) {
+        return Err("its symbol versions are missing, or stored as before Linux 5.19".into());
+    }
     match module
         .info("vermagic")
         .and_then(|magic| magic.split(' ').next())

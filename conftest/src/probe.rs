@@ -15,11 +15,16 @@ struct Probe {
 }
 
 /// Each is blamed only if those before it pass.
-const PROBES: [Probe; 3] = [
+const PROBES: [Probe; 4] = [
     Probe {
         name: "kernel",
         problem: "cannot compile a module against the kernel's headers",
         remedy: "install the C compiler that built the kernel, and reinstall the headers",
+    },
+    Probe {
+        name: "kernel_api",
+        problem: "the kernel is too old for rs_peermem",
+        remedy: "use Linux 5.19 or later",
     },
     Probe {
         name: "persistent_pins",

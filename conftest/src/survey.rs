@@ -67,15 +67,18 @@ impl Survey {
             .chain(cached)
             .collect();
         let metadata = |dir: &Path| dir.join("rust/libkernel.rmeta");
-        dirs.iter()
-            .find(|dir| metadata(dir).is_file())
-            .cloned()
-            .ok_or_else(|| {
-                Refusal::new(
-                "the headers lack the kernel crate's metadata, which `make crate-metadata` builds",
-                dirs.iter().map(|dir| format!("there is no {}", metadata(dir).display())),
-                format!("run `make crate-metadata KVER={release}`, or {otherwise}"),
-            )
-            })
+        // The cache holds links to the headers that it was made from, which KDIR may not be.
+        let config = |dir: &Path| dir.join(".config").canonicalize().ok();
+        let is_usable =
+            |dir: &&PathBuf| metadata(dir).is_file() && config(dir) == config(&self.kernel.dir);
+        if let Some(dir) = dirs.iter().find(is_usable) {
+            return Ok(dir.clone());
+        }
+        let absent = |dir: &PathBuf| format!("no {} suits these headers", metadata(dir).display());
+        Err(Refusal::new(
+            "the headers lack the kernel crate's metadata, which `make crate-metadata` builds",
+            dirs.iter().map(absent),
+            format!("run `make crate-metadata KVER={release}`, or {otherwise}"),
+        ))
     }
 }

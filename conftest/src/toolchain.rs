@@ -26,6 +26,21 @@ pub(crate) fn versions(options: &Options) -> Result<String, Refusal> {
             "install bindgen, or set BINDGEN",
         )
     })?;
+    let trial = [
+        "--rust-target=1.82",
+        "--allowlist-item=none",
+        "/dev/null",
+        "--",
+        "-xc",
+    ];
+    ask(&options.bindgen, &trial).map_err(|evidence| {
+        let remedy = "install bindgen 0.71 or later, and libclang, or set BINDGEN";
+        Refusal::new(
+            format!("{bindgen} cannot make the bindings"),
+            [evidence],
+            remedy,
+        )
+    })?;
     let rustc = rustc.split(" (").next().unwrap_or_default();
     Ok(format!("{rustc}, {bindgen}"))
 }

@@ -62,8 +62,9 @@ impl PageTable {
         unsafe { ManuallyDrop::new(self).put_raw() }
     }
 
-    /// The driver allocates before it unpins, so after `ENOMEM` the pin is intact and is put again.
-    /// After any other error the table may be gone.
+    /// A put that fails leaves the pin alive. `ENOMEM` comes, all but always, before the driver has
+    /// done anything, so that put is repeated. With any other error the driver has dropped the
+    /// pin's reference to the GPU, and a second put would drop somebody else's.
     ///
     /// # Safety
     ///

@@ -243,6 +243,9 @@ fn the_kernel_crate_needs_rust_in_the_kernel_its_metadata_and_an_open_driver() {
     );
     assert!(dir().unwrap_err().remedy.contains("make crate-metadata"));
     host.write("cache/RELEASE/rust/libkernel.rmeta", "");
+    assert!(dir().is_err(), "it was made from other headers");
+    let config = host.path("lib/modules/RELEASE/build/.config");
+    std::os::unix::fs::symlink(config, host.path("cache/RELEASE/.config")).unwrap();
     assert!(dir().unwrap().starts_with(&cache));
     host.add_driver("nvidia-current-open", "NVIDIA", RELEASE);
     assert!(dir().unwrap_err().problem.contains("proprietary"));

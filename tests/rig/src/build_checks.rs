@@ -34,6 +34,7 @@ checks! {
     make_says_all_that_is_missing: is_first,
     a_kernel_that_carries_the_core_needs_no_ofed: is_first,
     a_driver_without_persistent_pins_is_refused: is_first,
+    a_missing_or_old_tool_is_named: is_first,
     the_kernel_crate_is_refused_beside_the_proprietary_driver:
         |spec| spec.series == "7.3" && !is_open(spec),
 }
@@ -188,6 +189,26 @@ fn a_driver_without_persistent_pins_is_refused(host: &Host) -> Result<()> {
             "install NVIDIA driver 535",
         ],
     )
+}
+
+fn a_missing_or_old_tool_is_named(host: &Host) -> Result<()> {
+    expect_refusal(host, &["CARGO=no-cargo"], &["cannot run no-cargo"])?;
+    expect_refusal(
+        host,
+        &["BINDGEN=/no/bindgen"],
+        &["cannot run bindgen", "/no/bindgen"],
+    )?;
+
+    let sh = Shell::new()?;
+    let dir = sh.create_temp_dir()?;
+    let old = dir.path().join("bindgen");
+    sh.write_file(
+        &old,
+        "#!/bin/sh\n[ $1 = --version ] && echo bindgen 0.60.1\n",
+    )?;
+    run(cmd!(sh, "chmod +x {old}"))?;
+    let given = format!("BINDGEN={}", old.display());
+    expect_refusal(host, &[&given], &["bindgen 0.60.1 cannot", "0.71 or later"])
 }
 
 fn the_kernel_crate_is_refused_beside_the_proprietary_driver(host: &Host) -> Result<()> {

@@ -29,6 +29,8 @@ COUNTER(puts);
 COUNTER(pins);
 COUNTER(mappings);
 COUNTER(pinned_pages);
+/* Persistent pins that a real driver would now hold for ever */
+COUNTER(lost_pins);
 
 /* An errno for the next fail_count calls of its kind */
 KNOB(fail_get, 0);
@@ -233,8 +235,12 @@ static int put(u64 address, struct nvidia_p2p_page_table *table, bool persistent
 	puts++;
 	error = injected(fail_put);
 	pin = find_pin(table);
-	if (error == -ENOMEM) {
-		/* It failed before it got to the pin. */
+	if (error == -ENOMEM || (error && !persistent)) {
+		/* The pin is as it was. */
+	} else if (error && pin) {
+		/* It has let go of the GPU, so another put is a violation. */
+		lost_pins++;
+		end_pin(pin);
 	} else if (!pin) {
 		/* A callback pin may have lost the race with a free, and the caller is not told. */
 		violated(persistent, "put of an unknown persistent pin");

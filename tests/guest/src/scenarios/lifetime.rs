@@ -96,7 +96,10 @@ scenarios! {
         let region = sim::offer(gpu.address, gpu.size).unwrap();
         sim::set(GPU, "fail_unmap", libc::EINVAL);
         sim::set(GPU, "fail_put", libc::EIO);
+        let (before, lost) = (sim::calls(), sim::count(GPU, "lost_pins"));
         drop(region);
+        assert_eq!(sim::calls_since(before), [0, 0, 1, 1], "only ENOMEM allows a second put");
+        assert_eq!(sim::count(GPU, "lost_pins"), lost + 1);
         let failures = module::failures();
         let found: Vec<_> = failures.iter().map(|f| (&f["step"], &f["cause"], &f["errno"])).collect();
         assert_eq!(found, [("unmap", "driver-error", "22"), ("unpin", "driver-error", "5")]);
@@ -106,17 +109,17 @@ scenarios! {
         module::load();
         let gpu = GpuBuffer::new(2 * MIB);
         thread::scope(|scope| {
-            for index in 0..3 {
+            let workers = [0, 1, 2].map(|index| {
                 let address = gpu.address + index * PAGE;
                 scope.spawn(move || {
                     let regions: Vec<_> = (0..40).map(|_| sim::offer(address, PAGE).unwrap()).collect();
                     drop(regions);
-                });
-            }
-            while module::status().number("registered") < 120 {
+                })
+            });
+            while !workers.iter().all(|worker| worker.is_finished()) {
                 assert!(module::regions().iter().all(|region| region.number("length") == PAGE));
             }
         });
-        assert_eq!(module::status().number("regions"), 0);
+        assert_eq!(["registered", "regions"].map(|key| module::status().number(key)), [120, 0]);
     }
 }

@@ -55,7 +55,7 @@ ifeq ($(origin CONFTEST),file)
 endif
 
 crate-metadata:
-	+@scripts/crate-metadata "$${KDIR:-/lib/modules/$${KVER:-$$(uname -r)}/build}" \
+	@scripts/crate-metadata "$${KDIR:-/lib/modules/$${KVER:-$$(uname -r)}/build}" \
 		"$$CRATE_CACHE" "$$KSRC"
 
 demo:

@@ -13,7 +13,7 @@ ccflags-y += -DRS_PEERMEM_VERSION='"$(rs_version)"'
 
 export RS_PEERMEM_VERSION := $(rs_version)
 export RS_PEERMEM_BINDINGS := $(abspath $(obj))/bindings.rs
-rs_cfg := --cfg 'rs_runtime="$(rs_runtime)"'
+rs_cfg := --cfg 'rs_runtime="$(rs_runtime)"' $(addprefix --cfg=rs_,$(rs_features))
 
 # bindgen parses with clang whichever compiler built the kernel, so it gets only
 # the flags that bear on declarations.

@@ -5,6 +5,7 @@ make [VARIABLE=VALUE ...]  build rs_peermem.ko for this host
 make crate-metadata        prepare the Rust kernel crate, where the headers lack it
 make demo                  move data through a simulated GPU in a virtual machine
 make test [ONLY=NAME]      run every check, or those whose names contain NAME
+make stress [ONLY=NAME]    race frees and kills under KASAN and lockdep
 make clean                 remove what make built
 
 Each of these is discovered unless it is given:
@@ -29,7 +30,7 @@ export KVER KDIR NVIDIA_KO NVIDIA_SRC OFED_DIR BACKEND RUNTIME DROP_IN
 export KSRC CRATE_CACHE CONFTEST ONLY
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all module conftest crate-metadata demo test clean help
+.PHONY: all module conftest crate-metadata demo test stress clean help
 
 all: conftest
 	+@"$$CONFTEST" configure .
@@ -61,8 +62,8 @@ crate-metadata:
 demo:
 	@tests/rig/enter cargo run --locked --package rig -- demo
 
-test:
-	@tests/rig/enter cargo run --locked --package rig -- test "$$ONLY"
+test stress:
+	@tests/rig/enter cargo run --locked --package rig -- $@ "$$ONLY"
 
 clean:
 	rm -rf build rs_peermem.ko

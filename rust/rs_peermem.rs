@@ -28,13 +28,6 @@ use runtime::{Errno, Level, Parameter, ProcDir, ProcFile};
 
 const VERSION: &str = env!("RS_PEERMEM_VERSION");
 
-const IDENTITY: Identity = Identity {
-    version: VERSION,
-    runtime: runtime::NAME,
-    backend: backend::NAME,
-    pins: gpu::PIN_KIND,
-};
-
 runtime::module_entry!(RsPeermem);
 
 /// The loaded module. Its fields stop in this order.
@@ -45,15 +38,24 @@ struct RsPeermem {
 
 impl RsPeermem {
     fn start() -> Result<Self, Errno> {
-        check_parameters()?;
+        let settings = backend::Settings::new(
+            switch(Parameter::peerdirect_support())?,
+            switch(Parameter::persistent_api_support())?,
+        );
+        let identity = Identity {
+            version: VERSION,
+            runtime: runtime::NAME,
+            backend: backend::NAME,
+            pins: settings.pins(),
+        };
         let ledger = Ledger::new().inspect_err(|_| refuse("out of memory"))?;
-        let reports =
-            publish(&ledger).inspect_err(|_| refuse("could not create /proc/driver/rs_peermem"))?;
+        let reports = publish(&ledger, identity)
+            .inspect_err(|_| refuse("could not create /proc/driver/rs_peermem"))?;
         // Last, as regions can arrive from here on, and a failed load could not wait for them.
-        let backend =
-            backend::Registration::new(ledger).inspect_err(|_| refuse(backend::REFUSED))?;
+        let backend = backend::Registration::new(ledger, settings)
+            .inspect_err(|_| refuse(backend::REFUSED))?;
 
-        runtime::log(Level::Info, format_args!("{IDENTITY}"));
+        runtime::log(Level::Info, format_args!("{identity}{}", settings.remark()));
         Ok(Self {
             _backend: backend,
             _reports: reports,
@@ -63,23 +65,13 @@ impl RsPeermem {
 
 type Reports = (ProcFile<Status>, ProcFile<Regions>, ProcFile<Failures>);
 
-fn publish(ledger: &Ledger) -> Result<Reports, Errno> {
+fn publish(ledger: &Ledger, identity: Identity) -> Result<Reports, Errno> {
     let dir = ProcDir::new(c"driver/rs_peermem")?;
     Ok((
-        ProcFile::new(&dir, c"status", Status(ledger.clone(), &IDENTITY))?,
+        ProcFile::new(&dir, c"status", Status(ledger.clone(), identity))?,
         ProcFile::new(&dir, c"regions", Regions(ledger.clone()))?,
         ProcFile::new(&dir, c"failures", Failures(ledger.clone()))?,
     ))
-}
-
-fn check_parameters() -> Result<(), Errno> {
-    // This one concerns only pins that can be revoked, so either value will do.
-    switch(Parameter::peerdirect_support())?;
-    if !switch(Parameter::persistent_api_support())? {
-        refuse("persistent_api_support=0 asks for callback pins, which this version lacks; use 1");
-        return Err(Errno::EOPNOTSUPP);
-    }
-    Ok(())
 }
 
 fn switch(Parameter { name, value }: Parameter) -> Result<bool, Errno> {

@@ -2,9 +2,10 @@
 
 //! Chooses the build, says why, and writes it down for Kbuild.
 
+use crate::probe::{self, Features};
 use crate::stage::{make_word, Stage};
 use crate::toolchain::{self, Freestanding};
-use crate::{probe, Options, Refusal, Runtime, Survey};
+use crate::{Options, Refusal, Runtime, Survey};
 use std::path::Path;
 
 /// Prepares `build/` in `checkout`. `report` gets each topic and finding as it is settled.
@@ -18,10 +19,20 @@ pub fn configure(
     report("toolchain", &toolchain::versions(options)?);
 
     let stage = Stage::new(checkout)?;
-    probe::check_headers(&stage, survey)?;
+    let features = Features::probe(&stage, survey)?;
     report(
         "pins",
-        "persistent, because code that uses them compiles against nv-p2p.h",
+        match features.persistent_pins {
+            true => "persistent and callback, because code for both compiles against nv-p2p.h",
+            false => "callback only, because nv-p2p.h declares no persistent pins",
+        },
+    );
+    report(
+        "core flags",
+        match features.core_has_flags {
+            true => "offered, because the core's peer_mem.h declares them",
+            false => "left out, because the core has no peer_mem.h that declares them",
+        },
     );
 
     let (name, why) = match options.drop_in {
@@ -35,6 +46,7 @@ pub fn configure(
         stage,
         survey,
         options,
+        features,
         name,
     };
     let (runtime, reason) = build.choose_runtime()?;
@@ -79,6 +91,7 @@ struct Build<'a> {
     stage: Stage,
     survey: &'a Survey,
     options: &'a Options,
+    features: Features,
     /// The module's name in the kernel.
     name: &'static str,
 }
@@ -165,6 +178,7 @@ impl Build<'_> {
             ("name", self.name),
             ("version", env!("CARGO_PKG_VERSION")),
             ("runtime", runtime.name()),
+            ("features", &self.features.names()),
             ("nvidia_src", make_word(&gpu_driver.source)?),
             ("proprietary", if gpu_driver.proprietary { "y" } else { "" }),
             ("rustc", rustc),

@@ -14,8 +14,10 @@ struct Probe {
     remedy: &'static str,
 }
 
+const WORKING_DRIVERS: &str = "install NVIDIA driver 535 or later, 525 from 525.105.17, or 470";
+
 /// Each is blamed only if those before it pass.
-const PROBES: [Probe; 4] = [
+const PROBES: [Probe; 5] = [
     Probe {
         name: "kernel",
         problem: "cannot compile a module against the kernel's headers",
@@ -27,9 +29,14 @@ const PROBES: [Probe; 4] = [
         remedy: "use Linux 5.19 or later",
     },
     Probe {
-        name: "persistent_pins",
-        problem: "the GPU driver's nv-p2p.h does not declare persistent pins",
-        remedy: "install NVIDIA driver 535 or later, or 525 from 525.105.17",
+        name: "callback_pins",
+        problem: "the GPU driver's nv-p2p.h does not declare the expected functions",
+        remedy: WORKING_DRIVERS,
+    },
+    Probe {
+        name: "safe_put",
+        problem: "this GPU driver's nv-p2p (515 to 525.89.02, and 530) cannot be used safely",
+        remedy: WORKING_DRIVERS,
     },
     Probe {
         name: "peer_client",
@@ -38,20 +45,48 @@ const PROBES: [Probe; 4] = [
     },
 ];
 
-/// Refuses headers that lack something which the module uses.
-pub(crate) fn check_headers(stage: &Stage, survey: &Survey) -> Result<(), Refusal> {
-    let dir = stage.dir.join("conftest/probes");
-    for probe in PROBES {
-        let arguments = [
+/// What differs among the hosts on which the module works.
+#[derive(Clone, Copy)]
+pub(crate) struct Features {
+    pub(crate) persistent_pins: bool,
+    pub(crate) core_has_flags: bool,
+}
+
+impl Features {
+    /// Refuses headers that lack something which the module cannot do without.
+    pub(crate) fn probe(stage: &Stage, survey: &Survey) -> Result<Self, Refusal> {
+        let mut arguments = vec![
             format!("-C{}", make_word(&survey.kernel.dir)?),
-            format!("M={}", make_word(&dir)?),
+            format!("M={}/conftest/probes", make_word(&stage.dir)?),
             format!("rs_nvidia_src={}", make_word(&survey.gpu_driver.source)?),
-            format!("{}.o", probe.name),
         ];
-        kbuild(stage, &arguments)
-            .map_err(|evidence| Refusal::new(probe.problem, evidence, probe.remedy))?;
+        if let Some(dir) = &survey.peer_core.ofed_dir {
+            arguments.push(format!("rs_ofed_include={}/include", make_word(dir)?));
+        }
+        let compile =
+            |name: &str| kbuild(stage, &[&arguments[..], &[format!("{name}.o")]].concat());
+
+        for probe in PROBES {
+            compile(probe.name)
+                .map_err(|evidence| Refusal::new(probe.problem, evidence, probe.remedy))?;
+        }
+        Ok(Self {
+            persistent_pins: compile("persistent_pins").is_ok(),
+            core_has_flags: compile("core_flags").is_ok(),
+        })
     }
-    Ok(())
+
+    /// As the Rust code's `cfg` knows them, less their prefix.
+    pub(crate) fn names(self) -> String {
+        let all = [
+            ("persistent_pins", self.persistent_pins),
+            ("core_has_flags", self.core_has_flags),
+        ];
+        let found = all
+            .into_iter()
+            .filter_map(|(name, found)| found.then_some(name));
+        found.collect::<Vec<_>>().join(" ")
+    }
 }
 
 /// Runs Kbuild without showing its progress. Its warnings are passed on; its errors are returned.

@@ -4,4 +4,4 @@
 
 mod peer_memory;
 
-pub(crate) use peer_memory::{Registration, NAME, REFUSED};
+pub(crate) use peer_memory::{Registration, Settings, NAME, REFUSED};

@@ -26,6 +26,7 @@ extern int rs_persistent_api_support;
 /* helpers.c */
 void rs_current_comm(char *name, size_t size);
 uid_t rs_current_euid(void);
+bool rs_current_is_exiting(void);
 pid_t rs_current_tgid(void);
 bool rs_dev_is_pci(struct device *dev);
 void rs_module_put(void);
@@ -45,7 +46,7 @@ bool rs_try_module_get(void);
 /* freestanding.c */
 void rs_bug(void);
 void *rs_kvmalloc_array(size_t n, size_t size);
-void rs_mutex_init(struct mutex *lock);
+void rs_mutex_init(struct mutex *lock, u8 class);
 void rs_mutex_lock(struct mutex *lock);
 void rs_pr_err(const char *line);
 void rs_pr_info(const char *line);

@@ -37,9 +37,11 @@ void *rs_kvmalloc_array(size_t n, size_t size)
 	return kvmalloc_array(n, size, GFP_KERNEL);
 }
 
-void rs_mutex_init(struct mutex *lock)
+void rs_mutex_init(struct mutex *lock, u8 class)
 {
-	mutex_init(lock);
+	static struct lock_class_key keys[U8_MAX + 1];
+
+	__mutex_init(lock, "rs_peermem", &keys[class]);
 }
 
 void rs_mutex_lock(struct mutex *lock)

@@ -19,6 +19,11 @@ uid_t rs_current_euid(void)
 	return __kuid_val(current_euid());
 }
 
+bool rs_current_is_exiting(void)
+{
+	return current->flags & PF_EXITING;
+}
+
 pid_t rs_current_tgid(void)
 {
 	return task_tgid_nr(current);

@@ -12,8 +12,9 @@ MODULE_VERSION(RS_PEERMEM_VERSION);
 int rs_peerdirect_support;
 module_param_named(peerdirect_support, rs_peerdirect_support, int, 0444);
 MODULE_PARM_DESC(peerdirect_support,
-		 "0 (default), or 1 for OFED 4.9; persistent pins work with either");
+		 "0 (default): offer the core PEER_MEM_INVALIDATE_UNMAPS; 1: do not, as OFED 4.9 needs");
 
 int rs_persistent_api_support = 1;
 module_param_named(persistent_api_support, rs_persistent_api_support, int, 0444);
-MODULE_PARM_DESC(persistent_api_support, "1 (default): use persistent pins");
+MODULE_PARM_DESC(persistent_api_support,
+		 "1 (default): prefer persistent pins; 0: prefer callback pins");

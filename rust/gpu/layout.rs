@@ -1,16 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What the GPU driver's tables must say of themselves before they are trusted.
-
-use crate::runtime::Errno;
+//! The kinds of pin, and what the GPU driver's tables must say before they are trusted.
 
 /// The size of a GPU page, and the unit of pinning.
 pub(crate) const PAGE_SIZE: u64 = 64 << 10;
 
-/// Why the driver gave no usable table. A number is the value that was found.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum PinKind {
+    /// Lasts until it is put, which any task may do.
+    Persistent,
+    /// Ends when its memory is freed, unless the process that made it puts it first.
+    Callback,
+}
+
+impl PinKind {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Persistent => "persistent",
+            Self::Callback => "callback",
+        }
+    }
+}
+
+/// What is wrong with a table, and the value that was found.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Error {
-    Driver(Errno),
     Version(u32),
     PageSize(u32),
     PageCount(u32),
@@ -19,7 +33,7 @@ pub(crate) enum Error {
 /// Accepts the major version that this was built against, with the same minor one or a later.
 ///
 /// The version is a table's first word, and nothing after it may be read until it has passed.
-pub(super) fn check_version(found: u32, built_against: u32) -> Result<(), Error> {
+pub(crate) fn check_version(found: u32, built_against: u32) -> Result<(), Error> {
     let compatible = found >> 16 == built_against >> 16 && found >= built_against;
     compatible.then_some(()).ok_or(Error::Version(found))
 }

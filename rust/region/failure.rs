@@ -72,8 +72,10 @@ causes! {
         "the GPU driver is out of BAR1 space, or else of host memory; \
          see nvidia-smi -q -d MEMORY, and register less at a time";
     PinUnsupported, "pin-unsupported", EOPNOTSUPP,
-        "the GPU driver allows no persistent pin in this GPU's mode; \
-         check for vGPU, MIG and confidential computing";
+        "the GPU driver allows no pin of this kind in this GPU's mode, such as vGPU or MIG; \
+         if no other kind served, check for confidential computing and the vGPU's settings";
+    Revoked, "revoked", EFAULT,
+        "the GPU memory was freed while it was being registered; free it only afterwards";
     NotPci, "not-pci", ENODEV,
         "the GPU driver maps memory only for PCI devices, and this RDMA device is not one; \
          use a hardware NIC";
@@ -110,19 +112,19 @@ pub(super) struct Failure {
 
 impl Failure {
     /// Reads the error of a pin, on the assumption that it starts in GPU memory.
-    pub(super) fn of_pin(error: gpu::Error) -> Self {
-        match error {
-            gpu::Error::Driver(Errno::EINVAL) => Cause::SpansAllocations.into(),
-            gpu::Error::Driver(Errno::ENOMEM) => Cause::Bar1Full.into(),
-            gpu::Error::Driver(Errno::EOPNOTSUPP) => Cause::PinUnsupported.into(),
-            other => other.into(),
+    pub(super) fn of_pin(errno: Errno) -> Self {
+        match errno {
+            Errno::EINVAL => Cause::SpansAllocations.into(),
+            Errno::ENOMEM => Cause::Bar1Full.into(),
+            Errno::EOPNOTSUPP => Cause::PinUnsupported.into(),
+            other => Self::of_driver(other),
         }
     }
 
-    pub(super) fn of_map(error: gpu::Error) -> Self {
-        match error {
-            gpu::Error::Driver(Errno::EOPNOTSUPP) => Cause::MapUnsupported.into(),
-            other => other.into(),
+    pub(super) fn of_map(errno: Errno) -> Self {
+        match errno {
+            Errno::EOPNOTSUPP => Cause::MapUnsupported.into(),
+            other => Self::of_driver(other),
         }
     }
 
@@ -147,7 +149,6 @@ impl From<Cause> for Failure {
 impl From<gpu::Error> for Failure {
     fn from(error: gpu::Error) -> Self {
         let (cause, found) = match error {
-            gpu::Error::Driver(errno) => return Self::of_driver(errno),
             gpu::Error::Version(found) => (Cause::TableVersion, found),
             gpu::Error::PageSize(found) => (Cause::PageSize, found),
             gpu::Error::PageCount(found) => (Cause::PageCount, found),

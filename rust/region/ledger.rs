@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! The account of live regions and past refusals.
-//!
-//! The ledger's mutex is the only lock that a region takes, and is innermost: nothing calls the GPU
-//! driver or the peer-memory core while holding it.
 
 use super::failure::{Cause, Failure, Step};
 use super::history::{History, Incident};
 use super::slab::Slab;
 use super::Span;
-use crate::runtime::{self, Errno, Level, Name, Process, Shared};
+use crate::gpu::PinKind;
+use crate::runtime::{self, Errno, Level, Lock, Name, Process, Shared};
+use core::mem;
 use core::ops::Deref;
 
 const FAILURES_KEPT: usize = 32;
@@ -35,6 +34,8 @@ impl Request {
 pub(super) struct Listing {
     pub(super) id: u64,
     pub(super) request: Request,
+    pub(super) kind: PinKind,
+    pub(super) state: &'static str,
     pub(super) pinned_bytes: u64,
     pub(super) mapping: Option<Mapping>,
 }
@@ -54,12 +55,17 @@ impl Counter {
         self.0 = self.0.wrapping_add(amount);
         self.0
     }
+
+    fn subtract(&mut self, amount: u64) {
+        self.0 = self.0.wrapping_sub(amount);
+    }
 }
 
 #[derive(Default)]
 pub(super) struct Totals {
     pub(super) pinned_bytes: Counter,
     pub(super) registered: Counter,
+    pub(super) revoked: Counter,
     pub(super) failed: Counter,
     pub(super) declined: Counter,
     pub(super) by_cause: [Counter; Cause::ALL.len()],
@@ -97,15 +103,15 @@ pub(crate) struct Ledger(Shared<Books>);
 
 impl Ledger {
     pub(crate) fn new() -> Result<Self, Errno> {
-        Shared::new(Books {
+        let books = Books {
             regions: Slab::new(),
             failures: History::with_capacity(FAILURES_KEPT)?,
             declines: History::with_capacity(DECLINES_KEPT)?,
             totals: Totals::default(),
             last_region_id: Counter(0),
             last_incident_id: Counter(0),
-        })
-        .map(Self)
+        };
+        Shared::new(books, Lock::Ledger).map(Self)
     }
 
     pub(super) fn read(&self) -> impl Deref<Target = Books> + '_ {
@@ -113,22 +119,25 @@ impl Ledger {
     }
 
     /// Lists a region until the entry is dropped.
-    pub(super) fn open(&self, request: &Request, pinned_bytes: u64) -> Result<Entry, Errno> {
+    pub(super) fn open(
+        &self,
+        request: &Request,
+        kind: PinKind,
+        pinned_bytes: u64,
+    ) -> Result<Entry, Cause> {
         let mut books = self.0.lock();
         let listing = Listing {
             id: books.last_region_id.add(1),
             request: *request,
+            kind,
+            state: "pinned",
             pinned_bytes,
             mapping: None,
         };
-        let Ok(index) = books.regions.insert(listing) else {
-            drop(books);
-            return Err(self.refuse(request, Step::Pin, Cause::NoMemory));
-        };
+        let index = books.regions.insert(listing).map_err(|_| Cause::NoMemory)?;
         books.totals.pinned_bytes.add(pinned_bytes);
         Ok(Entry {
             ledger: self.clone(),
-            request: *request,
             index,
         })
     }
@@ -168,22 +177,36 @@ impl Ledger {
 /// A region's place in the ledger.
 pub(super) struct Entry {
     ledger: Ledger,
-    request: Request,
     index: usize,
 }
 
 impl Entry {
     pub(super) fn mapped(&self, mapping: Mapping) {
-        let mut books = self.ledger.0.lock();
-        books.totals.registered.add(1);
-        if let Some(listing) = books.regions.get_mut(self.index) {
-            listing.mapping = Some(mapping);
-        }
+        self.update(|listing, totals| {
+            (listing.state, listing.mapping) = ("mapped", Some(mapping));
+            totals.registered.add(1);
+        });
     }
 
-    /// Records a failure against the process that made the region, whichever task meets it.
-    pub(super) fn fail(&self, step: Step, failure: Failure) -> Errno {
-        self.ledger.fail(&self.request, step, failure)
+    pub(super) fn orphaned(&self) {
+        self.update(|listing, _| (listing.state, listing.mapping) = ("orphaned", None));
+    }
+
+    pub(super) fn revoked(&self) {
+        self.update(|listing, totals| {
+            (listing.state, listing.mapping) = ("revoked", None);
+            totals
+                .pinned_bytes
+                .subtract(mem::take(&mut listing.pinned_bytes));
+            totals.revoked.add(1);
+        });
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Listing, &mut Totals)) {
+        let books = &mut *self.ledger.0.lock();
+        if let Some(listing) = books.regions.get_mut(self.index) {
+            change(listing, &mut books.totals);
+        }
     }
 }
 
@@ -191,8 +214,7 @@ impl Drop for Entry {
     fn drop(&mut self) {
         let mut books = self.ledger.0.lock();
         if let Some(listing) = books.regions.remove(self.index) {
-            let total = &mut books.totals.pinned_bytes;
-            total.0 = total.0.wrapping_sub(listing.pinned_bytes);
+            books.totals.pinned_bytes.subtract(listing.pinned_bytes);
         }
     }
 }

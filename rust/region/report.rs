@@ -12,7 +12,8 @@ use super::Cause;
 use crate::runtime::{Records, Uid};
 use core::fmt::{self, Display, Formatter, Write};
 
-/// What this build of the module is.
+/// What this build of the module is, and how it was loaded.
+#[derive(Clone, Copy)]
 pub(crate) struct Identity {
     pub(crate) version: &'static str,
     pub(crate) runtime: &'static str,
@@ -66,7 +67,7 @@ impl Request {
 }
 
 /// `status`: one record, so that its numbers are of one moment.
-pub(crate) struct Status(pub(crate) Ledger, pub(crate) &'static Identity);
+pub(crate) struct Status(pub(crate) Ledger, pub(crate) Identity);
 
 impl Records for Status {
     fn seek(&self, from: usize, _reader: Uid) -> Option<usize> {
@@ -86,6 +87,7 @@ impl Records for Status {
         writeln!(out, "regions={}", books.regions.len())?;
         writeln!(out, "pinned_bytes={}", totals.pinned_bytes.0)?;
         writeln!(out, "registered={}", totals.registered.0)?;
+        writeln!(out, "revoked={}", totals.revoked.0)?;
         writeln!(out, "failed={}", totals.failed.0)?;
         writeln!(out, "declined={}", totals.declined.0)?;
         for (cause, count) in Cause::ALL.iter().zip(&totals.by_cause) {
@@ -114,8 +116,12 @@ impl Records for Regions {
         };
         write!(
             out,
-            "id={} {} pinned_bytes={} ",
-            listing.id, listing.request, listing.pinned_bytes
+            "id={} {} pin={} state={} pinned_bytes={} ",
+            listing.id,
+            listing.request,
+            listing.kind.name(),
+            listing.state,
+            listing.pinned_bytes
         )?;
         match &listing.mapping {
             Some(mapping) => writeln!(

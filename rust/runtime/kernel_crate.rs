@@ -2,13 +2,13 @@
 
 //! The runtime for kernels built with `CONFIG_RUST`: the Rust-for-Linux `kernel` crate.
 
-use super::{Errno, Level};
+use super::{Errno, Level, Lock};
 use core::fmt;
 use core::ops::{Deref, DerefMut};
 use kernel::alloc::{flags::GFP_KERNEL, KBox, KVVec};
 use kernel::prelude::InPlaceInit;
-use kernel::sync::{new_mutex, Arc, Mutex};
-use kernel::{pr_err, pr_info, pr_warn};
+use kernel::sync::{Arc, Mutex};
+use kernel::{pr_err, pr_info, pr_warn, static_lock_class};
 
 pub(crate) const NAME: &str = "kernel-crate";
 
@@ -103,8 +103,16 @@ impl<T> DerefMut for Array<T> {
 pub(crate) struct Shared<T>(Arc<Mutex<T>>);
 
 impl<T> Shared<T> {
-    pub(crate) fn new(value: T) -> Result<Self, Errno> {
-        Arc::pin_init(new_mutex!(value), GFP_KERNEL)
+    pub(crate) fn new(value: T, lock: Lock) -> Result<Self, Errno> {
+        let class = match lock {
+            Lock::Turn => static_lock_class!(),
+            Lock::Life => static_lock_class!(),
+            Lock::Watchlist => static_lock_class!(),
+            Lock::Ledger => static_lock_class!(),
+            Lock::ProcDir => static_lock_class!(),
+        };
+        let mutex = Mutex::new(value, c"rs_peermem", class);
+        Arc::pin_init(mutex, GFP_KERNEL)
             .map(Self)
             .map_err(no_memory)
     }

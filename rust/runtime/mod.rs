@@ -17,6 +17,7 @@
 mod chosen;
 
 mod errno;
+mod lock;
 mod module;
 mod name;
 mod pci;
@@ -27,13 +28,14 @@ mod time;
 
 pub(crate) use chosen::{log, module_entry, Array, Box, Shared, NAME};
 pub(crate) use errno::Errno;
+pub(crate) use lock::Lock;
 pub(crate) use module::{ModuleRef, Parameter};
 pub(crate) use name::Name;
 pub(crate) use pci::PciDevice;
 pub(crate) use process::{Process, Uid};
 pub(crate) use procfs::{ProcDir, ProcFile, Records};
 pub(crate) use scatterlist::SgTable;
-pub(crate) use time::{sleep, unix_time};
+pub(crate) use time::{back_off, unix_time};
 
 /// How much a line in the kernel log matters.
 pub(crate) enum Level {

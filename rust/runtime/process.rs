@@ -37,4 +37,10 @@ impl Process {
             name: Name::new(&name),
         }
     }
+
+    /// Whether the current task belongs to this process, and is not yet tearing it down.
+    pub(crate) fn is_current(&self) -> bool {
+        // SAFETY: These only read the current task.
+        unsafe { bindings::rs_current_tgid() == self.pid && !bindings::rs_current_is_exiting() }
+    }
 }

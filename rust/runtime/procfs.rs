@@ -2,7 +2,7 @@
 
 //! Read-only files in `/proc`, of any length, that show each reader its own records.
 
-use super::{Box, Errno, Shared, Uid};
+use super::{Box, Errno, Lock, Shared, Uid};
 use crate::bindings::{self, loff_t, proc_dir_entry, seq_file};
 use core::ffi::{c_int, c_void, CStr};
 use core::fmt;
@@ -46,7 +46,11 @@ impl ProcDir {
     pub(crate) fn new(path: &CStr) -> Result<Self, Errno> {
         // SAFETY: `path` is a C string.
         let entry = unsafe { bindings::proc_mkdir(path.as_ptr(), ptr::null_mut()) };
-        Shared::new(Entry(NonNull::new(entry).ok_or(Errno::ENOMEM)?)).map(Self)
+        Shared::new(
+            Entry(NonNull::new(entry).ok_or(Errno::ENOMEM)?),
+            Lock::ProcDir,
+        )
+        .map(Self)
     }
 }
 

@@ -15,7 +15,8 @@ pub(crate) fn unix_time() -> i64 {
     now.tv_sec
 }
 
-pub(crate) fn sleep(milliseconds: u32) {
+/// Waits a little, before another try at something that failed.
+pub(crate) fn back_off() {
     // SAFETY: All of this module runs where it may sleep.
-    unsafe { bindings::msleep(milliseconds) };
+    unsafe { bindings::msleep(20) };
 }

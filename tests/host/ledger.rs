@@ -2,10 +2,10 @@
 
 //! The account of regions and refusals, and its text.
 
-use crate::gpu::{DRIVER, PAGE_SIZE};
+use crate::gpu::{layout, PAGE_SIZE};
 use crate::region::{Failures, Identity, Ledger, Refusal, Regions, Status};
 use crate::runtime::{Errno, Name, PciDevice, LOG, OUT_OF_MEMORY, USER};
-use crate::support::{pin, pins, read, seeded, values, with_gpu_memory};
+use crate::support::{pin, pins, read, seeded, values, with_gpu_memory, NO_REVOKER};
 use proptest::prelude::*;
 
 fn status(ledger: &Ledger) -> String {
@@ -15,7 +15,7 @@ fn status(ledger: &Ledger) -> String {
         backend: "b",
         pins: "p",
     };
-    read(Status(ledger.clone(), &IDENTITY), 0)
+    read(Status(ledger.clone(), IDENTITY), 0)
 }
 
 proptest! {
@@ -121,16 +121,21 @@ fn a_table_that_cannot_grow_refuses_the_newcomer_and_keeps_the_rest() {
 #[test]
 fn a_region_is_mapped_only_once_and_only_while_pinned() {
     let ledger = with_gpu_memory(0..PAGE_SIZE);
-    DRIVER.with_borrow_mut(|driver| driver.dma_addresses = vec![0]);
     let mut region = pin(&ledger, 0, 1).unwrap();
     assert_eq!(
-        region.map(Some(PciDevice), |_| Err::<(), _>(Errno::ENOMEM)),
+        region.map(Some(PciDevice), NO_REVOKER, |_| Err::<(), _>(Errno::ENOMEM)),
         Err(Errno::ENOMEM)
     );
-    assert_eq!(region.map(Some(PciDevice), |_| Ok(())), Ok(()));
-    assert_eq!(region.map(Some(PciDevice), |_| Ok(())), Err(Errno::EPROTO));
+    assert_eq!(region.map(Some(PciDevice), NO_REVOKER, |_| Ok(())), Ok(()));
+    assert_eq!(
+        region.map(Some(PciDevice), NO_REVOKER, |_| Ok(())),
+        Err(Errno::EPROTO)
+    );
     region.unpin();
-    assert_eq!(region.map(Some(PciDevice), |_| Ok(())), Err(Errno::EPROTO));
+    assert_eq!(
+        region.map(Some(PciDevice), NO_REVOKER, |_| Ok(())),
+        Err(Errno::EPROTO)
+    );
 }
 
 #[test]
@@ -147,6 +152,23 @@ fn only_errnos_that_user_space_knows_get_through() {
             Errno::check(status).unwrap_err().number(),
             number,
             "{status}"
+        );
+    }
+}
+
+#[test]
+fn a_table_needs_the_same_major_version_and_no_lesser_minor() {
+    for (found, accepted) in [
+        (0x2_0003, true),
+        (0x2_ffff, true),
+        (0x2_0002, false),
+        (0x3_0003, false),
+        (0x1_0003, false),
+    ] {
+        assert_eq!(
+            layout::check_version(found, 0x2_0003).is_ok(),
+            accepted,
+            "{found:#x}"
         );
     }
 }

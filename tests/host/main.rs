@@ -19,3 +19,5 @@ mod ledger;
 mod ranges;
 mod segments;
 mod support;
+
+use std::sync::Mutex;

@@ -2,9 +2,9 @@
 
 //! Merging DMA addresses into segments.
 
-use crate::gpu::{DRIVER, PAGE_SIZE};
+use crate::gpu::{self, PAGE_SIZE};
 use crate::runtime::{Errno, PciDevice};
-use crate::support::{pin, seeded, with_gpu_memory};
+use crate::support::{pin, seeded, with_gpu_memory, NO_REVOKER};
 use proptest::prelude::*;
 
 const GIB: u64 = 1 << 30;
@@ -14,10 +14,10 @@ const GIB_PAGES: u64 = GIB / PAGE_SIZE;
 fn merge(pages: &[u64]) -> Result<Vec<(u64, u64)>, Errno> {
     let len = pages.len() as u64 * PAGE_SIZE;
     let ledger = with_gpu_memory(0..len);
-    DRIVER.with_borrow_mut(|driver| driver.dma_addresses = pages.to_vec());
+    gpu::state(|state| state.dma_addresses = Some(pages.to_vec()));
     pin(&ledger, 0, len)
         .unwrap()
-        .map(Some(PciDevice), |segments| {
+        .map(Some(PciDevice), NO_REVOKER, |segments| {
             let promised = segments.len();
             let list: Vec<_> = segments
                 .map(|segment| (segment.address, segment.len.into()))

@@ -2,11 +2,16 @@
 
 //! What the tests share.
 
-use crate::gpu::DRIVER;
-use crate::region::{Ledger, Refusal, Region, Request, Span};
+use crate::gpu::{self, FreeCallback, PinKind};
+use crate::region::{Ledger, Pinner, Refusal, Region, Request, Revoker, Role, Span};
 use crate::runtime::{Records, Uid};
 use proptest::test_runner::{Config, RngSeed};
 use std::ops::Range;
+
+pub(crate) const NO_REVOKER: Revoker = Revoker {
+    revoke: |_| unreachable!(),
+    id: 0,
+};
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 pub fn seeded(cases: u32) -> Config {
@@ -26,16 +31,22 @@ pub fn seeded(cases: u32) -> Config {
 
 /// A fresh ledger, and a GPU whose memory is `allocation`.
 pub(crate) fn with_gpu_memory(allocation: Range<u64>) -> Ledger {
-    DRIVER.with_borrow_mut(|driver| driver.allocation = allocation);
+    gpu::reset(&[allocation]);
     Ledger::new().unwrap()
 }
 
 pub(crate) fn pin(ledger: &Ledger, start: u64, len: u64) -> Result<Region, Refusal> {
-    Region::pin(ledger, &Request::of_current_process(Span { start, len }))
+    let role = Role {
+        kind: PinKind::Persistent,
+        has_fallback: false,
+        records_declines: true,
+    };
+    let pinner = Pinner::new(ledger.clone(), FreeCallback(|_| unreachable!())).unwrap();
+    pinner.pin(role, &Request::of_current_process(Span { start, len }))
 }
 
 pub fn pins() -> Vec<Range<u64>> {
-    DRIVER.with_borrow(|driver| driver.pins.clone())
+    gpu::state(|state| state.pins.iter().map(|pin| pin.range.clone()).collect())
 }
 
 /// A whole file, as `reader` would get it.

@@ -46,6 +46,7 @@ struct sim_core_offer {
 	__u64 address;
 	__u64 size;
 	__u64 device;
+	__u64 irrevocable; /* as a queue's buffer is, which the NIC cannot give up */
 	__u64 segments; /* an array of struct sim_segment, for the result */
 	__u64 capacity;
 };
@@ -68,6 +69,11 @@ enum sim_core_ioctl {
 		violation(__VA_ARGS__);		\
 	__broken;				\
 })
+
+/* bus/sim_bus.c */
+#define SIM_GPU_FRAMES (1UL << 18)
+extern DECLARE_BITMAP(sim_frames_used, SIM_GPU_FRAMES);
+void sim_pause(const char *point);
 
 /* QEMU's ivshmem-plain. Its BAR 2 is the GPU's memory, and has no struct page. */
 #define SIM_GPU_BAR 2

@@ -7,35 +7,40 @@
 //! Only the core may call these, and only while the client is registered. It promises that:
 //!
 //! - `context` is a value that [`acquire`] stored, which has not yet been released;
-//! - calls with one `context` do not overlap, since this client revokes nothing;
+//! - calls with one `context` do not overlap one another, even those made from within an
+//!   invalidation. The free callback may overlap any, and shares only the region's life;
 //! - its other pointers are valid for the call, but for those that go unused here.
 
 use super::claim::Claim;
-use super::LEDGER;
+use super::Backend;
 use crate::bindings::{device, sg_table};
-use crate::gpu;
+use crate::gpu::{self, PinKind};
 use crate::region::Span;
 use crate::runtime::{Errno, PciDevice};
 use core::ffi::{c_char, c_int, c_ulong, c_void};
-use core::sync::atomic::Ordering;
 
 const MINE: c_int = 1;
 const NOT_MINE: c_int = 0;
 
-pub(super) unsafe extern "C" fn acquire(
+pub(super) unsafe extern "C" fn acquire<const CALLBACK_PINS: bool>(
     address: c_ulong,
     size: usize,
     _private_data: *mut c_void,
     _peer_name: *mut c_char,
     context: *mut *mut c_void,
 ) -> c_int {
-    // SAFETY: The pointer is that of a live ledger for as long as the client is registered.
-    let ledger = unsafe { &*LEDGER.load(Ordering::Acquire) };
+    // SAFETY: This is a call from the core.
+    let backend = unsafe { Backend::get() };
+    let kind = if CALLBACK_PINS {
+        PinKind::Callback
+    } else {
+        PinKind::Persistent
+    };
     let span = Span {
         start: address,
         len: size as u64,
     };
-    let Some(claim) = Claim::new(ledger, span) else {
+    let Some(claim) = backend.and_then(|backend| Claim::new(backend, kind, span)) else {
         return NOT_MINE;
     };
     // SAFETY: The core passes a place for the context.
@@ -51,10 +56,14 @@ pub(super) unsafe extern "C" fn get_pages(
     _force: c_int,
     _header: *mut sg_table,
     context: *mut c_void,
-    _core_context: u64,
+    core_context: u64,
 ) -> c_int {
     // SAFETY: The context is live, and calls with it do not overlap.
-    unsafe { Claim::borrow(context) }.map_or_else(Errno::status, |_| 0)
+    let context = unsafe { Claim::borrow(context) };
+    context.map_or_else(Errno::status, |context| {
+        context.core_context = core_context;
+        0
+    })
 }
 
 pub(super) unsafe extern "C" fn dma_map(

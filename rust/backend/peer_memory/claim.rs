@@ -2,7 +2,9 @@
 
 //! What the client holds for a range from `acquire` to `release`.
 
-use crate::region::{Cause, Ledger, Refusal, Region, Request, Span, Step};
+use super::Backend;
+use crate::gpu::PinKind;
+use crate::region::{Cause, Refusal, Region, Request, Revoker, Span, Step};
 use crate::runtime::{Box, Errno, ModuleRef, PciDevice, SgTable};
 use core::ffi::c_void;
 use core::ptr;
@@ -12,11 +14,17 @@ pub(super) struct Context {
     /// The core can zero its copy of the header, so the entries are freed through this one.
     table: Option<SgTable>,
     region: Region,
+    /// The core's name for the region, from `get_pages` on.
+    pub(super) core_context: u64,
 }
 
 impl Context {
     pub(super) fn map(&mut self, device: Option<PciDevice>) -> Result<&SgTable, Errno> {
-        let table = self.region.map(device, |segments| {
+        let revoker = Revoker {
+            revoke: Backend::revoke,
+            id: self.core_context,
+        };
+        let table = self.region.map(device, revoker, |segments| {
             SgTable::new(segments.map(|segment| (segment.address, segment.len)))
         })?;
         Ok(self.table.insert(table))
@@ -45,16 +53,18 @@ pub(super) struct Claim {
 
 impl Claim {
     /// Pins `span`, or returns `None` to leave it to other clients.
-    pub(super) fn new(ledger: &Ledger, span: Span) -> Option<Self> {
+    pub(super) fn new(backend: &Backend, kind: PinKind, span: Span) -> Option<Self> {
+        let ledger = &backend.pinner.ledger;
         let request = Request::of_current_process(span);
         let Some(module) = ModuleRef::get() else {
             ledger.decline(&request, Cause::Unloading);
             return None;
         };
-        let outcome = match Region::pin(ledger, &request) {
+        let outcome = match backend.pinner.pin(backend.settings.role(kind), &request) {
             Ok(region) => Box::new(Context {
                 table: None,
                 region,
+                core_context: 0,
             })
             .map_err(|_| ledger.refuse(&request, Step::Pin, Cause::NoMemory)),
             Err(Refusal::Failed(errno)) => Err(errno),

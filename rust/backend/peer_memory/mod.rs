@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A client of the peer-memory core in OFED and in some distributions' kernels.
+//! Clients of the peer-memory core in OFED and in some distributions' kernels.
 //!
 //! The core offers its clients each range that it could not pin as host memory. For the client
-//! that claims it, it then calls these in order, one at a time, skipping what an error makes moot:
+//! that claims it, it then calls these in order, one at a time, skipping what an error or a
+//! revocation makes moot:
 //!
 //! ```text
 //! acquire -> get_pages -> dma_map -> (the NIC works) -> dma_unmap -> put_pages -> release
@@ -11,12 +12,16 @@
 
 mod callbacks;
 mod claim;
+mod client;
+mod settings;
 
-use crate::bindings::{self, peer_memory_client, peer_memory_client_ex};
-use crate::region::Ledger;
+pub(crate) use settings::Settings;
+
+use crate::gpu::{self, FreeCallback, OnFree};
+use crate::region::{Ledger, Pinner};
 use crate::runtime::{Box, Errno};
-use core::ffi::{c_char, c_void};
-use core::ptr::{self, NonNull};
+use client::{Client, Invalidator};
+use core::ptr;
 use core::sync::atomic::{AtomicPtr, Ordering};
 
 pub(crate) const NAME: &str = "peer-memory";
@@ -26,88 +31,87 @@ pub(crate) const REFUSED: &str =
     "out of memory, or the peer-memory core already has a client named nv_mem; \
      unload nvidia_peermem or nv_peer_mem first";
 
-/// The long form of the struct, since the oldest cores read two words past the short one and want
-/// them zero. Libraries look for the name in sysfs.
-static CLIENT: peer_memory_client_ex = peer_memory_client_ex {
-    client: peer_memory_client {
-        name: c_array("nv_mem"),
-        version: c_array(crate::VERSION),
-        acquire: Some(callbacks::acquire),
-        get_pages: Some(callbacks::get_pages),
-        dma_map: Some(callbacks::dma_map),
-        dma_unmap: Some(callbacks::dma_unmap),
-        put_pages: Some(callbacks::put_pages),
-        get_page_size: Some(callbacks::get_page_size),
-        release: Some(callbacks::release),
-    },
-    ex_size: 0,
-    flags: 0,
-};
+/// What the core's and the driver's calls need. Neither passes a pointer of ours.
+struct Backend {
+    pinner: Pinner,
+    settings: Settings,
+    invalidator: Option<Invalidator>,
+}
 
-/// The ledger of the live [`Registration`], or null. The core passes `acquire` no data of ours.
-static LEDGER: AtomicPtr<Ledger> = AtomicPtr::new(ptr::null_mut());
+/// The [`Backend`] of the live [`Registration`], or null.
+static BACKEND: AtomicPtr<Backend> = AtomicPtr::new(ptr::null_mut());
 
-/// This module's place among the core's clients.
+impl Backend {
+    /// # Safety
+    ///
+    /// `'a` must lie within one call from the core to a client, or within one free callback.
+    unsafe fn get<'a>() -> Option<&'a Self> {
+        // SAFETY: A registration waits for both kinds of call before it frees the backend.
+        unsafe { BACKEND.load(Ordering::Acquire).as_ref() }
+    }
+
+    /// The [`Revoker`](crate::region::Revoker) of every region.
+    fn revoke(core_context: u64) {
+        // SAFETY: A revoker is called only from within a free callback.
+        let backend = unsafe { Self::get() };
+        if let Some(invalidator) = backend.and_then(|backend| backend.invalidator.as_ref()) {
+            // SAFETY: That callback holds a reference to the module, so the clients are registered.
+            unsafe { invalidator.invalidate(core_context) };
+        }
+    }
+}
+
+impl OnFree for Backend {
+    fn on_free(token: u64) {
+        // SAFETY: This is a free callback.
+        if let Some(backend) = unsafe { Self::get() } {
+            backend.pinner.revoke(token);
+        }
+    }
+}
+
+/// This module's place among the core's clients. There is at most one.
 ///
 /// # Invariants
 ///
-/// `handle` is the core's handle for [`CLIENT`], and [`LEDGER`] points into `_ledger`.
+/// [`BACKEND`] points into `backend`.
 pub(crate) struct Registration {
-    handle: NonNull<c_void>,
-    _ledger: Box<Ledger>,
+    clients: [Option<Client>; 2],
+    backend: Box<Backend>,
 }
 
-// SAFETY: Any task may unregister.
-unsafe impl Send for Registration {}
-// SAFETY: A shared reference allows nothing.
-unsafe impl Sync for Registration {}
-
 impl Registration {
-    pub(crate) fn new(ledger: Ledger) -> Result<Self, Errno> {
-        let ledger = Box::new(ledger)?;
-        let shared = ptr::from_ref::<Ledger>(&ledger).cast_mut();
-        LEDGER
-            .compare_exchange(ptr::null_mut(), shared, Ordering::AcqRel, Ordering::Relaxed)
-            .map_err(|_| Errno::EBUSY)?;
-
-        // SAFETY: `CLIENT` is static, and its strings are terminated. The null pointer says that
-        // this client never revokes a region.
-        let handle = unsafe {
-            bindings::ib_register_peer_memory_client(ptr::from_ref(&CLIENT).cast(), ptr::null_mut())
-        };
-        let Some(handle) = NonNull::new(handle) else {
-            LEDGER.store(ptr::null_mut(), Ordering::Release);
-            return Err(Errno::EBUSY);
-        };
-        Ok(Self {
-            handle,
-            _ledger: ledger,
-        })
+    pub(crate) fn new(ledger: Ledger, settings: Settings) -> Result<Self, Errno> {
+        let pinner = Pinner::new(ledger, FreeCallback::of::<Backend>())?;
+        // The clients decline everything until the backend is published, so a failure up to then
+        // has no region to wait for.
+        let mut clients = [None, None];
+        for (client, wanted) in clients.iter_mut().zip(settings.clients()) {
+            if let Some((name, kind)) = wanted {
+                *client = Some(Client::register(name, kind, settings.sets_flags())?);
+            }
+        }
+        let invalidator = clients.iter().flatten().find_map(Client::invalidator);
+        let backend = Box::new(Backend {
+            pinner,
+            settings,
+            invalidator,
+        })?;
+        BACKEND.store(
+            ptr::from_ref::<Backend>(&backend).cast_mut(),
+            Ordering::Release,
+        );
+        Ok(Self { clients, backend })
     }
 }
 
 impl Drop for Registration {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant the handle is live. The core returns only after the last
-        // callback has, so none outlives the ledger.
-        unsafe { bindings::ib_unregister_peer_memory_client(self.handle.as_ptr()) };
-        LEDGER.store(ptr::null_mut(), Ordering::Release);
+        self.clients = [None, None];
+        BACKEND.store(ptr::null_mut(), Ordering::Release);
+        // A free callback may have dropped the module's last reference, and not yet have returned.
+        if self.backend.pinner.has_armed_callbacks() {
+            gpu::wait_for_callbacks(FreeCallback::of::<Backend>());
+        }
     }
-}
-
-/// Pads `text` with at least two NULs: a version's last byte is a flag to the core.
-#[expect(
-    clippy::arithmetic_side_effects,
-    clippy::indexing_slicing,
-    reason = "runs at compile time only"
-)]
-const fn c_array<const N: usize>(text: &str) -> [c_char; N] {
-    assert!(text.len() + 2 <= N);
-    let mut array = [0; N];
-    let mut index = 0;
-    while index < text.len() {
-        array[index] = text.as_bytes()[index] as c_char;
-        index += 1;
-    }
-    array
 }

@@ -4,7 +4,7 @@
 
 use super::Box;
 use crate::bindings;
-use crate::runtime::Errno;
+use crate::runtime::{Errno, Lock};
 use core::cell::UnsafeCell;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -36,14 +36,14 @@ unsafe impl<T: Send> Send for Shared<T> {}
 unsafe impl<T: Send> Sync for Shared<T> {}
 
 impl<T> Shared<T> {
-    pub(crate) fn new(value: T) -> Result<Self, Errno> {
+    pub(crate) fn new(value: T, lock: Lock) -> Result<Self, Errno> {
         let inner = Box::new(Inner {
             references: AtomicUsize::new(1),
             mutex: UnsafeCell::new(MaybeUninit::uninit()),
             value: UnsafeCell::new(value),
         })?;
         // SAFETY: The mutex is unused so far, and on the heap, where it will not move.
-        unsafe { bindings::rs_mutex_init(inner.mutex()) };
+        unsafe { bindings::rs_mutex_init(inner.mutex(), lock as u8) };
         Ok(Self(Box::into_raw(inner)))
     }
 

@@ -3,65 +3,28 @@
 //! Runs each scenario in a process of its own, and then checks what every scenario must leave true.
 
 use crate::log::Log;
-use crate::{module, sim};
-use std::env;
+use crate::{leftovers, module, sim};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 /// What the doubles and the kernel write when something is wrong.
-const ALARMS: [&str; 6] = [
+const ALARMS: [&str; 8] = [
     "VIOLATION",
     "WARNING:",
     "BUG",
     "Call Trace",
     "DMAR:",
     "rust_kernel",
+    "overwritten",
+    "blocked for",
 ];
-
-/// Each must be zero once the scenario's process and the module are gone.
-const HOLDINGS: [(&str, &str); 5] = [
-    (sim::GPU, "pins"),
-    (sim::GPU, "mappings"),
-    (sim::CORE, "clients"),
-    (sim::CORE, "contexts"),
-    (sim::HEAP, "blocks"),
-];
+const ALL_CLEAR: &str = "guest: the alarms so far were expected";
 
 /// Prints `pass NAME` or `fail NAME` for each, after a `say` line for all else there is to tell.
 pub fn run<'a>(names: impl Iterator<Item = &'a str>) {
-    let knobs = sim::Knobs::save();
     for name in names {
-        let mut log = Log::from_now();
-        let output = Command::new(env::current_exe().unwrap())
-            .args(["run", name])
-            .stdin(Stdio::null())
-            .output()
-            .unwrap();
-
-        let mut problems = Vec::new();
-        if !output.status.success() {
-            problems.push(format!(
-                "{}: {}",
-                output.status,
-                String::from_utf8_lossy(&output.stderr)
-            ));
-        }
-        knobs.restore();
-        problems.extend(module::unload_any().err());
-        for (double, counter) in HOLDINGS {
-            match sim::count(double, counter) {
-                0 => {}
-                left => problems.push(format!("{left} {counter} left in {double}")),
-            }
-        }
-        problems.extend(sim::text(sim::HEAP, "callers").lines().map(Into::into));
-        let is_alarm = |line: &String| ALARMS.iter().any(|alarm| line.contains(alarm));
-        problems.extend(log.lines().into_iter().filter(is_alarm));
-
-        let stdout = String::from_utf8_lossy(&output.stdout);
-        for line in stdout
-            .lines()
-            .chain(problems.iter().flat_map(|text| text.lines()))
-        {
+        let (said, problems) = attempt(name, "rs_peermem");
+        for line in said.lines().chain(problems.lines()) {
             println!("say {line}");
         }
         println!(
@@ -69,6 +32,51 @@ pub fn run<'a>(names: impl Iterator<Item = &'a str>) {
             if problems.is_empty() { "pass" } else { "fail" }
         );
     }
+}
+
+/// Runs a scenario on NVIDIA's module, which must fail it with `complaint`.
+pub fn nvidia_peermem_fails(name: &str, complaint: &str) {
+    let (_, problems) = attempt(name, "nvidia-peermem");
+    fs::write("/dev/kmsg", format!("{ALL_CLEAR}\n")).unwrap();
+    assert!(
+        problems.contains(complaint),
+        "{complaint:?} is not among:\n{problems}"
+    );
+}
+
+/// Returns what the scenario printed, and its problems.
+fn attempt(name: &str, subject: &str) -> (String, String) {
+    let (knobs, mut log) = (sim::Knobs::save(), Log::from_now());
+    let output = Command::new(env::current_exe().unwrap())
+        .args(["run", name])
+        .env("RIG_SUBJECT", subject)
+        .stdin(Stdio::null())
+        .output()
+        .unwrap();
+
+    let mut problems = Vec::new();
+    if !output.status.success() {
+        problems.push(format!(
+            "{}: {}",
+            output.status,
+            String::from_utf8_lossy(&output.stderr)
+        ));
+    }
+    knobs.restore();
+    problems.extend(module::unload_any().err());
+    problems.extend(leftovers::find());
+
+    let lines = log.lines();
+    let unexpected = lines
+        .rsplit(|line| line == ALL_CLEAR)
+        .next()
+        .unwrap_or_default();
+    let is_alarm = |line: &&String| ALARMS.iter().any(|alarm| line.contains(alarm));
+    problems.extend(unexpected.iter().filter(is_alarm).cloned());
+    (
+        String::from_utf8_lossy(&output.stdout).into(),
+        problems.join("\n"),
+    )
 }
 
 /// What the rig has told the guest about itself, on the kernel's command line.

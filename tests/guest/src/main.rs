@@ -3,11 +3,14 @@
 //! The scenarios, and what they use to drive the guest. A scenario fails by panicking.
 
 mod bytes;
+mod child;
 mod cuda;
 mod harness;
+mod leftovers;
 mod log;
 mod module;
 mod perftest;
+mod race;
 mod scenarios;
 mod sim;
 mod verbs;
@@ -32,6 +35,7 @@ fn main() {
             let scenario = scenarios::all().find(|scenario| scenario.name == name);
             (scenario.expect("a scenario of that name").run)();
         }
-        _ => panic!("usage: guest list | all | run NAME"),
+        ["child", role] => child::play(role),
+        _ => panic!("usage: guest list | all | run NAME | child ROLE"),
     }
 }

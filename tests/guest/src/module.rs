@@ -3,11 +3,13 @@
 //! The module under test, as an administrator sees it.
 
 use crate::harness::{command, setting};
+use crate::sim;
 use std::collections::HashMap;
 use std::fs;
 use std::ops::Index;
 use std::path::Path;
 
+const CONTROL: &str = "nvidia-current-open-peermem";
 pub const PROC: &str = "/proc/driver/rs_peermem";
 
 pub fn load() {
@@ -22,9 +24,19 @@ pub fn load_with(parameters: &[&str]) -> Result<(), String> {
     .map(drop)
 }
 
+/// Loads whichever module the harness wants tested, such that regions get callback pins. NVIDIA's
+/// does that by default in the version at hand.
+pub fn load_for_callback_pins(peerdirect_support: u8) {
+    let peerdirect = format!("peerdirect_support={peerdirect_support}");
+    match &*setting("SUBJECT") {
+        "rs_peermem" => load_with(&["persistent_api_support=0", &peerdirect]).unwrap(),
+        _ => drop(command("modprobe", &["--first-time", CONTROL, &peerdirect]).unwrap()),
+    }
+}
+
 /// Loads NVIDIA's module instead.
 pub fn load_control() {
-    command("modprobe", &["--first-time", "nvidia-current-open-peermem"]).unwrap();
+    command("modprobe", &["--first-time", CONTROL]).unwrap();
 }
 
 pub fn unload() -> Result<(), String> {
@@ -38,6 +50,26 @@ pub fn unload_any() -> Result<(), String> {
     {
         true => unload(),
         false => Ok(()),
+    }
+}
+
+/// Asserts that the loaded module holds nothing of any region.
+#[track_caller]
+pub fn assert_idle() {
+    assert_eq!(
+        (
+            sim::count(sim::GPU, "pins"),
+            sim::count(sim::GPU, "mappings")
+        ),
+        (0, 0),
+        "a pin or mapping is left"
+    );
+    assert_eq!(sysfs("refcnt"), "0");
+    if setting("SUBJECT") == "rs_peermem" {
+        assert_eq!(
+            (text("regions"), status().number("pinned_bytes")),
+            (String::new(), 0)
+        );
     }
 }
 

@@ -11,6 +11,8 @@ use std::path::PathBuf;
 
 pub const GPU: &str = "nvidia";
 pub const CORE: &str = "sim_core";
+pub const BUS: &str = "sim_bus";
+pub const NIC: &str = "rdma_rxe";
 pub const HEAP: &str = "sim_heap";
 
 pub const PAGE: u64 = bindings::SIM_GPU_PAGE as u64;
@@ -53,9 +55,10 @@ pub struct Knobs(Vec<(PathBuf, Vec<u8>)>);
 
 impl Knobs {
     pub fn save() -> Self {
-        let dirs = [GPU, CORE, HEAP].map(|double| fs::read_dir(parameters(double)).unwrap());
+        let dirs = [GPU, CORE, BUS, NIC, HEAP].map(|double| fs::read_dir(parameters(double)));
         let paths = dirs
             .into_iter()
+            .flatten()
             .flatten()
             .map(|entry| entry.unwrap().path());
         let knobs = paths.filter(|path| !path.metadata().unwrap().permissions().readonly());
@@ -68,7 +71,8 @@ impl Knobs {
 
     pub fn restore(&self) {
         for (path, value) in &self.0 {
-            fs::write(path, value).unwrap();
+            // A lone newline would be taken for text.
+            fs::write(path, [value.trim_ascii_end(), b"\0"].concat()).unwrap();
         }
     }
 }
@@ -82,18 +86,19 @@ pub struct Region {
 
 /// Has the core offer a range to its clients, for the NIC. The error is an errno.
 pub fn offer(address: u64, size: u64) -> Result<Region, i32> {
-    offer_for(bindings::SIM_DEVICE_PCI, address, size)
+    offer_as(sim_core_offer::default(), address, size)
 }
 
-pub fn offer_for(device: bindings::sim_device, address: u64, size: u64) -> Result<Region, i32> {
+/// The same, with the device or the kind of region that `template` has.
+pub fn offer_as(template: sim_core_offer, address: u64, size: u64) -> Result<Region, i32> {
     let file = File::open("/dev/sim_core").unwrap();
     let mut segments = vec![sim_segment::default(); 64];
     let offer = sim_core_offer {
         address,
         size,
-        device: device.into(),
         segments: segments.as_mut_ptr() as u64,
         capacity: segments.len() as u64,
+        ..template
     };
     // SAFETY: The argument is the one that this ioctl takes, and names a buffer of that capacity.
     let count = unsafe { libc::ioctl(file.as_raw_fd(), bindings::SIM_CORE_OFFER.into(), &offer) };

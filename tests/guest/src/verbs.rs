@@ -26,6 +26,13 @@ pub struct Nic {
 #[derive(Debug)]
 pub struct Mr(*mut ibv_mr);
 
+// SAFETY: libibverbs lets any thread use its objects.
+unsafe impl Send for Mr {}
+// SAFETY: As above.
+unsafe impl Sync for Mr {}
+// SAFETY: As above.
+unsafe impl Sync for Nic {}
+
 impl Drop for Mr {
     fn drop(&mut self) {
         // SAFETY: The region is live, and this is its last use.
@@ -126,16 +133,27 @@ impl Nic {
     }
 
     pub fn write(&self, target: &Mr, address: u64, bytes: &[u8]) {
-        self.transfer(IBV_WR_RDMA_WRITE, target, address, &mut bytes.to_vec());
+        assert!(
+            self.try_write(target, address, bytes),
+            "the NIC refused a write"
+        );
+    }
+
+    /// Returns false if the key is dead. The NIC is of no more use after that.
+    pub fn try_write(&self, target: &Mr, address: u64, bytes: &[u8]) -> bool {
+        self.transfer(IBV_WR_RDMA_WRITE, target, address, &mut bytes.to_vec())
     }
 
     pub fn read(&self, target: &Mr, address: u64, len: u64) -> Vec<u8> {
         let mut bytes = vec![0; len as usize];
-        self.transfer(IBV_WR_RDMA_READ, target, address, &mut bytes);
+        assert!(
+            self.transfer(IBV_WR_RDMA_READ, target, address, &mut bytes),
+            "the NIC refused a read"
+        );
         bytes
     }
 
-    fn transfer(&self, opcode: ibv_wr_opcode, target: &Mr, address: u64, bytes: &mut [u8]) {
+    fn transfer(&self, opcode: ibv_wr_opcode, target: &Mr, address: u64, bytes: &mut [u8]) -> bool {
         let addr = bytes.as_mut_ptr() as u64;
         let local = self.register(addr, bytes.len() as u64).unwrap();
         let deadline = Instant::now() + Duration::from_secs(60);
@@ -165,6 +183,11 @@ impl Nic {
                 std::thread::yield_now();
             }
         }
-        assert_eq!(completion.status, IBV_WC_SUCCESS, "the transfer failed");
+        match completion.status {
+            IBV_WC_SUCCESS => true,
+            // With one queue pair for both ends, the refusal can also flush the request.
+            IBV_WC_REM_ACCESS_ERR | IBV_WC_WR_FLUSH_ERR => false,
+            status => panic!("the transfer ended with status {status}"),
+        }
     }
 }

@@ -4,18 +4,23 @@
 
 #[path = "../../../rust/runtime/errno.rs"]
 mod errno;
+#[path = "../../../rust/runtime/lock.rs"]
+mod lock;
 #[path = "../../../rust/runtime/name.rs"]
 mod name;
 
 pub(crate) use errno::Errno;
+pub(crate) use lock::Lock;
 pub(crate) use name::Name;
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex};
+use std::rc::Rc;
 
 thread_local! {
+    pub static PID: Cell<i32> = const { Cell::new(42) };
+    pub static MODULE_REFERENCES: Cell<u32> = const { Cell::new(0) };
     pub static USER: Cell<u32> = const { Cell::new(0) };
     pub static LOG: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
     pub static OUT_OF_MEMORY: Cell<bool> = const { Cell::new(false) };
@@ -62,16 +67,16 @@ impl<T> DerefMut for Array<T> {
     }
 }
 
-pub struct Shared<T>(Arc<Mutex<T>>);
+/// The mutex is the standard library's or the model checker's.
+pub struct Shared<T>(Rc<crate::Mutex<T>>);
 
 impl<T> Shared<T> {
-    pub(crate) fn new(value: T) -> Result<Self, Errno> {
-        Ok(Self(Arc::new(Mutex::new(value))))
+    pub(crate) fn new(value: T, _lock: Lock) -> Result<Self, Errno> {
+        Ok(Self(Rc::new(crate::Mutex::new(value))))
     }
 
-    /// No test shares one among threads, so waiting could only be a deadlock.
     pub fn lock(&self) -> impl DerefMut<Target = T> + '_ {
-        self.0.try_lock().expect("the lock is not held")
+        self.0.lock().unwrap()
     }
 }
 
@@ -80,6 +85,23 @@ impl<T> Clone for Shared<T> {
         Self(self.0.clone())
     }
 }
+
+pub struct ModuleRef(());
+
+impl ModuleRef {
+    pub fn get() -> Option<Self> {
+        MODULE_REFERENCES.set(MODULE_REFERENCES.get() + 1);
+        Some(Self(()))
+    }
+}
+
+impl Drop for ModuleRef {
+    fn drop(&mut self) {
+        MODULE_REFERENCES.set(MODULE_REFERENCES.get() - 1);
+    }
+}
+
+pub fn back_off() {}
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Uid(pub u32);
@@ -96,9 +118,13 @@ pub(crate) struct Process {
 }
 
 impl Process {
+    pub fn is_current(&self) -> bool {
+        self.pid == PID.get()
+    }
+
     pub fn current() -> Self {
         Self {
-            pid: 42,
+            pid: PID.get(),
             uid: Uid(USER.get()),
             name: Name::new(b"test"),
         }

@@ -3,10 +3,10 @@
 //! Checks on `make` and its result, which need a host but no boot.
 
 use crate::host::{Driver, Host, Spec};
-use crate::task::{run, CACHE};
+use crate::task::run;
+use crate::variant::Variant;
 use anyhow::{ensure, Result};
 use conftest::ModuleFile;
-use std::path::Path;
 use xshell::{cmd, Shell};
 
 /// The kernel's own limit on a frame is 1 KiB or 2 KiB.
@@ -26,21 +26,22 @@ macro_rules! checks {
 }
 
 checks! {
-    the_kernel_code_passes_clippy: is_open,
+    the_kernel_code_passes_clippy: |spec| is_open(spec) || spec.variant == Variant::Driver470,
     make_chooses_the_runtime_and_gives_no_warning: |_| true,
     the_module_has_no_path_to_a_panic: is_open,
     stack_frames_are_small: is_open,
     the_licence_check_tells_the_builds_apart: |spec| spec.series == "7.3",
     make_says_all_that_is_missing: is_first,
     a_kernel_that_carries_the_core_needs_no_ofed: is_first,
-    a_driver_without_persistent_pins_is_refused: is_first,
+    a_driver_of_the_515_kind_is_refused: is_first,
     a_missing_or_old_tool_is_named: is_first,
+    the_rust_code_is_instrumented: |spec| spec.debug,
     the_kernel_crate_is_refused_beside_the_proprietary_driver:
         |spec| spec.series == "7.3" && !is_open(spec),
 }
 
 fn is_open(spec: &Spec) -> bool {
-    spec.driver == Driver::Open
+    spec.driver == Driver::Open && spec.variant == Variant::Debian && !spec.debug
 }
 
 fn is_first(spec: &Spec) -> bool {
@@ -77,19 +78,21 @@ fn make_chooses_the_runtime_and_gives_no_warning(host: &Host) -> Result<()> {
     )
 }
 
-/// With the kernel crate, a panic would be an import from `core`. Freestanding, it would keep the
-/// handler, and so the call to `BUG()`, from being optimised away.
-fn the_module_has_no_path_to_a_panic(host: &Host) -> Result<()> {
+/// What the Rust code alone imports.
+fn rust_imports(host: &Host) -> Result<String> {
     host.make(&[])?;
     let (sh, checkout) = (Shell::new()?, &host.checkout);
     let imports = run(cmd!(
         sh,
         "nm --undefined-only --demangle {checkout}/build/rust/rs_peermem.o"
     ))?;
-    ensure!(
-        imports.contains("nvidia_p2p_dma_map_pages"),
-        "these are not the module's imports"
-    );
+    expect_all(&imports, &["nvidia_p2p_dma_map_pages"]).map(|()| imports)
+}
+
+/// With the kernel crate, a panic would be an import from `core`. Freestanding, it would keep the
+/// handler, and so the call to `BUG()`, from being optimised away.
+fn the_module_has_no_path_to_a_panic(host: &Host) -> Result<()> {
+    let imports = rust_imports(host)?;
     let is_panic = |line: &&str| {
         ["panic", "_fail", "rs_bug"]
             .iter()
@@ -98,6 +101,10 @@ fn the_module_has_no_path_to_a_panic(host: &Host) -> Result<()> {
     let panics: Vec<&str> = imports.lines().filter(is_panic).collect();
     ensure!(panics.is_empty(), "it imports:\n{}", panics.join("\n"));
     Ok(())
+}
+
+fn the_rust_code_is_instrumented(host: &Host) -> Result<()> {
+    expect_all(&rust_imports(host)?, &["__asan_load8", "__asan_store8"])
 }
 
 fn stack_frames_are_small(host: &Host) -> Result<()> {
@@ -130,7 +137,7 @@ fn the_licence_check_tells_the_builds_apart(host: &Host) -> Result<()> {
         verdict.is_ok() == (host.spec.runtime == "freestanding"),
         "{verdict:?}"
     );
-    let driver = ModuleFile::read(&host.doubles.gpu(host.spec.driver))?;
+    let driver = ModuleFile::read(&host.doubles.gpu)?;
     ensure!(driver
         .exports
         .iter()
@@ -160,7 +167,7 @@ fn a_kernel_that_carries_the_core_needs_no_ofed(host: &Host) -> Result<()> {
     sh.change_dir(patched.path());
     let entries = sh.read_dir(&stock)?;
     run(cmd!(sh, "ln -s {entries...} ."))?;
-    let symvers = sh.read_file("Module.symvers")? + &host.doubles.core_symvers()?;
+    let symvers = sh.read_file("Module.symvers")? + &host.doubles.symvers_of("sim_core")?;
     sh.remove_path("Module.symvers")?;
     sh.write_file("Module.symvers", symvers)?;
 
@@ -168,25 +175,20 @@ fn a_kernel_that_carries_the_core_needs_no_ofed(host: &Host) -> Result<()> {
     expect_all(&output, &["because the kernel itself has the core"])
 }
 
-fn a_driver_without_persistent_pins_is_refused(host: &Host) -> Result<()> {
-    let sh = Shell::new()?;
-    let old = sh.create_temp_dir()?;
-    let source = sh
-        .read_dir(Path::new(CACHE).join("nvidia/usr/src"))?
-        .remove(0);
-    for file in ["Kbuild", "nvidia/nv-p2p.h", "nvidia-peermem/peer_mem.h"] {
-        let text = sh
-            .read_file(source.join(file))?
-            .replace("_pages_persistent", "_pages_other");
-        sh.write_file(old.path().join(file), text)?;
-    }
-    let given = format!("NVIDIA_SRC={}", old.path().display());
+fn a_driver_of_the_515_kind_is_refused(host: &Host) -> Result<()> {
+    let given = format!(
+        "NVIDIA_SRC={}",
+        Variant::Driver515
+            .nvidia_source(&host.nvidia)?
+            .dir
+            .display()
+    );
     expect_refusal(
         host,
         &[&given],
         &[
-            "does not declare persistent pins",
-            "install NVIDIA driver 535",
+            "cannot be used safely",
+            "535 or later, 525 from 525.105.17, or 470",
         ],
     )
 }

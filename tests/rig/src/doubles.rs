@@ -2,11 +2,10 @@
 
 //! Builds the simulated parts, which are in `tests/sim`, and the guest's programs.
 
-use crate::host::Driver;
+use crate::host::{Driver, Spec};
 use crate::provision::{self, Kernel, NvidiaSource, PERFTEST_PROGRAMS};
 use crate::task::{copy_sources, jobs, run, step, CACHE};
 use anyhow::{ensure, Result};
-use conftest::ModuleFile;
 use std::path::{Path, PathBuf};
 use xshell::{cmd, Shell};
 
@@ -55,16 +54,22 @@ impl Programs {
 /// The simulated kernel modules for one kernel.
 pub struct Doubles {
     dir: PathBuf,
+    pub gpu: PathBuf,
 }
 
 impl Doubles {
-    pub fn build(kernel: &Kernel, nvidia: &NvidiaSource) -> Result<Self> {
+    /// The GPU driver is built from `nvidia`, and all else from Debian's source.
+    pub fn build(
+        kernel: &Kernel,
+        spec: &Spec,
+        debian: &NvidiaSource,
+        nvidia: &NvidiaSource,
+    ) -> Result<Self> {
         let sh = Shell::new()?;
         let dir = Path::new(CACHE).join("sim").join(&kernel.release);
         copy_sources("tests/sim", &dir)?;
-        copy_sources("tests/sim/gpu", &dir.join("proprietary"))?;
         sh.change_dir(&dir);
-        let (source, rxe) = (&nvidia.dir, &kernel.rxe);
+        let (source, rxe) = (&debian.dir, &kernel.rxe);
         run(cmd!(sh, "ln -sfn {source} nvidia-source"))?;
         run(cmd!(
             sh,
@@ -72,17 +77,20 @@ impl Doubles {
         ))?;
         run(cmd!(sh, "cp -a {rxe} nic/"))?;
 
-        let (kdir, version, jobs) = (kernel.modules().join("build"), &nvidia.version, jobs());
-        let make = || {
+        let (kdir, jobs) = (kernel.modules().join("build"), jobs());
+        let make = |dir: &Path,
+                    NvidiaSource {
+                        dir: source,
+                        version,
+                    }: &NvidiaSource| {
+            let dir = dir.to_owned();
             cmd!(
                 sh,
-                "make {jobs} -C {kdir} SIM_NVIDIA_VERSION={version} CONFIG_DEBUG_INFO_BTF_MODULES="
+                "make {jobs} -C {kdir} M={dir} CONFIG_DEBUG_INFO_BTF_MODULES=
+                 SIM_NVIDIA_SOURCE={source} SIM_NVIDIA_VERSION={version}"
             )
         };
-        let with_dir = |dir: &Path| make().arg(format!("M={}", dir.display()));
-        run(with_dir(&dir))?;
-        run(with_dir(&dir.join("proprietary")).arg("SIM_PROPRIETARY=y"))?;
-
+        run(make(&dir, debian))?;
         let hooked = run(cmd!(sh, "nm --undefined-only nic/rxe/rxe_mr.o"))?;
         for hook in ["sim_umem_get", "sim_umem_release", "sim_kmap", "sim_kunmap"] {
             ensure!(
@@ -90,37 +98,47 @@ impl Doubles {
                 "this kernel's rxe_mr.c does not reach {hook}"
             );
         }
-        let doubles = Self { dir };
-        let licence = ModuleFile::read(&doubles.gpu(Driver::Proprietary))?;
-        ensure!(
-            licence.info("license") == Some("NVIDIA"),
-            "the proprietary double is not"
-        );
-        Ok(doubles)
-    }
 
-    pub fn gpu(&self, driver: Driver) -> PathBuf {
-        self.dir.join(match driver {
-            Driver::Open => "gpu/nvidia.ko",
-            Driver::Proprietary => "proprietary/nvidia.ko",
-        })
+        let mut doubles = Self {
+            gpu: dir.join("gpu/nvidia.ko"),
+            dir,
+        };
+        if spec.driver == Driver::Proprietary || nvidia.dir != debian.dir {
+            let other = doubles.dir.join(format!("gpu-{}", spec.name()));
+            copy_sources("tests/sim/gpu", &other)?;
+            sh.write_file("bus.symvers", doubles.symvers_of("sim_bus")?)?;
+            let symbols = format!("KBUILD_EXTRA_SYMBOLS={}/bus.symvers", doubles.dir.display());
+            let licence = (spec.driver == Driver::Proprietary).then_some("SIM_PROPRIETARY=y");
+            run(make(&other, nvidia).arg(symbols).args(licence))?;
+            doubles.gpu = other.join("nvidia.ko");
+        }
+        Ok(doubles)
     }
 
     pub fn control(&self) -> PathBuf {
         self.dir.join("control/nvidia-peermem.ko")
     }
 
-    /// The modules that stand where OFED's would, and the watch on memory.
-    pub fn others(&self) -> [PathBuf; 3] {
-        ["core/sim_core.ko", "nic/rdma_rxe.ko", "heap/sim_heap.ko"].map(|path| self.dir.join(path))
+    /// The modules that stand where OFED's would, and the rig's instruments.
+    pub fn others(&self) -> impl Iterator<Item = PathBuf> + '_ {
+        let paths = [
+            "bus/sim_bus.ko",
+            "core/sim_core.ko",
+            "nic/rdma_rxe.ko",
+            "heap/sim_heap.ko",
+        ];
+        paths
+            .into_iter()
+            .map(|path| self.dir.join(path))
+            .filter(|path| path.exists())
     }
 
-    /// What OFED would leave in its `Module.symvers`.
-    pub fn core_symvers(&self) -> Result<String> {
+    /// The lines of `Module.symvers` that are one module's.
+    pub fn symvers_of(&self, module: &str) -> Result<String> {
         let all = std::fs::read_to_string(self.dir.join("Module.symvers"))?;
         Ok(all
             .split_inclusive('\n')
-            .filter(|line| line.contains("/sim_core\t"))
+            .filter(|line| line.contains(&format!("/{module}\t")))
             .collect())
     }
 }

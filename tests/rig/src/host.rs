@@ -5,6 +5,7 @@
 use crate::doubles::Doubles;
 use crate::provision::{Kernel, NvidiaSource};
 use crate::task::{attempt, copy_sources, jobs, run, step, tail, CACHE};
+use crate::variant::Variant;
 use anyhow::{ensure, Result};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -38,13 +39,25 @@ impl Driver {
 /// A kind of host, and what a plain `make` should choose there.
 pub struct Spec {
     pub series: &'static str,
+    /// A kernel built with every checker, in place of the stock one.
+    pub debug: bool,
     pub driver: Driver,
+    pub variant: Variant,
     pub runtime: &'static str,
 }
 
 impl Spec {
+    /// Variants share it, and so the `core` that was compiled there.
+    fn checkout_name(&self) -> String {
+        let debug = if self.debug { "-debug" } else { "" };
+        format!("{}{debug}-{}", self.series, self.driver.name())
+    }
+
     pub fn name(&self) -> String {
-        format!("{}-{}", self.series, self.driver.name())
+        match self.variant {
+            Variant::Debian => self.checkout_name(),
+            variant => format!("{}-{}", self.checkout_name(), variant.name()),
+        }
     }
 }
 
@@ -55,18 +68,26 @@ pub struct Host {
     pub doubles: Doubles,
     /// The user's copy of the repository.
     pub checkout: PathBuf,
-    nvidia: NvidiaSource,
+    pub nvidia: NvidiaSource,
 }
 
 impl Host {
     pub fn set_up(spec: &'static Spec) -> Result<Self> {
-        let (kernel, nvidia) = (Kernel::install(spec.series)?, NvidiaSource::fetch()?);
+        let install = if spec.debug {
+            Kernel::build_debug
+        } else {
+            Kernel::install
+        };
+        let (kernel, debian) = (install(spec.series)?, NvidiaSource::fetch()?);
+        let nvidia = spec.variant.nvidia_source(&debian)?;
         let title = format!(
             "Building the simulated GPU, core and NIC for {}",
             kernel.release
         );
-        let doubles = step(&title, || Doubles::build(&kernel, &nvidia))?;
-        let checkout = Path::new(CACHE).join("checkouts").join(spec.name());
+        let doubles = step(&title, || Doubles::build(&kernel, spec, &debian, &nvidia))?;
+        let checkout = Path::new(CACHE)
+            .join("checkouts")
+            .join(spec.checkout_name());
         copy_sources(".", &checkout)?;
 
         let host = Self {
@@ -93,7 +114,7 @@ impl Host {
         let sh = Shell::new()?;
         let (package, version) = (self.spec.driver.package(), &self.nvidia.version);
         self.remove_gpu_driver()?;
-        let (source, gpu) = (&self.nvidia.dir, self.doubles.gpu(self.spec.driver));
+        let (source, gpu) = (&self.nvidia.dir, &self.doubles.gpu);
         run(cmd!(sh, "ln -s {source} /usr/src/{package}-{version}"))?;
         let module = sh
             .create_dir(self.kernel.modules().join("updates/dkms"))?
@@ -102,11 +123,15 @@ impl Host {
         run(cmd!(sh, "xz -0 --check=crc32 {module}"))?;
 
         self.remove_ofed()?;
-        let symvers = Path::new(OFED)
-            .join("x86_64")
-            .join(&self.kernel.release)
-            .join("Module.symvers");
-        Ok(sh.write_file(symvers, self.doubles.core_symvers()?)?)
+        let ofed = Path::new(OFED).join("x86_64").join(&self.kernel.release);
+        sh.write_file(
+            ofed.join("include/rdma/peer_mem.h"),
+            self.spec.variant.core_header(&self.nvidia)?,
+        )?;
+        Ok(sh.write_file(
+            ofed.join("Module.symvers"),
+            self.doubles.symvers_of("sim_core")?,
+        )?)
     }
 
     pub fn remove_gpu_driver(&self) -> Result<()> {

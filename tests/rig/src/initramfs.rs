@@ -98,22 +98,22 @@ fn add_modules(sh: &Shell, host: &Host) -> Result<()> {
     {
         sh.copy_file(line.split(' ').next().unwrap_or(line), &stock)?;
     }
-    let compressed = sh.read_dir(&stock)?;
-    run(cmd!(sh, "xz --decompress {compressed...}"))?;
+    let mut compressed = sh.read_dir(&stock)?;
+    compressed.retain(|path| path.extension().is_some_and(|suffix| suffix == "xz"));
+    for module in compressed {
+        run(cmd!(sh, "xz --decompress {module}"))?;
+    }
 
     let updates = sh.create_dir(modules.join("updates/dkms"))?;
     let (driver, package) = (host.spec.driver, host.spec.driver.package());
-    sh.copy_file(
-        host.doubles.gpu(driver),
-        updates.join(format!("{package}.ko")),
-    )?;
+    sh.copy_file(&host.doubles.gpu, updates.join(format!("{package}.ko")))?;
     if driver == Driver::Open {
         sh.copy_file(
             host.doubles.control(),
             updates.join(format!("{package}-peermem.ko")),
         )?;
     }
-    for module in host.doubles.others().into_iter().chain([host.module()]) {
+    for module in host.doubles.others().chain([host.module()]) {
         sh.copy_file(module, &updates)?;
     }
     run(cmd!(sh, "depmod --basedir . {release}")).map(drop)

@@ -30,6 +30,7 @@ pub fn check(tally: &mut Tally<'_>) -> Result<()> {
     for (prefix, package) in [
         ("conftest/", "rs-peermem-conftest"),
         ("host/", "host-tests"),
+        ("model/", "model"),
     ] {
         let cargo = || cmd!(sh, "cargo test --locked --package {package} --tests --");
         let list = step(&format!("Building the tests of {package}"), || {

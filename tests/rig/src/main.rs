@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `make demo` and `make test`. This runs inside the Debian root that `enter` provides.
+//! `make demo`, `make test` and `make stress`. This runs inside the Debian root that `enter` provides.
 
 mod build_checks;
 mod doubles;
 mod host;
 mod initramfs;
 mod lints;
+mod plants;
 mod provision;
 mod suite;
 mod tally;
 mod task;
+mod variant;
 mod vm;
 
 use anyhow::{bail, Result};
@@ -24,9 +26,11 @@ fn main() -> Result<ExitCode> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let passed = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo"] => suite::demo()?,
+        ["stress"] => suite::stress(""),
+        ["stress", filter] => suite::stress(filter),
         ["test"] => suite::test(""),
         ["test", filter] => suite::test(filter),
-        _ => bail!("usage: rig demo | test [PART-OF-A-NAME]"),
+        _ => bail!("usage: rig demo | {{test | stress}} [PART-OF-A-NAME]"),
     };
     Ok(if passed {
         ExitCode::SUCCESS

@@ -3,8 +3,9 @@
 //! Fetches the real parts of the rig from Debian and PyPI, each once.
 
 use crate::task::{cached, jobs, run};
-use anyhow::{Context, Result};
+use anyhow::{ensure, Context, Result};
 use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use xshell::{cmd, Shell};
 
@@ -56,6 +57,45 @@ impl Kernel {
         })
     }
 
+    /// The same source, built with `debug.config` and installed beside the stock kernel.
+    pub fn build_debug(series: &str) -> Result<Self> {
+        let stock = Self::install(series)?;
+        let config = include_str!("../debug.config");
+        let mut hasher = DefaultHasher::new();
+        config.hash(&mut hasher);
+        let name = format!("linux-{series}-debug-{:x}", hasher.finish());
+
+        let title = format!("Building Linux {series} with KASAN and lockdep (slow, once)");
+        let dir = cached(&name, &title, |sh| {
+            run(cmd!(
+                sh,
+                "tar -xf /usr/src/linux-source-{series}.tar.xz --strip-components=1"
+            ))?;
+            sh.write_file("wanted.config", config)?;
+            run(cmd!(sh, "make allnoconfig KCONFIG_ALLCONFIG=wanted.config"))?;
+            let result = sh.read_file(".config")?;
+            for option in config.lines().filter(|line| line.starts_with("CONFIG_")) {
+                ensure!(
+                    result.lines().any(|line| line == option),
+                    "{option} did not take"
+                );
+            }
+            let jobs = jobs();
+            run(cmd!(sh, "make {jobs} bzImage modules"))?;
+            run(cmd!(sh, "make modules_install"))?;
+            let release = sh.read_file("include/config/kernel.release")?;
+            Ok(sh.copy_file(
+                "arch/x86/boot/bzImage",
+                format!("/boot/vmlinuz-{}", release.trim()),
+            )?)
+        })?;
+        let release = fs::read_to_string(dir.join("include/config/kernel.release"))?;
+        Ok(Self {
+            release: release.trim().into(),
+            rxe: stock.rxe,
+        })
+    }
+
     pub fn modules(&self) -> PathBuf {
         Path::new("/lib/modules").join(&self.release)
     }
@@ -86,6 +126,7 @@ fn newest_version(sh: &Shell, package: &str) -> Result<String> {
 }
 
 /// The source of NVIDIA's open driver, as Debian packages it.
+#[derive(Clone)]
 pub struct NvidiaSource {
     pub dir: PathBuf,
     pub version: String,

@@ -6,54 +6,103 @@ use crate::doubles::Programs;
 use crate::host::{Driver, Host, Spec};
 use crate::tally::Tally;
 use crate::task::step;
+use crate::variant::Variant;
 use crate::vm::Boot;
-use crate::{build_checks, lints};
+use crate::{build_checks, lints, plants};
 use anyhow::Result;
 
-static HOSTS: [Spec; 4] = [
-    Spec {
-        series: "6.12",
-        driver: Driver::Open,
-        runtime: "freestanding",
-    },
+const STOCK: Spec = Spec {
+    series: "6.12",
+    debug: false,
+    driver: Driver::Open,
+    variant: Variant::Debian,
+    runtime: "freestanding",
+};
+
+static HOSTS: [Spec; 7] = [
+    STOCK,
     Spec {
         series: "7.3",
-        driver: Driver::Open,
         runtime: "kernel-crate",
+        ..STOCK
     },
     Spec {
-        series: "6.12",
         driver: Driver::Proprietary,
-        runtime: "freestanding",
+        ..STOCK
     },
     Spec {
         series: "7.3",
         driver: Driver::Proprietary,
-        runtime: "freestanding",
+        ..STOCK
+    },
+    Spec {
+        driver: Driver::Proprietary,
+        variant: Variant::Driver470,
+        ..STOCK
+    },
+    Spec {
+        variant: Variant::Driver580,
+        ..STOCK
+    },
+    Spec {
+        variant: Variant::Ofed49,
+        ..STOCK
     },
 ];
+
+static STRESS_HOST: Spec = Spec {
+    debug: true,
+    ..STOCK
+};
 
 /// A way to build and boot a host.
 struct Machine {
     name: &'static str,
     iommu: bool,
     drop_in: bool,
-    /// Whether it runs a group of scenarios.
-    runs: fn(Driver, &str) -> bool,
+    poison: bool,
+    /// The groups of scenarios that it runs on a host.
+    groups: fn(&Spec) -> &'static str,
 }
 
-const MACHINES: [Machine; 2] = [
+const USUAL: Machine = Machine {
+    name: "iommu",
+    iommu: true,
+    drop_in: true,
+    poison: false,
+    groups: |spec| match (spec.debug, spec.variant, spec.driver) {
+        (true, _, _) => "stress",
+        (_, Variant::Debian, Driver::Open) => {
+            "loading programs data lifetime pin_kinds refusals reports control demo"
+        }
+        (_, Variant::Debian, Driver::Proprietary) => {
+            "loading programs lifetime pin_kinds refusals reports"
+        }
+        _ => "levels",
+    },
+};
+
+const MACHINES: [Machine; 3] = [
+    USUAL,
     Machine {
-        name: "iommu",
-        iommu: true,
-        drop_in: true,
-        runs: |driver, group| driver == Driver::Open || !matches!(group, "control" | "demo"),
+        name: "poisoned",
+        poison: true,
+        groups: |spec| match (spec.debug, spec.variant, spec.driver) {
+            (false, Variant::Debian, Driver::Open) => "races weaknesses",
+            (false, Variant::Driver470, _) => "races",
+            _ => "",
+        },
+        ..USUAL
     },
     Machine {
         name: "no-iommu-own-name",
         iommu: false,
         drop_in: false,
-        runs: |driver, group| driver == Driver::Open && matches!(group, "data" | "loading"),
+        groups: |spec| match (spec.debug, spec.variant, spec.driver) {
+            (false, Variant::Debian, Driver::Open) => "loading data",
+            _ => "",
+        },
+        ..USUAL
     },
 ];
 
@@ -77,6 +126,7 @@ impl Machine {
             host,
             programs,
             iommu: self.iommu,
+            poison: self.poison,
             module_name,
         }
     }
@@ -85,12 +135,21 @@ impl Machine {
 /// Runs the checks whose names contain `filter`, and returns whether all passed.
 pub fn test(filter: &str) -> bool {
     let mut tally = Tally::new(filter);
-    if let Err(error) = lints::check(&mut tally) {
+    if let Err(error) = lints::check(&mut tally).and_then(|()| plants::check(&mut tally)) {
         tally.record("host/set-up", Err(error));
     }
+    test_hosts(&HOSTS, tally)
+}
+
+/// The same, for the stress scenarios.
+pub fn stress(filter: &str) -> bool {
+    test_hosts(std::slice::from_ref(&STRESS_HOST), Tally::new(filter))
+}
+
+fn test_hosts(hosts: &'static [Spec], mut tally: Tally<'_>) -> bool {
     match Programs::build() {
         Ok(programs) => {
-            for spec in &HOSTS {
+            for spec in hosts {
                 if let Err(error) = test_host(spec, &programs, &mut tally) {
                     tally.record(&format!("{}/set-up", spec.name()), Err(error));
                 }
@@ -116,7 +175,10 @@ fn test_host(spec: &'static Spec, programs: &Programs, tally: &mut Tally<'_>) ->
         let prefix = format!("{}/{}", spec.name(), machine.name);
         let mut scenarios = programs.scenarios()?;
         scenarios.retain(|(group, name)| {
-            (machine.runs)(spec.driver, group) && tally.wants(&format!("{prefix}/{name}"))
+            (machine.groups)(spec)
+                .split(' ')
+                .any(|wanted| wanted == group)
+                && tally.wants(&format!("{prefix}/{name}"))
         });
         let names: Vec<String> = scenarios.into_iter().map(|(_, name)| name).collect();
         if !names.is_empty() {
@@ -138,7 +200,12 @@ fn test_host(spec: &'static Spec, programs: &Programs, tally: &mut Tally<'_>) ->
         machine
             .boot(&prefix, &host, programs)
             .run(&scenarios, |name, result| {
+                let figures = result.as_ref().ok().filter(|_| spec.debug).cloned();
                 tally.record(&format!("{prefix}/{name}"), result.map(drop));
+                figures
+                    .iter()
+                    .flat_map(|text| text.lines())
+                    .for_each(|line| println!("        {line}"));
             })?;
     }
     Ok(())
@@ -146,7 +213,7 @@ fn test_host(spec: &'static Spec, programs: &Programs, tally: &mut Tally<'_>) ->
 
 /// Returns whether all went as it should.
 pub fn demo() -> Result<bool> {
-    let (programs, machine) = (Programs::build()?, &MACHINES[0]);
+    let (programs, machine) = (Programs::build()?, &USUAL);
     let host = Host::set_up(&HOSTS[0])?;
     let choices = machine.build(&host)?;
     let choices = choices

@@ -17,13 +17,16 @@ use xshell::{cmd, Shell};
 const GPU_MEMORY: &str = "/tmp/gpu-memory";
 const GPU_BYTES: u64 = 16 << 30;
 const BOOT_SECONDS: usize = 120;
-const SCENARIO_SECONDS: usize = 15;
+const SCENARIO_SECONDS: usize = 20;
+const STRESS_SECONDS: usize = 3600;
 
 pub struct Boot<'a> {
     pub name: &'a str,
     pub host: &'a Host,
     pub programs: &'a Programs,
     pub iommu: bool,
+    /// Whether freed memory is poisoned, and checked after each scenario.
+    pub poison: bool,
     pub module_name: &'a str,
 }
 
@@ -41,7 +44,12 @@ impl Boot<'_> {
         fs::create_dir_all(Path::new(CACHE).join("logs"))?;
         File::create(GPU_MEMORY)?.set_len(GPU_BYTES)?;
 
-        let seconds = BOOT_SECONDS + SCENARIO_SECONDS * scenarios.len();
+        let each = if self.host.spec.debug {
+            STRESS_SECONDS
+        } else {
+            SCENARIO_SECONDS
+        };
+        let seconds = BOOT_SECONDS + each * scenarios.len();
         let mut qemu = self
             .qemu(&initramfs, &log, seconds)?
             .stdout(Stdio::piped())
@@ -93,8 +101,14 @@ impl Boot<'_> {
 
     fn qemu(&self, initramfs: &Path, log: &Path, seconds: usize) -> Result<Command> {
         let (spec, iommu) = (self.host.spec, if self.iommu { "on" } else { "off" });
+        let (checks, memory) = match (spec.debug, self.poison) {
+            (true, _) => ("kasan", "4G"),
+            (false, true) => ("poison slub_debug=FZP,kmalloc-*", "1G"),
+            (false, false) => ("none", "1G"),
+        };
         let arguments = [
-            "console=ttyS0 loglevel=5 oops=panic panic=-1 log_buf_len=4M".into(),
+            format!("RIG_VARIANT={} RIG_CHECKS={checks}", spec.variant.name()),
+            "console=ttyS0 loglevel=5 oops=panic panic=-1 log_buf_len=4M printk.devkmsg=on".into(),
             format!("intel_iommu={iommu} RIG_IOMMU={iommu}"),
             format!(
                 "RIG_DRIVER={} RIG_GPU_MODULE={}",
@@ -117,7 +131,7 @@ impl Boot<'_> {
         let mut qemu: Command = cmd!(
             sh,
             "timeout --foreground --kill-after=10 {seconds} qemu-system-x86_64
-             -accel tcg -machine q35 -smp 2 -m 1G -nodefaults -nic none -display none -no-reboot
+             -accel tcg -machine q35 -smp 2 -m {memory} -nodefaults -nic none -display none -no-reboot
              {iommu_device...}
              -object memory-backend-file,id=gpu,share=on,mem-path={GPU_MEMORY},size={bytes}
              -device ivshmem-plain,memdev=gpu,addr=4 -device pci-testdev,addr=5

@@ -21,12 +21,17 @@ static int contexts_get(char *buffer, const struct kernel_param *param)
 static const struct kernel_param_ops contexts_ops = { .get = contexts_get };
 module_param_cb(contexts, &contexts_ops, NULL, 0444);
 
-static bool refuse_clients;
-module_param(refuse_clients, bool, 0644);
+static unsigned int max_clients = UINT_MAX;
+module_param(max_clients, uint, 0644);
 
-static bool oldest_layout;
-module_param(oldest_layout, bool, 0644);
-MODULE_PARM_DESC(oldest_layout, "Like OFED 4.9, take the two words after a client for callbacks");
+/* A client keeps these as they were when it registered. */
+static char generation[4] = "C";
+module_param_string(generation, generation, sizeof(generation), 0644);
+static bool honours_flags = true;
+module_param(honours_flags, bool, 0644);
+
+static unsigned long flagged_clients;
+module_param(flagged_clients, ulong, 0444);
 
 /* One for the whole machine, and held across acquire */
 static DEFINE_MUTEX(clients_lock);
@@ -35,13 +40,10 @@ static DECLARE_WAIT_QUEUE_HEAD(released);
 
 static bool is_well_formed(const struct peer_memory_client *ops)
 {
-	const u64 *after = (const u64 *)(ops + 1);
-
 	return !violated(!memchr(ops->name, 0, sizeof(ops->name)) ||
 			 !memchr(ops->version, 0, sizeof(ops->version)), "unterminated string") &&
 	       !violated(!ops->acquire || !ops->get_pages || !ops->dma_map || !ops->dma_unmap ||
-			 !ops->put_pages || !ops->get_page_size || !ops->release, "missing callback") &&
-	       !violated(oldest_layout && (after[0] || after[1]), "words after the client are set");
+			 !ops->put_pages || !ops->get_page_size || !ops->release, "missing callback");
 }
 
 static bool has_flag(const struct peer_memory_client *ops, u32 flag)
@@ -57,22 +59,26 @@ void *ib_register_peer_memory_client(const struct peer_memory_client *ops,
 {
 	struct client *client;
 
-	if (refuse_clients || !is_well_formed(ops))
+	if (clients >= max_clients || !is_well_formed(ops))
 		return NULL;
 	client = kzalloc(sizeof(*client), GFP_KERNEL);
 	if (!client)
 		return NULL;
 	client->ops = ops;
 	client->snapshot = *ops;
+	client->generation = generation[0];
+	mutex_init(&client->lock);
 	if (invalidate_out) {
 		*invalidate_out = invalidate;
 		client->invalidates = true;
-		client->unmaps_itself = has_flag(ops, PEER_MEM_INVALIDATE_UNMAPS);
+		client->unmaps_itself = honours_flags && client->generation != 'A' &&
+					has_flag(ops, PEER_MEM_INVALIDATE_UNMAPS);
 	}
 
 	mutex_lock(&clients_lock);
 	list_add_tail(&client->node, &client_list);
 	clients++;
+	flagged_clients += client->unmaps_itself;
 	mutex_unlock(&clients_lock);
 	return client;
 }
@@ -85,6 +91,7 @@ void ib_unregister_peer_memory_client(void *handle)
 	mutex_lock(&clients_lock);
 	list_del(&client->node);
 	clients--;
+	flagged_clients -= client->unmaps_itself;
 	mutex_unlock(&clients_lock);
 
 	wait_event(released, !atomic_read(&client->contexts));
@@ -94,13 +101,22 @@ void ib_unregister_peer_memory_client(void *handle)
 }
 EXPORT_SYMBOL(ib_unregister_peer_memory_client);
 
-struct client *find_owner(u64 address, u64 size, void **context)
+static bool is_skipped(const struct client *client, bool revocable)
+{
+	/* To generation A, the word after a client is a callback that this range does not suit. */
+	const u64 *after = (const u64 *)(client->ops + 1);
+
+	return (client->invalidates && !revocable) || (client->generation == 'A' && *after);
+}
+
+struct client *find_owner(u64 address, u64 size, bool revocable, void **context)
 {
 	struct client *client, *owner = NULL;
 
 	mutex_lock(&clients_lock);
 	list_for_each_entry(client, &client_list, node) {
-		int answer = client->ops->acquire(address, size, NULL, NULL, context);
+		int answer = is_skipped(client, revocable) ? 0 :
+			     client->ops->acquire(address, size, NULL, NULL, context);
 
 		violated(answer != 0 && answer != 1, "acquire returned %d", answer);
 		if (answer > 0) {
@@ -114,9 +130,12 @@ struct client *find_owner(u64 address, u64 size, void **context)
 	return owner;
 }
 
-void release_context(struct client *client, void *context)
+void release_context(struct sim_region *region)
 {
-	client->ops->release(context);
+	struct client *client = region->client;
+
+	sim_pause("before-release");
+	client->ops->release(region->context);
 	atomic_dec(&contexts);
 	atomic_dec(&client->contexts);
 	wake_up_all(&released);

@@ -23,7 +23,7 @@ static long copy_segments(const struct sim_region *region, const struct sim_core
 	int i;
 
 	for_each_sgtable_sg(&region->table, entry, i) {
-		struct sim_segment segment = { sg_dma_address(entry), sg_dma_len(entry) };
+		struct sim_segment segment = sim_core_segment(region, entry);
 
 		if (i < offer->capacity && copy_to_user(&out[i], &segment, sizeof(segment)))
 			return -EFAULT;
@@ -49,13 +49,13 @@ static long core_ioctl(struct file *file, unsigned int command, unsigned long ar
 	if (offer.device >= ARRAY_SIZE(devices))
 		return -ENOTTY;
 
-	region = sim_core_get(devices[offer.device], offer.address, offer.size, revoke_nothing, NULL);
+	region = sim_core_get(devices[offer.device], offer.address, offer.size,
+			      offer.irrevocable ? NULL : revoke_nothing, NULL);
 	if (IS_ERR_OR_NULL(region))
 		return region ? PTR_ERR(region) : -ENXIO;
 	file->private_data = region;
 	result = copy_segments(region, &offer);
-	sim_core_ready(region);
-	return result;
+	return sim_core_ready(region) ?: result;
 }
 
 static int core_open(struct inode *inode, struct file *file)

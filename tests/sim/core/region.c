@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * The calls that a client gets for one range.
+ * The calls that a client gets for one range, as far as all generations agree.
  */
 #include <linux/module.h>
 #include <linux/slab.h>
@@ -13,7 +13,7 @@ module_param(give_up_after, uint, 0644);
 MODULE_PARM_DESC(give_up_after, "Fail with ECANCELED after: 1 acquire, 2 get_pages, 3 dma_map");
 
 /* The regions that their clients may invalidate, by id */
-static DEFINE_XARRAY_ALLOC(revocable);
+static DEFINE_XARRAY_ALLOC1(listed);
 static u32 next_id;
 
 static void free_region(struct kref *ref)
@@ -27,47 +27,60 @@ static int checked(int error, const char *call)
 	return error > 0 ? -EIO : error;
 }
 
-static void unmap_and_put(struct sim_region *region)
+void unlist(struct sim_region *region)
 {
-	const struct peer_memory_client *ops = region->client->ops;
+	xa_erase(&listed, region->id);
+}
 
-	ops->dma_unmap(&region->table, region->context, region->device);
-	ops->put_pages(&region->table, region->context);
+void unmap(struct sim_region *region)
+{
+	sim_pause("before-unmap");
+	return_table(region);
+	region->client->ops->dma_unmap(&region->table, region->context, region->device);
+}
+
+void put(struct sim_region *region)
+{
+	sim_pause("before-put");
+	region->client->ops->put_pages(&region->table, region->context);
 	memset(&region->table, 0, sizeof(region->table));
 }
 
-static int map(struct sim_region *region)
+int get_and_map(struct sim_region *region)
 {
 	const struct peer_memory_client *ops = region->client->ops;
-	int *nmap = (int *)&region->table.nents;
-	int error;
+	bool oldest = region->client->generation == 'A';
+	struct sg_table *table = &region->table;
+	int own_nmap = 0, error;
+	int *nmap = region->client->generation == 'C' ? (int *)&table->nents : &own_nmap;
 
 	if (give_up_after == 1)
 		return -ECANCELED;
-	error = checked(ops->get_pages(region->address, region->size, 1, 0, NULL, region->context,
-				       region->id), "get_pages");
+	error = checked(ops->get_pages(region->address, region->size, 1, 0, oldest ? table : NULL,
+				       region->context, region->id), "get_pages");
 	if (error)
 		return error;
+	sim_pause("got-pages");
 
 	region->page_size = ops->get_page_size(region->context);
 	error = give_up_after == 2 ? -ECANCELED :
-		checked(ops->dma_map(&region->table, region->context, region->device, 0, nmap),
-			"dma_map");
+		checked(ops->dma_map(table, region->context, region->device, 0, nmap), "dma_map");
 	if (error) {
-		violated(memchr_inv(&region->table, 0, sizeof(region->table)),
+		violated(memchr_inv(table, 0, sizeof(*table)),
 			 "a failed dma_map left something in the header");
-		ops->put_pages(&region->table, region->context);
+		put(region);
 		return error;
 	}
 
 	if (violated(ops->get_page_size(region->context) != region->page_size, "page size changed") ||
-	    !table_is_valid(region, *nmap) || give_up_after == 3) {
-		unmap_and_put(region);
-		return -ECANCELED;
+	    !table_is_valid(region, *nmap)) {
+		ops->dma_unmap(table, region->context, region->device);
+		put(region);
+		return -EPROTO;
 	}
-	trim_table(region);
+	borrow_table(region);
 	region->mapped = true;
-	return 0;
+	return give_up_after == 3 ? -ECANCELED : 0;
 }
 
 struct sim_region *sim_core_get(struct device *device, u64 address, u64 size,
@@ -78,59 +91,47 @@ struct sim_region *sim_core_get(struct device *device, u64 address, u64 size,
 
 	if (!region)
 		return ERR_PTR(-ENOMEM);
-	region->client = find_owner(address, size, &region->context);
+	region->client = find_owner(address, size, revoke, &region->context);
 	if (!region->client) {
 		kfree(region);
 		return NULL;
 	}
+	sim_pause("acquired");
+
 	kref_init(&region->ref);
 	mutex_init(&region->mapping_lock);
+	init_completion(&region->unlisted);
+	init_completion(&region->ended);
+	region->generation = region->client->generation == 'A' ? &generation_a : &generation_bc;
 	region->device = device;
 	region->address = address;
 	region->size = size;
 	region->revoke = revoke;
 	region->nic_data = nic_data;
-	region->id = U32_MAX;
+	region->id = region->client->generation == 'A' ? 0 : U32_MAX;
 
-	mutex_lock(&region->mapping_lock);
 	if (region->client->invalidates)
-		error = xa_alloc_cyclic(&revocable, &region->id, region, xa_limit_31b, &next_id,
-					GFP_KERNEL);
-	if (error >= 0)
-		error = map(region);
-	if (!error)
-		return region;
-	mutex_unlock(&region->mapping_lock);
-	sim_core_put(region);
-	return ERR_PTR(error);
+		error = xa_alloc_cyclic(&listed, &region->id, region, xa_limit_31b, &next_id, GFP_KERNEL);
+	violated(error < 0, "no id for a region");
+	error = region->generation->map(region);
+	if (error) {
+		sim_core_put(region);
+		return ERR_PTR(error);
+	}
+	sim_pause("mapped");
+	return region;
 }
 EXPORT_SYMBOL_GPL(sim_core_get);
 
-void sim_core_ready(struct sim_region *region)
+int sim_core_ready(struct sim_region *region)
 {
-	mutex_unlock(&region->mapping_lock);
+	return region->generation->ready(region);
 }
 EXPORT_SYMBOL_GPL(sim_core_ready);
 
 void sim_core_put(struct sim_region *region)
 {
-	bool unlocked = region->client->unmaps_itself;
-	bool mapped;
-
-	xa_erase(&revocable, region->id);
-	mutex_lock(&region->mapping_lock);
-	mapped = region->mapped;
-	region->mapped = false;
-	if (unlocked)
-		mutex_unlock(&region->mapping_lock);
-	if (mapped) {
-		restore_table(region);
-		unmap_and_put(region);
-	}
-	if (!unlocked)
-		mutex_unlock(&region->mapping_lock);
-
-	release_context(region->client, region->context);
+	region->generation->end(region);
 	kref_put(&region->ref, free_region);
 }
 EXPORT_SYMBOL_GPL(sim_core_put);
@@ -140,26 +141,16 @@ int invalidate(void *handle, u64 id)
 	struct sim_region *region;
 
 	might_sleep();
-	xa_lock(&revocable);
-	region = xa_load(&revocable, id);
+	xa_lock(&listed);
+	region = xa_load(&listed, id);
 	if (region)
 		kref_get(&region->ref);
-	xa_unlock(&revocable);
+	xa_unlock(&listed);
 	if (!region)
 		return 0;
 
-	violated(handle != region->client, "invalidate with another client's handle");
-	mutex_lock(&region->mapping_lock);
-	if (region->mapped) {
-		region->mapped = false;
-		region->revoke(region->nic_data);
-		restore_table(region);
-		if (region->client->unmaps_itself)
-			memset(&region->table, 0, sizeof(region->table));
-		else
-			unmap_and_put(region);
-	}
-	mutex_unlock(&region->mapping_lock);
+	if (!violated(handle != region->client, "invalidate with another client's handle"))
+		region->generation->invalidate(handle, region);
 	kref_put(&region->ref, free_region);
 	return 0;
 }

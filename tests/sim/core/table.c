@@ -3,6 +3,7 @@
  * Checks on a client's scatterlist, and the trimming that recent cores do to it
  * in place.
  */
+#include <linux/export.h>
 #include <linux/jhash.h>
 #include <linux/log2.h>
 #include <linux/sizes.h>
@@ -27,7 +28,8 @@ bool table_is_valid(const struct sim_region *region, int nmap)
 	int i;
 
 	if (violated(!is_power_of_2(page_size) || page_size < PAGE_SIZE, "bad page size") ||
-	    violated(nmap <= 0 || nmap != table->orig_nents, "nmap is not orig_nents"))
+	    violated(nmap <= 0 || nmap != table->nents || nmap != table->orig_nents,
+		     "the three counts of entries differ"))
 		return false;
 	for_each_sgtable_sg(table, entry, i) {
 		u32 length = sg_dma_len(entry);
@@ -54,27 +56,51 @@ static u32 checksum(const struct sg_table *table)
 	return sum;
 }
 
-/* Shrinks the ends from the client's pages to the host's (1), or undoes that (-1). */
+/* How much of an entry lies outside the host pages under the range */
+static u64 head_of(const struct sim_region *region, const struct scatterlist *entry)
+{
+	return entry != region->table.sgl ? 0 :
+	       first_byte(region, PAGE_SIZE) - first_byte(region, region->page_size);
+}
+
+static u64 tail_of(const struct sim_region *region, struct scatterlist *entry)
+{
+	return !sg_is_last(entry) ? 0 :
+	       end_byte(region, region->page_size) - end_byte(region, PAGE_SIZE);
+}
+
+/* Trims the entries in place (1), or undoes that (-1). */
 static void move_ends(struct sim_region *region, s64 sign)
 {
-	s64 head = sign * (first_byte(region, PAGE_SIZE) - first_byte(region, region->page_size));
-	s64 tail = sign * (end_byte(region, region->page_size) - end_byte(region, PAGE_SIZE));
 	struct scatterlist *first = region->table.sgl;
 	struct scatterlist *last = sg_last(first, region->table.nents);
 
-	sg_dma_address(first) += head;
-	first->length = sg_dma_len(first) -= head;
-	last->length = sg_dma_len(last) -= tail;
+	sg_dma_address(first) += sign * head_of(region, first);
+	first->length = sg_dma_len(first) -= sign * head_of(region, first);
+	last->length = sg_dma_len(last) -= sign * tail_of(region, last);
 }
 
-void trim_table(struct sim_region *region)
+void borrow_table(struct sim_region *region)
 {
-	move_ends(region, 1);
+	region->trimmed = region->client->generation == 'C';
+	if (region->trimmed)
+		move_ends(region, 1);
 	region->checksum = checksum(&region->table);
 }
 
-void restore_table(struct sim_region *region)
+void return_table(struct sim_region *region)
 {
 	violated(checksum(&region->table) != region->checksum, "the table changed while in use");
-	move_ends(region, -1);
+	if (region->trimmed)
+		move_ends(region, -1);
 }
+
+/* An entry, trimmed whether or not the core did that in place */
+struct sim_segment sim_core_segment(const struct sim_region *region, struct scatterlist *entry)
+{
+	u64 head = region->trimmed ? 0 : head_of(region, entry);
+	u64 tail = region->trimmed ? 0 : tail_of(region, entry);
+
+	return (struct sim_segment){ sg_dma_address(entry) + head, sg_dma_len(entry) - head - tail };
+}
+EXPORT_SYMBOL_GPL(sim_core_segment);

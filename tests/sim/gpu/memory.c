@@ -20,8 +20,6 @@ static struct task_struct *lock_holder;
 static LIST_HEAD(allocations);
 static phys_addr_t bar;
 static void *bar_mapping;
-static unsigned long *frames_used;
-static unsigned long frame_count;
 
 bool driver_lock(void)
 {
@@ -92,12 +90,13 @@ int allocate(struct file *owner, u64 address, u64 size)
 	allocation->run = run_pages ?: allocation->pages;
 
 	frames = frames_of(allocation);
-	allocation->first_frame = bitmap_find_next_zero_area(frames_used, frame_count, 0, frames, 0);
-	if (frames > frame_count || allocation->first_frame >= frame_count) {
+	allocation->first_frame = bitmap_find_next_zero_area(sim_frames_used, SIM_GPU_FRAMES, 0,
+							     frames, 0);
+	if (frames > SIM_GPU_FRAMES || allocation->first_frame >= SIM_GPU_FRAMES) {
 		kfree(allocation);
 		return -ENOMEM;
 	}
-	bitmap_set(frames_used, allocation->first_frame, frames);
+	bitmap_set(sim_frames_used, allocation->first_frame, frames);
 	list_add(&allocation->node, &allocations);
 	return 0;
 }
@@ -106,7 +105,7 @@ static void release_allocation(struct kref *ref)
 {
 	struct allocation *allocation = container_of(ref, struct allocation, ref);
 
-	bitmap_clear(frames_used, allocation->first_frame, frames_of(allocation));
+	bitmap_clear(sim_frames_used, allocation->first_frame, frames_of(allocation));
 	kfree(allocation);
 }
 
@@ -142,17 +141,13 @@ int memory_init(void)
 	size = pci_resource_len(gpu, SIM_GPU_BAR);
 	pci_dev_put(gpu);
 
-	frame_count = size / SIM_GPU_PAGE;
-	frames_used = bitmap_zalloc(frame_count, GFP_KERNEL);
+	if (size != SIM_GPU_FRAMES * SIM_GPU_PAGE)
+		return -ENODEV;
 	bar_mapping = memremap(bar, size, MEMREMAP_WB);
-	if (frames_used && bar_mapping)
-		return 0;
-	memory_exit();
-	return -ENOMEM;
+	return bar_mapping ? 0 : -ENOMEM;
 }
 
 void memory_exit(void)
 {
 	memunmap(bar_mapping);
-	bitmap_free(frames_used);
 }

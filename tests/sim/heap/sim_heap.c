@@ -6,6 +6,7 @@
  */
 #include <linux/kprobes.h>
 #include <linux/module.h>
+#include <linux/scatterlist.h>
 #include <linux/stacktrace.h>
 #include <trace/events/kmem.h>
 
@@ -35,20 +36,20 @@ static int callers_get(char *buffer, const struct kernel_param *param)
 static const struct kernel_param_ops callers_ops = { .get = callers_get };
 module_param_cb(callers, &callers_ops, NULL, 0444);
 
-static struct module *subject, *gpu_driver;
+static struct module *subject, *gpu_driver, *core;
 
-/* What the GPU driver allocates for the module is its own affair. */
+/* What the GPU driver or the core allocates in a call from the module is its own affair. */
 static bool called_by_subject(void)
 {
 	struct module *module = READ_ONCE(subject);
 	unsigned long frames[20];
 	unsigned int count;
 
-	if (!module)
+	if (!module || !gpu_driver || !core)
 		return false;
 	count = stack_trace_save(frames, ARRAY_SIZE(frames), 0);
 	for (unsigned int i = 0; i < count; i++) {
-		if (gpu_driver && within_module(frames[i], gpu_driver))
+		if (within_module(frames[i], gpu_driver) || within_module(frames[i], core))
 			return false;
 		if (within_module(frames[i], module))
 			return true;
@@ -100,6 +101,8 @@ static int on_module(struct notifier_block *block, unsigned long state, void *da
 
 	if (!strcmp(module->name, "nvidia"))
 		gpu_driver = module;
+	if (!strcmp(module->name, "sim_core"))
+		core = module;
 	if (!strcmp(module->name, "nvidia_peermem") || !strcmp(module->name, "rs_peermem"))
 		WRITE_ONCE(subject, state == MODULE_STATE_GOING ? NULL : module);
 	return NOTIFY_OK;
@@ -112,15 +115,17 @@ static long return_null(void)
 	return 0;
 }
 
-static long return_enomem(void)
+/* The real one also leaves counts behind if it fails part of the way. */
+static long fail_sg_alloc_table(struct sg_table *table)
 {
+	*table = (struct sg_table){ .nents = 1, .orig_nents = 1 };
 	return -ENOMEM;
 }
 
 /* Each function by which either runtime gets memory. A kernel may lack some. */
 static struct allocator {
 	struct kprobe probe;
-	long (*failure)(void);
+	void *failure;
 	bool frees; /* when its second argument, the size, is 0 */
 	bool armed;
 } allocators[] = {
@@ -129,7 +134,7 @@ static struct allocator {
 	{ { .symbol_name = "rust_helper_kvrealloc_node_align" }, return_null, true },
 	{ { .symbol_name = "proc_create_seq_private" }, return_null },
 	{ { .symbol_name = "proc_mkdir" }, return_null },
-	{ { .symbol_name = "sg_alloc_table" }, return_enomem },
+	{ { .symbol_name = "sg_alloc_table" }, fail_sg_alloc_table },
 };
 
 /* Counts down to the allocation that fails, and so is 0 once one has. */

@@ -6,6 +6,7 @@
  * would, through the IOMMU if there is one, and into the GPU's BAR.
  */
 #include <linux/bitfield.h>
+#include <linux/delay.h>
 #include <linux/io.h>
 #include <linux/iommu.h>
 #include <linux/version.h>
@@ -32,6 +33,13 @@ struct peer_umem {
 	u32 id;
 	bool revoked;
 };
+
+static unsigned int access_delay_us;
+module_param(access_delay_us, uint, 0644);
+MODULE_PARM_DESC(access_delay_us, "Slows each access to GPU memory, so that a free can meet one");
+
+static unsigned long accesses;
+module_param(accesses, ulong, 0444);
 
 static DEFINE_XARRAY_ALLOC(umems);
 static u8 nowhere[PAGE_SIZE] __aligned(PAGE_SIZE);
@@ -79,17 +87,18 @@ static int make_tokens(struct peer_umem *peer)
 		return error;
 	token = tokens->sgl;
 	for_each_sgtable_sg(segments, segment, i) {
+		struct sim_segment bus = sim_core_segment(peer->region, segment);
 		u64 page = FIELD_PREP(TOKEN_TAG, TAG) | FIELD_PREP(TOKEN_ID, peer->id) |
-			   FIELD_PREP(TOKEN_FRAME, sg_dma_address(segment) >> PAGE_SHIFT);
+			   FIELD_PREP(TOKEN_FRAME, bus.address >> PAGE_SHIFT);
 
-		sg_set_page(token, (struct page *)page, sg_dma_len(segment), 0);
+		sg_set_page(token, (struct page *)page, bus.size, 0);
 		token = sg_next(token);
 	}
 	return 0;
 }
 
-struct ib_umem *sim_umem_get(struct rxe_mr *mr, struct ib_device *device, unsigned long address,
-			     size_t size, int access)
+struct ib_umem *sim_umem_get(struct ib_device *device, unsigned long address, size_t size,
+			     int access)
 {
 	struct ib_umem *host = ib_umem_get(device, address, size, access);
 	struct peer_umem *peer;
@@ -103,7 +112,6 @@ struct ib_umem *sim_umem_get(struct rxe_mr *mr, struct ib_device *device, unsign
 	peer = kzalloc(sizeof(*peer), GFP_KERNEL);
 	if (!peer)
 		return ERR_PTR(-ENOMEM);
-	peer->mr = mr;
 	peer->umem.ibdev = device;
 	peer->umem.address = address;
 	peer->umem.iova = address;
@@ -117,11 +125,23 @@ struct ib_umem *sim_umem_get(struct rxe_mr *mr, struct ib_device *device, unsign
 		return ERR_PTR(error);
 	}
 	error = make_tokens(peer);
-	sim_core_ready(peer->region);
 	if (!error)
 		return &peer->umem;
 	sim_umem_release(&peer->umem);
 	return ERR_PTR(error);
+}
+
+/* Only a region that is fully set up can be revoked. */
+int rxe_mr_init_user(struct rxe_dev *rxe, u64 start, u64 length, int access, struct rxe_mr *mr)
+{
+	int error = stock_mr_init_user(rxe, start, length, access, mr);
+	struct peer_umem *peer;
+
+	if (error || mr->umem->owning_mm)
+		return error;
+	peer = container_of(mr->umem, struct peer_umem, umem);
+	peer->mr = mr;
+	return sim_core_ready(peer->region);
 }
 
 void sim_umem_release(struct ib_umem *umem)
@@ -160,10 +180,16 @@ void *sim_kmap(struct page *page)
 		pr_err_ratelimited("VIOLATION: DMA to %#llx, which is not GPU memory\n", address);
 		return nowhere;
 	}
+	accesses++;
+	udelay(access_delay_us);
 	return bar_mapping + (target - bar.start);
 }
 
 void sim_kunmap(void *address)
 {
+	u64 frame = (u64)(address - bar_mapping) / SIM_GPU_PAGE;
+
+	if (bar_mapping && frame < SIM_GPU_FRAMES && !test_bit(frame, sim_frames_used))
+		pr_err_ratelimited("VIOLATION: DMA to freed GPU memory\n");
 	rcu_read_unlock();
 }

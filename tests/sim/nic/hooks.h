@@ -11,16 +11,17 @@
 #include <linux/highmem.h>
 #include <linux/libnvdimm.h>
 
-struct ib_umem *sim_umem_get(struct rxe_mr *mr, struct ib_device *device, unsigned long address,
-			     size_t size, int access);
+int stock_mr_init_user(struct rxe_dev *rxe, u64 start, u64 length, int access, struct rxe_mr *mr);
+struct ib_umem *sim_umem_get(struct ib_device *device, unsigned long address, size_t size,
+			     int access);
 void sim_umem_release(struct ib_umem *umem);
 void *sim_kmap(struct page *page);
 void sim_kunmap(void *address);
 
 #ifdef SIM_REDIRECT
-/* mr is a variable at the only call. */
-#define ib_umem_get(...) sim_umem_get(mr, __VA_ARGS__)
-#define ib_umem_get_va(...) sim_umem_get(mr, __VA_ARGS__)
+#define rxe_mr_init_user stock_mr_init_user
+#define ib_umem_get sim_umem_get
+#define ib_umem_get_va sim_umem_get
 #define ib_umem_release sim_umem_release
 #define kmap_local_page sim_kmap
 #undef kunmap_local

@@ -3,7 +3,7 @@
 //! What a region costs, and the ways in which it can end.
 
 use crate::cuda::GpuBuffer;
-use crate::sim::{self, CORE, GPU, MIB, PAGE};
+use crate::sim::{self, GPU, MIB, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module};
 use std::process::{Command, Stdio};
@@ -64,18 +64,6 @@ scenarios! {
         assert_eq!(sim::count(GPU, "pins"), 1);
         heir.wait().unwrap();
         assert_eq!(sim::count(GPU, "pins"), 0);
-    }
-
-    fn the_core_may_give_up_after_any_step() {
-        module::load();
-        let gpu = GpuBuffer::new(2 * MIB);
-        for (step, calls) in [(1, [1, 0, 0, 1]), (2, [1, 0, 0, 1]), (3, [1, 1, 1, 1])] {
-            let before = sim::calls();
-            sim::set(CORE, "give_up_after", step);
-            assert_eq!(sim::offer(gpu.address, gpu.size).unwrap_err(), libc::ECANCELED);
-            assert_eq!(sim::calls_since(before), calls);
-            assert_eq!(module::sysfs("refcnt"), "0");
-        }
     }
 
     fn a_put_that_lacks_memory_is_tried_again() {

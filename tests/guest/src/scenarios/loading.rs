@@ -28,7 +28,7 @@ scenarios! {
         module::load();
         let (version, runtime) = (env!("CARGO_PKG_VERSION"), setting("RUNTIME"));
         let expected =
-            format!("version {version} loaded: peer-memory backend, persistent pins, {runtime} runtime");
+            format!("version {version} loaded: peer-memory backend, persistent,callback pins, {runtime} runtime");
         assert_eq!(log.module_lines(), [expected]);
         assert_eq!(module::status()["runtime"], runtime);
 
@@ -59,19 +59,13 @@ scenarios! {
             let line = refused_load(&[&format!("{name}={value}")], "Invalid argument");
             assert_eq!(line, format!("not loaded: {name} is {value}; it must be 0 or 1"));
         }
-        let line = refused_load(&["persistent_api_support=0"], "Operation not supported");
-        assert!(line.contains("callback pins"), "{line}");
     }
 
-    fn a_core_that_refuses_the_client_fails_the_load() {
-        sim::set(CORE, "refuse_clients", 1);
-        assert!(refused_load(&[], "resource busy").contains("already has a client named nv_mem"));
-    }
-
-    fn the_client_suits_the_oldest_cores() {
-        sim::set(CORE, "oldest_layout", 1);
-        module::load();
-        assert_eq!(sim::count(CORE, "clients"), 1);
+    fn a_core_that_refuses_either_client_fails_the_load() {
+        for max_clients in [0, 1] {
+            sim::set(CORE, "max_clients", max_clients);
+            assert!(refused_load(&[], "resource busy").contains("already has a client named nv_mem"));
+        }
     }
 
     fn each_failed_allocation_fails_the_load_and_leaves_nothing() {

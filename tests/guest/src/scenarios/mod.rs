@@ -30,10 +30,18 @@ macro_rules! groups {
 mod control;
 mod data;
 mod demo;
+mod levels;
 mod lifetime;
 mod loading;
+mod pin_kinds;
 mod programs;
+mod races;
 mod refusals;
 mod reports;
+mod stress;
+mod weaknesses;
 
-groups!(loading, programs, data, lifetime, refusals, reports, control, demo);
+groups!(
+    loading, programs, data, lifetime, pin_kinds, refusals, reports, levels, races, control,
+    weaknesses, demo, stress
+);

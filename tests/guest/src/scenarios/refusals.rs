@@ -2,7 +2,7 @@
 
 //! Each refusal has the right errno, is recorded with its cause, and leaves nothing held.
 
-use crate::bindings::{SIM_DEVICE_NONE, SIM_DEVICE_NOT_PCI};
+use crate::bindings::{sim_core_offer, SIM_DEVICE_NONE, SIM_DEVICE_NOT_PCI};
 use crate::cuda::GpuBuffer;
 use crate::module::{self, Record};
 use crate::sim::{self, Knobs, DECLINED, ENOTSUPP, GPU, HEAP, MIB, PAGE};
@@ -32,12 +32,7 @@ fn refused<T: Debug>(result: Result<T, i32>, errno: i32, step: &str, cause: &str
         );
     }
 
-    assert_eq!(
-        (sim::count(GPU, "pins"), sim::count(GPU, "mappings")),
-        (0, 0)
-    );
-    assert_eq!(module::text("regions"), "");
-    assert_eq!(module::sysfs("refcnt"), "0");
+    module::assert_idle();
     record
 }
 
@@ -98,7 +93,8 @@ scenarios! {
     fn a_device_that_is_not_on_pci_is_refused() {
         let gpu = loaded();
         for device in [SIM_DEVICE_NOT_PCI, SIM_DEVICE_NONE] {
-            refused(sim::offer_for(device, gpu.address, gpu.size), ENODEV, "map", "not-pci");
+            let template = sim_core_offer { device: device.into(), ..Default::default() };
+            refused(sim::offer_as(template, gpu.address, gpu.size), ENODEV, "map", "not-pci");
         }
     }
 
@@ -144,6 +140,6 @@ scenarios! {
             assert_eq!(sim::count(HEAP, "blocks"), 0);
             module::load();
         }
-        assert_eq!(steps, ["pin", "pin", "map"]);
+        assert_eq!(steps, ["pin", "pin", "pin", "map"]);
     }
 }

@@ -1,0 +1,309 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A region's life, for pins of both kinds.
+//!
+//! Two parties move it along: the [`Region`]'s holder, one call at a time, and for a callback pin
+//! the GPU driver, which calls [`revoke`] whenever it likes. `Documentation/lifetimes.md` has the
+//! races, and `runtime/lock.rs` the order of the locks.
+//!
+//! ```text
+//!  get        map           unmap          put
+//! ----> Pinned ----> Mapped ------> Pinned ----> Unpinned
+//!                                       `------> Orphaned (no put would work)
+//!
+//! The free callback leads from any of these to Revoked.
+//! ```
+
+use super::failure::{Cause, Failure, Step};
+use super::ledger::{Entry, Ledger, Mapping, Request};
+use super::range::PageRange;
+use super::segment::Segments;
+use super::watchlist::Watchlist;
+use crate::gpu::{DmaMapping, Pin, PinKind};
+use crate::runtime::{self, Errno, Lock, PciDevice, Shared};
+use core::mem;
+
+/// How often the put of a callback pin is tried, if it fails for another reason than memory.
+const PUT_ATTEMPTS: u32 = 5;
+
+/// Takes a region away from the NIC, and returns when that is done.
+#[derive(Clone, Copy)]
+pub(crate) struct Revoker {
+    pub(crate) revoke: fn(u64),
+    pub(crate) id: u64,
+}
+
+/// The driver's objects are reached only through this, and so only under the life's lock and
+/// before [`revoke`] has taken them away.
+enum State {
+    /// The holder is in a get, map or put, with the pin in hand. Those wait for the driver's lock,
+    /// under which [`revoke`] runs, so the life's lock is not held across them.
+    InDriver,
+    Pinned(Pin),
+    /// The only state in which a NIC may have the addresses.
+    Mapped(Pin, DmaMapping, Revoker),
+    /// The pin is left to its free callback, which is sure to come.
+    Orphaned,
+    Unpinned,
+    Revoked,
+}
+
+pub(super) struct Life {
+    state: State,
+    /// From the end of the get until both parties have let go.
+    entry: Option<Entry>,
+}
+
+impl Life {
+    /// Takes the pin out for a call into the driver.
+    fn take_pin(&mut self) -> Result<Pin, Cause> {
+        match mem::replace(&mut self.state, State::InDriver) {
+            State::Pinned(pin) => Ok(pin),
+            other => {
+                self.state = other;
+                self.check_not_revoked().and(Err(Cause::OutOfOrder))
+            }
+        }
+    }
+
+    /// Comes first after each call into the driver, whose results may be freed already.
+    fn check_not_revoked(&self) -> Result<(), Cause> {
+        match self.state {
+            State::Revoked => Err(Cause::Revoked),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs under the life's lock, which is what keeps the driver from freeing the mapping meanwhile.
+    fn unmap(&mut self) -> Result<(), Errno> {
+        let (state, result) = match mem::replace(&mut self.state, State::InDriver) {
+            State::Mapped(pin, mapping, _) => {
+                let result = mapping.unmap(&pin);
+                (State::Pinned(pin), result)
+            }
+            other => (other, Ok(())),
+        };
+        self.state = state;
+        result
+    }
+
+    fn orphan(&mut self) {
+        self.state = State::Orphaned;
+        self.entry.iter().for_each(Entry::orphaned);
+    }
+}
+
+/// The free callback's part. The driver frees the pin and its mapping when this returns.
+pub(super) fn revoke(life: &Shared<Life>) {
+    let mut life = life.lock();
+    let previous = mem::replace(&mut life.state, State::Revoked);
+    life.entry.iter().for_each(Entry::revoked);
+    drop(life);
+
+    // In any other state the holder may be waiting for the driver's lock, with the very lock that
+    // the revoker would wait for. And in no other is there anything to take from the NIC.
+    if let State::Mapped(_, _, revoker) = previous {
+        (revoker.revoke)(revoker.id);
+    }
+}
+
+/// A callback pin's place on the watchlist.
+struct Watch {
+    list: Watchlist,
+    token: u64,
+}
+
+/// Pinned GPU memory. Dropping it undoes whatever is left.
+pub(crate) struct Region {
+    life: Shared<Life>,
+    watch: Option<Watch>,
+    ledger: Ledger,
+    request: Request,
+}
+
+impl Region {
+    /// Makes a callback pin if there is a `watchlist`, and else a persistent one.
+    pub(super) fn new(
+        ledger: &Ledger,
+        watchlist: Option<&Watchlist>,
+        request: &Request,
+        pages: PageRange,
+    ) -> Result<Self, Failure> {
+        let life = Life {
+            state: State::InDriver,
+            entry: None,
+        };
+        let life = Shared::new(life, Lock::Life).map_err(|_| Cause::NoMemory)?;
+        let watch = match watchlist {
+            Some(list) => Some(Watch {
+                token: list.add(&life)?,
+                list: list.clone(),
+            }),
+            None => None,
+        };
+        let region = Self {
+            life,
+            watch,
+            ledger: ledger.clone(),
+            request: *request,
+        };
+        region.get(pages)?;
+        Ok(region)
+    }
+
+    fn get(&self, pages: PageRange) -> Result<(), Failure> {
+        let (start, len) = (pages.start(), pages.len());
+        let (kind, pin) = match &self.watch {
+            None => (PinKind::Persistent, Pin::persistent(start, len)),
+            Some(Watch { list, token }) => {
+                let _turn = list.turn();
+                (
+                    PinKind::Callback,
+                    Pin::with_callback(start, len, list.on_free, *token),
+                )
+            }
+        };
+        let pin = pin.map_err(Failure::of_pin)?;
+
+        let mut life = self.life.lock();
+        life.check_not_revoked()?;
+        let checked = pin.check();
+        life.state = State::Pinned(pin);
+        checked?;
+        life.entry = Some(self.ledger.open(&self.request, kind, len)?);
+        Ok(())
+    }
+
+    /// Maps the region for `device`, and has `describe` turn its segments into what the backend
+    /// hands on. `device` is `None` for a NIC that is not on PCI.
+    ///
+    /// `revoker` may be called from the moment that this succeeds, and even after the region is
+    /// dropped. A failure leaves the region as it was.
+    pub(crate) fn map<T>(
+        &mut self,
+        device: Option<PciDevice>,
+        revoker: Revoker,
+        describe: impl FnOnce(Segments<'_>) -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        self.try_map(device, revoker, describe)
+            .map_err(|failure| self.fail(Step::Map, failure))
+    }
+
+    fn try_map<T>(
+        &self,
+        device: Option<PciDevice>,
+        revoker: Revoker,
+        describe: impl FnOnce(Segments<'_>) -> Result<T, Errno>,
+    ) -> Result<T, Failure> {
+        let device = device.ok_or(Cause::NotPci)?;
+        let name = device.name();
+        let pin = self.life.lock().take_pin()?;
+        let mapped = pin.map(device);
+
+        let mut life = self.life.lock();
+        life.check_not_revoked()?;
+        let mapping = match mapped {
+            Ok(mapping) => mapping,
+            Err(errno) => {
+                life.state = State::Pinned(pin);
+                return Err(Failure::of_map(errno));
+            }
+        };
+        let described = mapping
+            .addresses()
+            .map_err(Failure::from)
+            .and_then(|addresses| {
+                let segments = Segments::merge(addresses)?;
+                Ok((
+                    segments.len(),
+                    describe(segments).map_err(|_| Cause::NoMemory)?,
+                ))
+            });
+        life.state = State::Mapped(pin, mapping, revoker);
+        let (segments, description) = described.inspect_err(|_| self.unmap_locked(&mut life))?;
+        if let Some(entry) = &life.entry {
+            entry.mapped(Mapping {
+                device: name,
+                segments,
+            });
+        }
+        Ok(description)
+    }
+
+    /// Ends the mapping, if there is one. The NIC must have stopped using it.
+    pub(crate) fn unmap(&mut self) {
+        self.unmap_locked(&mut self.life.lock());
+    }
+
+    fn unmap_locked(&self, life: &mut Life) {
+        if let Err(errno) = life.unmap() {
+            self.fail(Step::Unmap, Failure::of_driver(errno));
+        }
+    }
+
+    /// Ends the mapping and the pin, if they are still there. This may be called from within the
+    /// revoker.
+    pub(crate) fn unpin(&mut self) {
+        self.unmap();
+        let mut attempts_left = PUT_ATTEMPTS;
+        // Looking first keeps a revoker, which holds the driver's lock, from waiting for its turn.
+        while matches!(self.life.lock().state, State::Pinned(_)) {
+            attempts_left = attempts_left.saturating_sub(1);
+            if self.put(attempts_left == 0).is_err() {
+                runtime::back_off();
+            }
+        }
+    }
+
+    /// An error means that the pin is back in place, for another attempt.
+    fn put(&self, last_attempt: bool) -> Result<(), Errno> {
+        let _turn = self.watch.as_ref().map(|watch| watch.list.turn());
+        let mut life = self.life.lock();
+        let Ok(pin) = life.take_pin() else {
+            return Ok(());
+        };
+        // From elsewhere the driver would not find a callback pin, and still report success.
+        if self.watch.is_some() && !self.request.process.is_current() {
+            life.orphan();
+            return Ok(());
+        }
+        drop(life);
+        let result = pin.put();
+
+        let mut life = self.life.lock();
+        if life.check_not_revoked().is_err() {
+            return Ok(());
+        }
+        life.state = State::Unpinned;
+        let Err((pin, errno)) = result else {
+            return Ok(());
+        };
+        // After any other error than this, the driver has dropped a persistent pin's reference to
+        // the GPU, and a second put would drop somebody else's.
+        if errno == Errno::ENOMEM || (self.watch.is_some() && !last_attempt) {
+            life.state = State::Pinned(pin);
+            return Err(errno);
+        }
+        self.fail(Step::Unpin, Failure::of_driver(errno));
+        if self.watch.is_some() {
+            life.orphan();
+        }
+        Ok(())
+    }
+
+    /// Records a failure against the process that made the region, whichever task meets it.
+    fn fail(&self, step: Step, failure: Failure) -> Errno {
+        self.ledger.fail(&self.request, step, failure)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        self.unpin();
+        if let Some(Watch { list, token }) = &self.watch {
+            if !matches!(self.life.lock().state, State::Orphaned) {
+                list.take(*token);
+            }
+        }
+    }
+}

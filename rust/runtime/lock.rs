@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The module's locks, and their order.
+
+/// Outermost first, with the locks of others in their places:
+///
+/// 1. the peer-memory core's list of clients, held across `acquire`
+/// 2. the core's lock on a region, while that region is *not* mapped
+/// 3. [`Lock::Turn`]
+/// 4. the GPU driver's lock, held across the free callback
+/// 5. the core's lock on a region, while that region *is* mapped
+/// 6. [`Lock::Life`]
+/// 7. [`Lock::Watchlist`], [`Lock::Ledger`] and [`Lock::ProcDir`], each alone
+///
+/// One lock stands at both 2 and 5. That is safe because the free callback asks for it only if the
+/// region is mapped, and its holder goes on to 3 or 4 only if the region is neither mapped nor
+/// revoked. Both look under [`Lock::Life`].
+///
+/// Each of these is a class of its own to lockdep.
+#[derive(Clone, Copy)]
+pub(crate) enum Lock {
+    Turn,
+    Life,
+    Watchlist,
+    Ledger,
+    ProcDir,
+}

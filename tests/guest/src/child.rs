@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The parts that other processes play in a scenario.
+
+use crate::bytes;
+use crate::cuda::GpuBuffer;
+use crate::sim::{self, MIB, PAGE};
+use crate::verbs::Nic;
+use std::process::{Child, Command};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+use std::{env, process, thread};
+
+/// A process that runs until it is killed, which dropping this does.
+pub struct Victim(Child);
+
+impl Victim {
+    pub fn start(role: &str) -> Self {
+        Self(
+            Command::new(env::current_exe().unwrap())
+                .args(["child", role])
+                .spawn()
+                .unwrap(),
+        )
+    }
+
+    /// Sends the signal, and does not wait.
+    pub fn kill(&mut self) {
+        self.0.kill().unwrap();
+    }
+}
+
+impl Drop for Victim {
+    fn drop(&mut self) {
+        self.kill();
+        let status = self.0.wait().unwrap();
+        assert!(
+            status.code().is_none() || thread::panicking(),
+            "the child ended by itself: {status}"
+        );
+    }
+}
+
+pub fn play(role: &str) {
+    match role {
+        // The order of opening decides the order in which the two drivers see the process die.
+        "gpu-first" => send(GpuBuffer::new(2 * MIB), Nic::open()),
+        "nic-first" => {
+            let nic = Nic::open();
+            send(GpuBuffer::new(2 * MIB), nic);
+        }
+        "fork" => fork_and_exit(),
+        "churn" => churn(),
+        _ => panic!("no such role"),
+    }
+}
+
+fn send(gpu: GpuBuffer, nic: Nic) {
+    let (mr, payload) = (
+        nic.register(gpu.address, gpu.size).unwrap(),
+        bytes::noise(MIB),
+    );
+    loop {
+        nic.write(&mr, gpu.address, &payload);
+    }
+}
+
+/// Leaves a live region to a child, which lasts until standard input ends.
+fn fork_and_exit() {
+    let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
+    let _mr = nic.register(gpu.address, gpu.size).unwrap();
+    // SAFETY: This process has one thread.
+    if unsafe { libc::fork() } == 0 {
+        std::io::read_to_string(std::io::stdin()).unwrap();
+    }
+    process::exit(0);
+}
+
+/// One thread registers and deregisters, while the other keeps freeing the memory under it.
+fn churn() {
+    static ADDRESS: AtomicU64 = AtomicU64::new(0);
+    let mut gpu = GpuBuffer::new(2 * MIB);
+    ADDRESS.store(gpu.address, Ordering::Relaxed);
+    thread::spawn(|| {
+        let nic = Nic::open();
+        for cycle in 0u64.. {
+            let (address, len) = (
+                ADDRESS.load(Ordering::Relaxed) + cycle % 4099,
+                1 + cycle % 3 * PAGE / 2,
+            );
+            // Most go straight to the core, which is several times faster under emulation.
+            let errno = match cycle % 32 {
+                0 => nic.register(address, len).err(),
+                _ => sim::offer(address, len).err(),
+            };
+            if ![None, Some(libc::EFAULT), Some(sim::DECLINED)].contains(&errno) {
+                eprintln!("a registration failed with errno {errno:?}");
+                process::exit(1);
+            }
+        }
+    });
+    for pause in (5..60).step_by(7).cycle() {
+        thread::sleep(Duration::from_millis(pause));
+        let doomed = std::mem::replace(&mut gpu, GpuBuffer::new(2 * MIB));
+        drop(doomed);
+        ADDRESS.store(gpu.address, Ordering::Relaxed);
+    }
+}

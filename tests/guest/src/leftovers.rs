@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a scenario has left behind, once its process and the module are gone.
+
+use crate::harness::setting;
+use crate::sim::{self, CORE, GPU, HEAP};
+use std::time::Duration;
+use std::{fs, thread};
+
+const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
+
+/// Each complaint is a string. The kernel's own checks complain in its log.
+pub fn find() -> Vec<String> {
+    let mut found = Vec::new();
+    for (double, counter) in [
+        (GPU, "pins"),
+        (GPU, "mappings"),
+        (CORE, "clients"),
+        (CORE, "contexts"),
+    ] {
+        match sim::count(double, counter) {
+            0 => {}
+            left => found.push(format!("{left} {counter} left in {double}")),
+        }
+    }
+    match &*setting("CHECKS") {
+        "kasan" => found.extend(scan_for_leaks().into_iter().chain(checkers_that_gave_up())),
+        checks => {
+            found.extend(
+                sim::text(HEAP, "callers")
+                    .lines()
+                    .map(|line| format!("leaked {line}")),
+            );
+            if checks == "poison" {
+                validate_slabs();
+            }
+        }
+    }
+    found
+}
+
+/// Finds writes to freed memory.
+fn validate_slabs() {
+    for cache in fs::read_dir("/sys/kernel/slab")
+        .unwrap()
+        .map(Result::unwrap)
+    {
+        if cache.file_name().to_string_lossy().starts_with("kmalloc-") {
+            fs::write(cache.path().join("validate"), "1").unwrap();
+        }
+    }
+}
+
+/// kmemleak reports only what is five seconds old, and unchanged since the scan before.
+fn scan_for_leaks() -> Option<String> {
+    for _ in 0..2 {
+        thread::sleep(Duration::from_secs(6));
+        fs::write(KMEMLEAK, "scan").unwrap();
+    }
+    let report = fs::read_to_string(KMEMLEAK).unwrap();
+    fs::write(KMEMLEAK, "clear").unwrap();
+    (!report.is_empty()).then_some(report)
+}
+
+/// These turn themselves off when they run out of room, and would then pass anything.
+fn checkers_that_gave_up() -> Vec<String> {
+    let is_on = |path, phrase| {
+        let text = fs::read_to_string(path).unwrap();
+        text.split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+            .contains(phrase)
+    };
+    [
+        ("/proc/lockdep_stats", "debug_locks: 1"),
+        ("/sys/kernel/debug/dma-api/disabled", "N"),
+    ]
+    .into_iter()
+    .filter(|&(path, phrase)| !is_on(path, phrase))
+    .map(|(path, _)| format!("{path} says that its checker is off"))
+    .collect()
+}

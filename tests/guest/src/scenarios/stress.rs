@@ -1,0 +1,99 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `make stress`. The kernel's own checkers are the judges, through the harness.
+
+use crate::child::Victim;
+use crate::cuda::GpuBuffer;
+use crate::module;
+use crate::race::Core;
+use crate::sim::{self, GPU, MIB, PAGE};
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+const CYCLES: u64 = 100_000;
+const LIVE_REGIONS: u64 = 10_000;
+const LOADS: u64 = 200;
+
+/// Three processes register, deregister and free. Every second the oldest is killed and replaced.
+fn cycles(parameter: &str) {
+    sim::set(GPU, "racy", 1);
+    sim::set(GPU, "reuse_tables", 0);
+    module::load_with(&[parameter]).unwrap();
+    let windows = sim::count(GPU, "maps_of_freed_tables");
+
+    let mut workers: VecDeque<_> = (0..3).map(|_| Victim::start("churn")).collect();
+    let (mut kills, mut done, mut last_progress) = (0, 0, Instant::now());
+    while done < CYCLES {
+        thread::sleep(Duration::from_secs(1));
+        drop(workers.pop_front());
+        workers.push_back(Victim::start("churn"));
+        kills += 1;
+
+        let before = std::mem::replace(&mut done, module::status().number("registered"));
+        if done > before {
+            last_progress = Instant::now();
+        }
+        assert!(
+            last_progress.elapsed() < Duration::from_secs(120),
+            "stuck at {done} cycles"
+        );
+    }
+    drop(workers);
+    module::assert_idle();
+
+    let status = module::status();
+    println!(
+        "{} cycles, {kills} kills, {} regions revoked, {} of them while registering, {} of those in the window",
+        status.number("registered"),
+        status.number("revoked"),
+        status.number("cause.revoked"),
+        sim::count(GPU, "maps_of_freed_tables") - windows,
+    );
+    assert_eq!(status.number("revoked") > 0, parameter.ends_with('0'));
+}
+
+scenarios! {
+    fn the_module_is_loaded_and_unloaded_200_times() {
+        for load in 0..LOADS {
+            module::load_with(&[&format!("persistent_api_support={}", load % 2)]).unwrap();
+            let gpu = GpuBuffer::new(2 * MIB);
+            let region = sim::offer(gpu.address, PAGE).unwrap();
+            drop((gpu, region));
+            module::unload().unwrap();
+        }
+    }
+
+    fn ten_thousand_regions_live_while_they_are_read() {
+        let limit = libc::rlimit { rlim_cur: 2 * LIVE_REGIONS, rlim_max: 2 * LIVE_REGIONS };
+        // SAFETY: `limit` is what the call takes.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+        Core::C.load();
+        let (gpu, done) = (GpuBuffer::new(LIVE_REGIONS * PAGE), AtomicBool::new(false));
+        let listed = thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    assert!(module::regions().iter().all(|region| region.number("length") == PAGE));
+                }
+            });
+            let offers = (0..LIVE_REGIONS).map(|page| sim::offer(gpu.address + page * PAGE, PAGE));
+            let regions: Vec<_> = offers.collect();
+            let listed = module::regions().len() as u64;
+            // Newest first, which is the order in which the GPU double finds them soonest.
+            regions.into_iter().rev().for_each(drop);
+            done.store(true, Ordering::Relaxed);
+            listed
+        });
+        assert_eq!(listed, LIVE_REGIONS);
+        module::assert_idle();
+    }
+
+    fn callback_pins_last_100_000_cycles_among_frees_and_kills() {
+        cycles("persistent_api_support=0");
+    }
+
+    fn persistent_pins_last_100_000_cycles_among_frees_and_kills() {
+        cycles("persistent_api_support=1");
+    }
+}

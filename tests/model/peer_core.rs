@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The peer-memory core and the NIC, for one memory region.
+
+use crate::gpu::{self, FreeCallback, PinKind};
+use crate::region::{Ledger, Pinner, Region, Regions, Request, Revoker, Role, Span};
+use crate::runtime::{Errno, PciDevice, Records, Uid, MODULE_REFERENCES};
+use loom::sync::{Condvar, Mutex, MutexGuard};
+use std::cell::RefCell;
+use std::rc::Rc;
+
+/// B and C differ only in what the model leaves out, so what counts is the flag.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Generation {
+    A,
+    WithoutFlag,
+    WithFlag,
+}
+
+/// Who makes the registration fail.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Setback {
+    None,
+    Core,
+    Driver,
+    Scatterlist,
+    Nic,
+}
+
+/// What the module's backend would hold.
+pub struct World {
+    generation: Generation,
+    pinner: Pinner,
+    mr: RefCell<Option<Rc<Mr>>>,
+}
+
+thread_local! {
+    static WORLD: RefCell<Option<Rc<World>>> = const { RefCell::new(None) };
+}
+
+impl World {
+    pub fn reset(generation: Generation) {
+        let on_free = FreeCallback(|token| Self::get().pinner.revoke(token));
+        let pinner = Pinner::new(Ledger::new().unwrap(), on_free).unwrap();
+        WORLD.set(Some(Rc::new(Self {
+            generation,
+            pinner,
+            mr: RefCell::default(),
+        })));
+    }
+
+    fn get() -> Rc<Self> {
+        WORLD.with_borrow(|world| world.clone().unwrap())
+    }
+
+    pub(crate) fn pin(kind: PinKind, start: u64) -> Option<Region> {
+        let role = Role {
+            kind,
+            has_fallback: false,
+            records_declines: true,
+        };
+        Self::get()
+            .pinner
+            .pin(role, &Request::of_current_process(Span { start, len: 1 }))
+            .ok()
+    }
+
+    pub fn listed_regions() -> String {
+        let (file, mut text) = (Regions(Self::get().pinner.ledger.clone()), String::new());
+        if let Some(position) = file.seek(0, Uid::ROOT) {
+            file.show(position, Uid::ROOT, &mut text).unwrap();
+        }
+        text
+    }
+}
+
+/// Under `mapping_lock`, or in generation A the client's lock.
+#[derive(Default)]
+struct Guarded {
+    mapped: bool,
+    // The rest are generation A's.
+    ready: bool,
+    invalidated_early: bool,
+    unlisted: bool,
+}
+
+pub struct Mr {
+    generation: Generation,
+    start: u64,
+    /// Two calls of the core's that overlapped would fail to borrow this.
+    region: RefCell<Option<Region>>,
+    lock: Mutex<Guarded>,
+    /// In generation A, the first to set this tears the region down.
+    ending: Mutex<bool>,
+    unlisted: Condvar,
+}
+
+impl Mr {
+    pub(crate) fn register(kind: PinKind, start: u64, setback: Setback) -> Option<Rc<Self>> {
+        let (world, region) = (World::get(), World::pin(kind, start)?);
+        if setback == Setback::Core {
+            return None;
+        }
+        let mr = Rc::new(Self {
+            generation: world.generation,
+            start,
+            region: RefCell::new(Some(region)),
+            lock: Mutex::default(),
+            ending: Mutex::new(false),
+            unlisted: Condvar::new(),
+        });
+        world.mr.replace(Some(mr.clone()));
+
+        let held = (mr.generation != Generation::A).then(|| mr.lock.lock().unwrap());
+        if mr.dma_map(setback).is_err() {
+            mr.call(Region::unpin);
+            drop(held);
+            mr.release();
+            return None;
+        }
+        let mut guarded = held.unwrap_or_else(|| mr.lock.lock().unwrap());
+        guarded.mapped = true;
+        if setback == Setback::Nic || guarded.invalidated_early {
+            mr.end(guarded);
+            return None;
+        }
+        guarded.ready = true;
+        mr.set_key(true);
+        drop(guarded);
+        Some(mr)
+    }
+
+    fn dma_map(&self, setback: Setback) -> Result<(), Errno> {
+        if setback == Setback::Driver {
+            gpu::state(|state| state.map_error = Some(Errno::EIO));
+        }
+        let revoker = Revoker {
+            revoke: |_| Self::invalidate(),
+            id: 0,
+        };
+        self.call(|region| {
+            region.map(Some(PciDevice), revoker, |_| match setback {
+                Setback::Scatterlist => Err(Errno::ENOMEM),
+                _ => Ok(()),
+            })
+        })
+    }
+
+    pub fn deregister(&self) {
+        if self.generation == Generation::A && self.is_ending_already() {
+            return;
+        }
+        self.set_key(false);
+        self.end(self.lock.lock().unwrap());
+    }
+
+    fn end(&self, mut guarded: MutexGuard<'_, Guarded>) {
+        let mapped = std::mem::take(&mut guarded.mapped);
+        guarded.unlisted = true;
+        self.unlisted.notify_all();
+        let held = (self.generation == Generation::WithoutFlag).then_some(guarded);
+        if mapped {
+            self.unmap_and_put();
+        }
+        drop(held);
+        self.release();
+    }
+
+    fn invalidate() {
+        assert!(
+            MODULE_REFERENCES.get() > 0,
+            "an invalidation after the client may have gone"
+        );
+        let mr = World::get().mr.borrow().clone().unwrap();
+        let mut guarded = mr.lock.lock().unwrap();
+        if mr.generation != Generation::A {
+            if std::mem::take(&mut guarded.mapped) {
+                mr.set_key(false);
+                if mr.generation == Generation::WithoutFlag {
+                    mr.unmap_and_put();
+                }
+            }
+        } else if !guarded.ready {
+            guarded.invalidated_early = true;
+        } else if mr.is_ending_already() {
+            while !guarded.unlisted {
+                guarded = mr.unlisted.wait(guarded).unwrap();
+            }
+        } else {
+            mr.set_key(false);
+            mr.unmap_and_put();
+            mr.release();
+        }
+    }
+
+    fn is_ending_already(&self) -> bool {
+        std::mem::replace(&mut self.ending.lock().unwrap(), true)
+    }
+
+    fn set_key(&self, live: bool) {
+        gpu::state(|state| {
+            match state
+                .pins
+                .iter_mut()
+                .find(|pin| pin.range.start == self.start)
+            {
+                Some(pin) => pin.key_is_live = live,
+                None => assert!(!live, "a key became live after its memory was freed"),
+            }
+        });
+    }
+
+    fn call<T>(&self, callback: impl FnOnce(&mut Region) -> T) -> T {
+        callback(self.region.borrow_mut().as_mut().unwrap())
+    }
+
+    fn unmap_and_put(&self) {
+        self.call(Region::unmap);
+        self.call(Region::unpin);
+    }
+
+    fn release(&self) {
+        drop(self.region.take().unwrap());
+    }
+}

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Shows that the model can fail, by planting known faults in a copy of the module's source.
+
+use crate::tally::Tally;
+use crate::task::{attempt, copy_sources, run, tail, CACHE};
+use anyhow::{ensure, Context, Result};
+use std::path::Path;
+use xshell::{cmd, Shell};
+
+pub fn check(tally: &mut Tally<'_>) -> Result<()> {
+    for plant in Shell::new()?.read_dir("/src/tests/model/plants")? {
+        let name = plant.file_stem().unwrap_or_default().to_string_lossy();
+        tally.check(&format!("model/fails_when_{name}_is_planted"), || {
+            model_fails_with(&plant)
+        });
+    }
+    Ok(())
+}
+
+fn model_fails_with(plant: &Path) -> Result<()> {
+    let (sh, copy) = (Shell::new()?, Path::new(CACHE).join("checkouts/planted"));
+    copy_sources(".", &copy)?;
+    sh.change_dir(&copy);
+    let script = sh.read_file(plant)?;
+    let complaint = script
+        .lines()
+        .find_map(|line| line.strip_prefix("# Expect: "));
+    let complaint = complaint.context("the plant has no Expect line")?;
+
+    run(cmd!(
+        sh,
+        "sed --in-place --file={plant} rust/region/life.rs"
+    ))?;
+    let test = cmd!(sh, "cargo test --locked --package model -- --nocapture");
+    let (passed, output) = attempt(test.env("CARGO_TARGET_DIR", "/cache/target-planted"))?;
+    ensure!(
+        !passed && output.contains(complaint),
+        "no {complaint:?} in:\n{}",
+        tail(&output, 30)
+    );
+    Ok(())
+}

@@ -63,16 +63,24 @@ impl Features {
         if let Some(dir) = &survey.peer_core.ofed_dir {
             arguments.push(format!("rs_ofed_include={}/include", make_word(dir)?));
         }
-        let compile =
-            |name: &str| kbuild(stage, &[&arguments[..], &[format!("{name}.o")]].concat());
+        let compile = |names: &[&str]| {
+            let objects = names.iter().map(|name| format!("{name}.o"));
+            kbuild(
+                stage,
+                &arguments.iter().cloned().chain(objects).collect::<Vec<_>>(),
+            )
+        };
 
-        for probe in PROBES {
-            compile(probe.name)
-                .map_err(|evidence| Refusal::new(probe.problem, evidence, probe.remedy))?;
+        // Kbuild is slow to start, so they are tried one by one only to find which is to blame.
+        if compile(&PROBES.map(|probe| probe.name)).is_err() {
+            for probe in PROBES {
+                compile(&[probe.name])
+                    .map_err(|evidence| Refusal::new(probe.problem, evidence, probe.remedy))?;
+            }
         }
         Ok(Self {
-            persistent_pins: compile("persistent_pins").is_ok(),
-            core_has_flags: compile("core_flags").is_ok(),
+            persistent_pins: compile(&["persistent_pins"]).is_ok(),
+            core_has_flags: compile(&["core_flags"]).is_ok(),
         })
     }
 

@@ -27,6 +27,7 @@ extern int rs_persistent_api_support;
 void rs_current_comm(char *name, size_t size);
 uid_t rs_current_euid(void);
 bool rs_current_is_exiting(void);
+pid_t rs_current_pid(void);
 pid_t rs_current_tgid(void);
 bool rs_dev_is_pci(struct device *dev);
 void rs_module_put(void);

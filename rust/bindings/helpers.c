@@ -24,6 +24,11 @@ bool rs_current_is_exiting(void)
 	return current->flags & PF_EXITING;
 }
 
+pid_t rs_current_pid(void)
+{
+	return task_pid_nr(current);
+}
+
 pid_t rs_current_tgid(void)
 {
 	return task_tgid_nr(current);

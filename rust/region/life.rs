@@ -18,9 +18,9 @@ use super::failure::{Cause, Failure, Step};
 use super::ledger::{Entry, Ledger, Mapping, Request};
 use super::range::PageRange;
 use super::segment::Segments;
-use super::watchlist::Watchlist;
+use super::watchlist::{Watched, Watchlist};
 use crate::gpu::{DmaMapping, Pin, PinKind};
-use crate::runtime::{self, Errno, Lock, PciDevice, Shared};
+use crate::runtime::{self, Errno, Lock, PciDevice, Shared, Task};
 use core::mem;
 
 /// How often the put of a callback pin is tried, if it fails for another reason than memory.
@@ -42,10 +42,11 @@ enum State {
     Pinned(Pin),
     /// The only state in which a NIC may have the addresses.
     Mapped(Pin, DmaMapping, Revoker),
-    /// The pin is left to its free callback, which is sure to come.
+    /// The pin is left to its free callback.
     Orphaned,
     Unpinned,
-    Revoked,
+    /// By a callback in this task, which may not have returned yet.
+    Revoked(Task),
 }
 
 pub(super) struct Life {
@@ -69,7 +70,7 @@ impl Life {
     /// Comes first after each call into the driver, whose results may be freed already.
     fn check_not_revoked(&self) -> Result<(), Cause> {
         match self.state {
-            State::Revoked => Err(Cause::Revoked),
+            State::Revoked(_) => Err(Cause::Revoked),
             _ => Ok(()),
         }
     }
@@ -94,9 +95,10 @@ impl Life {
 }
 
 /// The free callback's part. The driver frees the pin and its mapping when this returns.
-pub(super) fn revoke(life: &Shared<Life>) {
-    let mut life = life.lock();
-    let previous = mem::replace(&mut life.state, State::Revoked);
+pub(super) fn revoke(watched: &Watched) {
+    let _revocation = watched.revocation.lock();
+    let mut life = watched.life.lock();
+    let previous = mem::replace(&mut life.state, State::Revoked(Task::current()));
     life.entry.iter().for_each(Entry::revoked);
     drop(life);
 
@@ -111,6 +113,18 @@ pub(super) fn revoke(life: &Shared<Life>) {
 struct Watch {
     list: Watchlist,
     token: u64,
+    revocation: Shared<()>,
+}
+
+impl Watch {
+    fn new(list: &Watchlist, life: &Shared<Life>) -> Result<Self, Cause> {
+        let revocation = Shared::new((), Lock::Revocation).map_err(|_| Cause::NoMemory)?;
+        Ok(Self {
+            token: list.add(life, &revocation)?,
+            list: list.clone(),
+            revocation,
+        })
+    }
 }
 
 /// Pinned GPU memory. Dropping it undoes whatever is left.
@@ -122,10 +136,10 @@ pub(crate) struct Region {
 }
 
 impl Region {
-    /// Makes a callback pin if there is a `watchlist`, and else a persistent one.
     pub(super) fn new(
         ledger: &Ledger,
-        watchlist: Option<&Watchlist>,
+        watchlist: &Watchlist,
+        kind: PinKind,
         request: &Request,
         pages: PageRange,
     ) -> Result<Self, Failure> {
@@ -134,12 +148,9 @@ impl Region {
             entry: None,
         };
         let life = Shared::new(life, Lock::Life).map_err(|_| Cause::NoMemory)?;
-        let watch = match watchlist {
-            Some(list) => Some(Watch {
-                token: list.add(&life)?,
-                list: list.clone(),
-            }),
-            None => None,
+        let watch = match kind {
+            PinKind::Persistent => None,
+            PinKind::Callback => Some(Watch::new(watchlist, &life)?),
         };
         let region = Self {
             life,
@@ -147,22 +158,18 @@ impl Region {
             ledger: ledger.clone(),
             request: *request,
         };
-        region.get(pages)?;
+        region.get(watchlist, kind, pages)?;
         Ok(region)
     }
 
-    fn get(&self, pages: PageRange) -> Result<(), Failure> {
+    fn get(&self, list: &Watchlist, kind: PinKind, pages: PageRange) -> Result<(), Failure> {
         let (start, len) = (pages.start(), pages.len());
-        let (kind, pin) = match &self.watch {
-            None => (PinKind::Persistent, Pin::persistent(start, len)),
-            Some(Watch { list, token }) => {
-                let _turn = list.turn();
-                (
-                    PinKind::Callback,
-                    Pin::with_callback(start, len, list.on_free, *token),
-                )
-            }
+        let turn = list.turn();
+        let pin = match &self.watch {
+            None => Pin::persistent(start, len),
+            Some(watch) => Pin::with_callback(start, len, list.on_free, watch.token),
         };
+        drop(turn);
         let pin = pin.map_err(Failure::of_pin)?;
 
         let mut life = self.life.lock();
@@ -177,7 +184,7 @@ impl Region {
     /// Maps the region for `device`, and has `describe` turn its segments into what the backend
     /// hands on. `device` is `None` for a NIC that is not on PCI.
     ///
-    /// `revoker` may be called from the moment that this succeeds, and even after the region is
+    /// `revoker` may be called from the moment that this succeeds, until the region has been
     /// dropped. A failure leaves the region as it was.
     pub(crate) fn map<T>(
         &mut self,
@@ -300,10 +307,18 @@ impl Region {
 impl Drop for Region {
     fn drop(&mut self) {
         self.unpin();
-        if let Some(Watch { list, token }) = &self.watch {
-            if !matches!(self.life.lock().state, State::Orphaned) {
-                list.take(*token);
-            }
+        let Some(watch) = &self.watch else {
+            return;
+        };
+        let is_inside_callback = match self.life.lock().state {
+            State::Orphaned => return,
+            State::Revoked(task) => task == Task::current(),
+            _ => false,
+        };
+        // Once this returns, the peer-memory core clears what a running revoker would still read.
+        if !is_inside_callback {
+            drop(watch.revocation.lock());
         }
+        watch.list.take(watch.token);
     }
 }

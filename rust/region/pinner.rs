@@ -54,7 +54,7 @@ impl Pinner {
     /// The free callback. When this returns, the NIC has lost the pin's memory.
     pub(crate) fn revoke(&self, token: u64) {
         if let Some(watched) = self.watchlist.take(token) {
-            life::revoke(&watched.life);
+            life::revoke(&watched);
         }
     }
 
@@ -64,8 +64,7 @@ impl Pinner {
     }
 
     fn region(&self, role: Role, request: &Request, pages: PageRange) -> Result<Region, Failure> {
-        let watchlist = (role.kind == PinKind::Callback).then_some(&self.watchlist);
-        Region::new(&self.ledger, watchlist, request, pages)
+        Region::new(&self.ledger, &self.watchlist, role.kind, request, pages)
     }
 
     /// Records why there is no region. `tried` is what the driver was asked for, if it came to that.

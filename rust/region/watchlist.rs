@@ -14,6 +14,8 @@ use crate::runtime::{Errno, Lock, ModuleRef, Shared};
 /// What a free callback needs to be there.
 pub(super) struct Watched {
     pub(super) life: Shared<Life>,
+    /// Held by the callback throughout.
+    pub(super) revocation: Shared<()>,
     serial: u32,
     _module: ModuleRef,
 }
@@ -45,13 +47,14 @@ impl Watchlist {
     }
 
     /// Keeps `life` and the module until the token that this returns is taken.
-    pub(super) fn add(&self, life: &Shared<Life>) -> Result<u64, Cause> {
+    pub(super) fn add(&self, life: &Shared<Life>, revocation: &Shared<()>) -> Result<u64, Cause> {
         let module = ModuleRef::get().ok_or(Cause::Unloading)?;
         let mut list = self.list.lock();
         let serial = list.last_serial.unwrap_or(0).wrapping_add(1);
         list.last_serial = Some(serial);
         let watched = Watched {
             life: life.clone(),
+            revocation: revocation.clone(),
             serial,
             _module: module,
         };
@@ -69,11 +72,11 @@ impl Watchlist {
         list.watched.remove(index)
     }
 
-    /// Held across each get and put of a callback pin.
+    /// Held across each get, and across each put of a callback pin.
     ///
     /// The driver finds a pin by the address of its table. If a put loses the race with the free
     /// callback, and a new pin gets the same address before the put arrives, the put ends that
-    /// pin instead. So no new pin is made while a put is on its way.
+    /// pin instead, even a persistent one. So no new pin is made while a put is on its way.
     pub(super) fn turn(&self) -> impl Sized + '_ {
         self.turn.lock()
     }

@@ -106,6 +106,7 @@ impl<T> Shared<T> {
     pub(crate) fn new(value: T, lock: Lock) -> Result<Self, Errno> {
         let class = match lock {
             Lock::Turn => static_lock_class!(),
+            Lock::Revocation => static_lock_class!(),
             Lock::Life => static_lock_class!(),
             Lock::Watchlist => static_lock_class!(),
             Lock::Ledger => static_lock_class!(),

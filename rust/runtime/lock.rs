@@ -8,18 +8,21 @@
 /// 2. the core's lock on a region, while that region is *not* mapped
 /// 3. [`Lock::Turn`]
 /// 4. the GPU driver's lock, held across the free callback
-/// 5. the core's lock on a region, while that region *is* mapped
-/// 6. [`Lock::Life`]
-/// 7. [`Lock::Watchlist`], [`Lock::Ledger`] and [`Lock::ProcDir`], each alone
+/// 5. [`Lock::Revocation`]
+/// 6. the core's lock on a region, while that region *is* mapped
+/// 7. [`Lock::Life`]
+/// 8. [`Lock::Watchlist`], [`Lock::Ledger`] and [`Lock::ProcDir`], each alone
 ///
-/// One lock stands at both 2 and 5. That is safe because the free callback asks for it only if the
+/// One lock stands at both 2 and 6. That is safe because the free callback asks for it only if the
 /// region is mapped, and its holder goes on to 3 or 4 only if the region is neither mapped nor
-/// revoked. Both look under [`Lock::Life`].
+/// revoked. Both look under [`Lock::Life`]. The core does not hold it across `release`, which is
+/// the holder's only way to 5.
 ///
 /// Each of these is a class of its own to lockdep.
 #[derive(Clone, Copy)]
 pub(crate) enum Lock {
     Turn,
+    Revocation,
     Life,
     Watchlist,
     Ledger,

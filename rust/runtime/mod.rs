@@ -32,7 +32,7 @@ pub(crate) use lock::Lock;
 pub(crate) use module::{ModuleRef, Parameter};
 pub(crate) use name::Name;
 pub(crate) use pci::PciDevice;
-pub(crate) use process::{Process, Uid};
+pub(crate) use process::{Process, Task, Uid};
 pub(crate) use procfs::{ProcDir, ProcFile, Records};
 pub(crate) use scatterlist::SgTable;
 pub(crate) use time::{back_off, unix_time};

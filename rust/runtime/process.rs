@@ -13,6 +13,17 @@ impl Uid {
     pub(crate) const ROOT: Self = Self(0);
 }
 
+/// A thread, for telling whether it is the current one. Another may succeed it once it has ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Task(i32);
+
+impl Task {
+    pub(crate) fn current() -> Self {
+        // SAFETY: This only reads the current task.
+        Self(unsafe { bindings::rs_current_pid() })
+    }
+}
+
 /// A copy of what identifies a process. It may outlive the process.
 #[derive(Clone, Copy)]
 pub(crate) struct Process {

@@ -20,4 +20,4 @@ mod ranges;
 mod segments;
 mod support;
 
-use std::sync::Mutex;
+use std::{sync::Mutex, thread};

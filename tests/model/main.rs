@@ -122,14 +122,16 @@ fn puts_may_fail() {
 /// With three tasks, all interleavings would take minutes.
 #[test]
 fn a_late_put_never_ends_a_newer_pin_at_the_same_address() {
-    explore(Generation::WithFlag, Some(3), || {
-        let Some(old) = World::pin(PinKind::Callback, FIRST) else {
-            return;
-        };
-        let newcomer = thread::spawn(|| World::pin(PinKind::Callback, SECOND).unwrap());
-        drop(old);
-        drop(newcomer.join().unwrap());
-    });
+    for kind in [PinKind::Callback, PinKind::Persistent] {
+        explore(Generation::WithFlag, Some(3), move || {
+            let Some(old) = World::pin(PinKind::Callback, FIRST) else {
+                return;
+            };
+            let newcomer = thread::spawn(move || World::pin(kind, SECOND).unwrap());
+            drop(old);
+            drop(newcomer.join().unwrap());
+        });
+    }
 }
 
 #[test]

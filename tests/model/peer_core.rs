@@ -93,6 +93,9 @@ pub struct Mr {
     /// In generation A, the first to set this tears the region down.
     ending: Mutex<bool>,
     unlisted: Condvar,
+    /// In B and C, whether an invalidation can find the region, and then its client.
+    is_listed: Mutex<bool>,
+    has_client: Mutex<bool>,
 }
 
 impl Mr {
@@ -108,6 +111,8 @@ impl Mr {
             lock: Mutex::default(),
             ending: Mutex::new(false),
             unlisted: Condvar::new(),
+            is_listed: Mutex::new(true),
+            has_client: Mutex::new(true),
         });
         world.mr.replace(Some(mr.clone()));
 
@@ -172,8 +177,15 @@ impl Mr {
             "an invalidation after the client may have gone"
         );
         let mr = World::get().mr.borrow().clone().unwrap();
+        if !*mr.is_listed.lock().unwrap() {
+            return;
+        }
         let mut guarded = mr.lock.lock().unwrap();
         if mr.generation != Generation::A {
+            assert!(
+                *mr.has_client.lock().unwrap(),
+                "the core followed a null pointer"
+            );
             if std::mem::take(&mut guarded.mapped) {
                 mr.set_key(false);
                 if mr.generation == Generation::WithoutFlag {
@@ -220,6 +232,8 @@ impl Mr {
     }
 
     fn release(&self) {
+        *self.is_listed.lock().unwrap() = false;
         drop(self.region.take().unwrap());
+        *self.has_client.lock().unwrap() = false;
     }
 }

@@ -4,18 +4,33 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr;
-use std::sync::Once;
+use std::sync::OnceLock;
 
 #[link(name = "cuda")]
 extern "C" {
     fn cuInit(flags: c_uint) -> c_int;
     fn cuCtxCreate_v2(context: *mut *mut c_void, flags: c_uint, device: c_int) -> c_int;
+    fn cuCtxSetCurrent(context: *mut c_void) -> c_int;
     fn cuMemAlloc_v2(address: *mut u64, size: usize) -> c_int;
     fn cuMemFree_v2(address: u64) -> c_int;
     fn cuMemcpy(to: u64, from: u64, size: usize) -> c_int;
 }
 
-/// One allocation, which only the main thread may use.
+/// Gives this thread the process's context.
+fn enter_context() {
+    static CONTEXT: OnceLock<usize> = OnceLock::new();
+    // SAFETY: The one pointer that is written is to a local, and the context is never destroyed.
+    unsafe {
+        let context = CONTEXT.get_or_init(|| {
+            let mut context = ptr::null_mut();
+            assert_eq!((cuInit(0), cuCtxCreate_v2(&mut context, 0, 0)), (0, 0));
+            context as usize
+        });
+        assert_eq!(cuCtxSetCurrent(*context as *mut c_void), 0);
+    }
+}
+
+/// One allocation. Only one thread at a time may be in libcuda.
 pub struct GpuBuffer {
     pub address: u64,
     pub size: u64,
@@ -23,16 +38,10 @@ pub struct GpuBuffer {
 
 impl GpuBuffer {
     pub fn new(size: u64) -> Self {
-        static CONTEXT: Once = Once::new();
+        enter_context();
         let mut address = 0;
-        // SAFETY: Each pointer is to a local of the type that the function writes.
-        unsafe {
-            CONTEXT.call_once(|| {
-                assert_eq!(cuInit(0), 0);
-                assert_eq!(cuCtxCreate_v2(&mut ptr::null_mut(), 0, 0), 0);
-            });
-            assert_eq!(cuMemAlloc_v2(&mut address, size as usize), 0);
-        }
+        // SAFETY: `address` is what the function writes.
+        assert_eq!(unsafe { cuMemAlloc_v2(&mut address, size as usize) }, 0);
         Self { address, size }
     }
 
@@ -54,6 +63,7 @@ impl GpuBuffer {
 
 impl Drop for GpuBuffer {
     fn drop(&mut self) {
+        enter_context();
         // SAFETY: The address is of a live allocation, which nothing uses after this.
         unsafe { cuMemFree_v2(self.address) };
     }

@@ -131,6 +131,15 @@ impl Process {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub struct Task(crate::thread::ThreadId);
+
+impl Task {
+    pub fn current() -> Self {
+        Self(crate::thread::current().id())
+    }
+}
+
 pub struct PciDevice;
 
 impl PciDevice {

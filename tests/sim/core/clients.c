@@ -136,6 +136,7 @@ void release_context(struct sim_region *region)
 
 	sim_pause("before-release");
 	client->ops->release(region->context);
+	WRITE_ONCE(region->client, NULL);
 	atomic_dec(&contexts);
 	atomic_dec(&client->contexts);
 	wake_up_all(&released);

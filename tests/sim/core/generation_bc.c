@@ -32,7 +32,9 @@ static int ready(struct sim_region *region)
 static void invalidate_region(struct client *client, struct sim_region *region)
 {
 	guard(mutex)(&region->mapping_lock);
-	if (!region->mapped)
+	/* The real core follows this pointer whether or not the region is mapped. */
+	if (violated(!READ_ONCE(region->client), "release returned during an invalidation") ||
+	    !region->mapped)
 		return;
 	region->mapped = false;
 	region->revoke(region->nic_data);

@@ -139,17 +139,20 @@ EXPORT_SYMBOL_GPL(sim_core_put);
 int invalidate(void *handle, u64 id)
 {
 	struct sim_region *region;
+	bool is_mine;
 
 	might_sleep();
 	xa_lock(&listed);
 	region = xa_load(&listed, id);
+	is_mine = region && region->client == handle;
 	if (region)
 		kref_get(&region->ref);
 	xa_unlock(&listed);
 	if (!region)
 		return 0;
 
-	if (!violated(handle != region->client, "invalidate with another client's handle"))
+	sim_pause("invalidate-begun");
+	if (!violated(!is_mine, "invalidate with another client's handle"))
 		region->generation->invalidate(handle, region);
 	kref_put(&region->ref, free_region);
 	return 0;

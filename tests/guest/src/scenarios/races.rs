@@ -2,8 +2,10 @@
 
 //! Callback pins against frees, deregistrations, failures, forks and deaths.
 
+use crate::bindings::sim_core_offer;
 use crate::child::Victim;
 use crate::cuda::GpuBuffer;
+use crate::harness::setting;
 use crate::race::{self, Core, WHILE_DEREGISTERING, WHILE_REGISTERING};
 use crate::sim::{self, GPU, HEAP, MIB, NIC, PAGE};
 use crate::verbs::{Mr, Nic};
@@ -52,6 +54,12 @@ fn free_at_each_point(core: Core) {
     WHILE_DEREGISTERING
         .iter()
         .for_each(|point| free_while_deregistering(point));
+
+    // And the other way round: a whole deregistration, once the core has begun to invalidate.
+    let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
+    let mr = nic.register(gpu.address, MIB).unwrap();
+    race::at("invalidate-begun", || drop(gpu), || drop(mr));
+    module::assert_idle();
 }
 
 fn free_while_registered(core: Core) {
@@ -119,13 +127,18 @@ scenarios! {
 
     fn a_late_put_does_not_end_a_newer_pin_with_the_same_table_address() {
         Core::C.load();
-        let (doomed, other) = (GpuBuffer::new(2 * MIB), GpuBuffer::new(2 * MIB));
-        let (old, mut new) = (sim::offer(doomed.address, PAGE).unwrap(), None);
-        race::at("put-begun", || drop(old), || {
-            drop(doomed);
-            new = Some(sim::offer(other.address, PAGE).unwrap());
-        });
-        assert_eq!(sim::count(GPU, "pins"), 1);
+        for irrevocable in [0, 1] {
+            let template = sim_core_offer { irrevocable, ..Default::default() };
+            let (doomed, other) = (GpuBuffer::new(2 * MIB), GpuBuffer::new(2 * MIB));
+            let (old, mut new) = (sim::offer(doomed.address, PAGE).unwrap(), None);
+            race::at("put-begun", || drop(old), || {
+                drop(doomed);
+                new = sim::offer_as(template, other.address, PAGE).ok();
+            });
+            // Driver 470 has no pin for a region that cannot be revoked.
+            assert_eq!(new.is_none(), irrevocable == 1 && setting("VARIANT") == "470");
+            assert_eq!(sim::count(GPU, "pins"), new.iter().count() as u64);
+        }
     }
 
     fn a_process_may_be_killed_at_each_point_of_a_registration() {

@@ -32,6 +32,10 @@ fn cycles(parameter: &str) {
         kills += 1;
 
         let before = std::mem::replace(&mut done, module::status().number("registered"));
+        if done / 5000 > before / 5000 {
+            // The console is kept, and so shows how far a run has come.
+            std::fs::write("/dev/kmsg", format!("<4>guest: {done} cycles\n")).unwrap();
+        }
         if done > before {
             last_progress = Instant::now();
         }

@@ -12,7 +12,7 @@ MODULE_VERSION(RS_PEERMEM_VERSION);
 int rs_peerdirect_support;
 module_param_named(peerdirect_support, rs_peerdirect_support, int, 0444);
 MODULE_PARM_DESC(peerdirect_support,
-		 "0 (default): offer the core PEER_MEM_INVALIDATE_UNMAPS; 1: do not, as OFED 4.9 needs");
+		 "0 (default): set PEER_MEM_INVALIDATE_UNMAPS; 1: do not, for OFED 4.9");
 
 int rs_persistent_api_support = 1;
 module_param_named(persistent_api_support, rs_persistent_api_support, int, 0444);

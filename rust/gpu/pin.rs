@@ -11,7 +11,7 @@ use crate::runtime::{Errno, PciDevice};
 ///
 /// # Invariants
 ///
-/// `table` is from a successful get, of this `kind`, of `pages` pages at `start`. It is not yet put.
+/// `table` is from a successful get of this `kind`, of `pages` pages at `start`, and is not put.
 #[must_use]
 pub(crate) struct Pin {
     pub(super) table: Table,

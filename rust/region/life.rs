@@ -75,7 +75,7 @@ impl Life {
         }
     }
 
-    /// Runs under the life's lock, which is what keeps the driver from freeing the mapping meanwhile.
+    /// Runs under the life's lock, which keeps the driver from freeing the mapping meanwhile.
     fn unmap(&mut self) -> Result<(), Errno> {
         let (state, result) = match mem::replace(&mut self.state, State::InDriver) {
             State::Mapped(pin, mapping, _) => {

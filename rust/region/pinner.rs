@@ -67,7 +67,7 @@ impl Pinner {
         Region::new(&self.ledger, &self.watchlist, role.kind, request, pages)
     }
 
-    /// Records why there is no region. `tried` is what the driver was asked for, if it came to that.
+    /// Records why there is no region. `tried` is what the driver was asked for, if anything.
     #[cold]
     fn refuse(
         &self,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Has the bindgen program, which the module needs anyway, read libibverbs' and the doubles' headers.
+//! Has the bindgen program, which the module needs anyway, read the C headers.
 
 use std::env;
 use std::path::Path;

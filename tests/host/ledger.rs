@@ -6,6 +6,7 @@ use crate::gpu::{layout, PAGE_SIZE};
 use crate::region::{Failures, Identity, Ledger, Refusal, Regions, Status};
 use crate::runtime::{Errno, Name, PciDevice, LOG, OUT_OF_MEMORY, USER};
 use crate::support::{pin, pins, read, seeded, values, with_gpu_memory, NO_REVOKER};
+use proptest::collection::vec;
 use proptest::prelude::*;
 
 fn status(ledger: &Ledger) -> String {
@@ -23,7 +24,7 @@ proptest! {
 
     #[test]
     fn the_files_list_exactly_the_live_regions(
-        steps in prop::collection::vec(prop::option::weighted(0.4, any::<prop::sample::Index>()), 0..200),
+        steps in vec(prop::option::weighted(0.4, any::<prop::sample::Index>()), 0..200),
     ) {
         let ledger = with_gpu_memory(0..PAGE_SIZE);
         let mut live = Vec::new();
@@ -34,15 +35,17 @@ proptest! {
             }
         }
         let text = read(Regions(ledger.clone()), 0);
-        let mut listed: Vec<u64> = values(&text, "length").iter().map(|len| len.parse().unwrap()).collect();
+        let mut listed: Vec<u64> =
+            values(&text, "length").iter().map(|len| len.parse().unwrap()).collect();
         listed.sort();
         prop_assert!(listed.iter().eq(live.iter().map(|(len, _)| len)));
-        let pinned = format!("regions={}\npinned_bytes={}\n", live.len(), live.len() as u64 * PAGE_SIZE);
+        let count = live.len() as u64;
+        let pinned = format!("regions={count}\npinned_bytes={}\n", count * PAGE_SIZE);
         prop_assert!(status(&ledger).contains(&pinned));
     }
 
     #[test]
-    fn each_of_four_users_keeps_its_latest_eight_failures(users in prop::collection::vec(1..=4u32, 0..150)) {
+    fn each_of_four_users_keeps_its_latest_eight_failures(users in vec(1..=4u32, 0..150)) {
         let ledger = with_gpu_memory(0..PAGE_SIZE);
         for &user in &users {
             USER.set(user);
@@ -59,9 +62,10 @@ proptest! {
     }
 
     #[test]
-    fn a_name_is_one_printable_word_that_can_be_decoded(name in prop::collection::vec(1..=255u8, 0..=16)) {
+    fn a_name_is_one_printable_word_that_can_be_decoded(name in vec(1..=255u8, 0..=16)) {
         let text = Name::new(&name).to_string();
-        prop_assert!(text.bytes().all(|byte| byte.is_ascii_graphic() && !b"=#'\"$`;".contains(&byte)));
+        let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"=#'\"$`;".contains(&byte);
+        prop_assert!(text.bytes().all(is_plain));
         let mut parts = text.split("\\x");
         let mut decoded = parts.next().unwrap().as_bytes().to_vec();
         for part in parts {

@@ -43,9 +43,12 @@ proptest! {
     }
 
     #[test]
-    fn the_first_byte_decides_whose_range_it_is(start in 0..12 * PAGE_SIZE, len in 1..8 * PAGE_SIZE) {
+    fn the_first_byte_decides_whose_range_it_is(
+        start in 0..12 * PAGE_SIZE, len in 1..8 * PAGE_SIZE,
+    ) {
         let memory = 4 * PAGE_SIZE..8 * PAGE_SIZE;
-        let (refusal, causes) = match (memory.contains(&start), memory.contains(&(start + len - 1))) {
+        let last = start + len - 1;
+        let (refusal, causes) = match (memory.contains(&start), memory.contains(&last)) {
             (true, true) => (None, vec![]),
             (true, false) => (Some(Refusal::Failed(Errno::EINVAL)), vec!["spans-allocations"]),
             (false, _) => (Some(Refusal::Declined), vec!["not-gpu-memory"]),

@@ -6,7 +6,8 @@ use crate::bindings;
 use crate::runtime::Level;
 use core::fmt::{self, Write};
 
-const LINE_BYTES: usize = 352;
+/// Enough for the longest explanation, with a name that is all escapes.
+const LINE_BYTES: usize = 448;
 
 /// A C string on the stack. What does not fit is cut off.
 ///

@@ -108,7 +108,7 @@ pub fn at<T: Send>(point: &str, action: impl FnOnce() -> T + Send, meanwhile: im
                 };
                 done.load(Ordering::SeqCst) || samples_blocked == 20
             });
-            // If it is blocked, the two race from here, and a put may be on its way as a table ends.
+            // If it is blocked, the two race from here, and a table may end under a put.
             sim::set(GPU, "racy", u8::from(!done.load(Ordering::SeqCst)));
             resume();
         });

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Lays the doubles out in the root as Debian's and OFED's packages would, and runs a user's `make`.
+//! Lays the doubles out as Debian's and OFED's packages would, and runs a user's `make`.
 
 use crate::doubles::Doubles;
 use crate::provision::{Kernel, NvidiaSource};

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `make demo`, `make test` and `make stress`. This runs inside the Debian root that `enter` provides.
+//! `make demo`, `make test` and `make stress`. This runs in the root that `enter` provides.
 
 mod build_checks;
 mod doubles;

@@ -131,7 +131,8 @@ impl Boot<'_> {
         let mut qemu: Command = cmd!(
             sh,
             "timeout --foreground --kill-after=10 {seconds} qemu-system-x86_64
-             -accel tcg -machine q35 -smp 2 -m {memory} -nodefaults -nic none -display none -no-reboot
+             -accel tcg -machine q35 -smp 2 -m {memory}
+             -nodefaults -nic none -display none -no-reboot
              {iommu_device...}
              -object memory-backend-file,id=gpu,share=on,mem-path={GPU_MEMORY},size={bytes}
              -device ivshmem-plain,memdev=gpu,addr=4 -device pci-testdev,addr=5

@@ -43,7 +43,8 @@ static bool is_well_formed(const struct peer_memory_client *ops)
 	return !violated(!memchr(ops->name, 0, sizeof(ops->name)) ||
 			 !memchr(ops->version, 0, sizeof(ops->version)), "unterminated string") &&
 	       !violated(!ops->acquire || !ops->get_pages || !ops->dma_map || !ops->dma_unmap ||
-			 !ops->put_pages || !ops->get_page_size || !ops->release, "missing callback");
+			 !ops->put_pages || !ops->get_page_size || !ops->release,
+			 "missing callback");
 }
 
 static bool has_flag(const struct peer_memory_client *ops, u32 flag)
@@ -51,7 +52,8 @@ static bool has_flag(const struct peer_memory_client *ops, u32 flag)
 	const struct peer_memory_client_ex *ex = (const void *)ops;
 
 	return ops->version[sizeof(ops->version) - 1] &&
-	       ex->ex_size >= offsetofend(struct peer_memory_client_ex, flags) && (ex->flags & flag);
+	       ex->ex_size >= offsetofend(struct peer_memory_client_ex, flags) &&
+	       (ex->flags & flag);
 }
 
 void *ib_register_peer_memory_client(const struct peer_memory_client *ops,

@@ -72,7 +72,8 @@ int get_and_map(struct sim_region *region)
 		return error;
 	}
 
-	if (violated(ops->get_page_size(region->context) != region->page_size, "page size changed") ||
+	if (violated(ops->get_page_size(region->context) != region->page_size,
+		     "page size changed") ||
 	    !table_is_valid(region, *nmap)) {
 		ops->dma_unmap(table, region->context, region->device);
 		put(region);
@@ -111,7 +112,8 @@ struct sim_region *sim_core_get(struct device *device, u64 address, u64 size,
 	region->id = region->client->generation == 'A' ? 0 : U32_MAX;
 
 	if (region->client->invalidates)
-		error = xa_alloc_cyclic(&listed, &region->id, region, xa_limit_31b, &next_id, GFP_KERNEL);
+		error = xa_alloc_cyclic(&listed, &region->id, region, xa_limit_31b, &next_id,
+					GFP_KERNEL);
 	violated(error < 0, "no id for a region");
 	error = region->generation->map(region);
 	if (error) {

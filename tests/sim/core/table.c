@@ -101,6 +101,8 @@ struct sim_segment sim_core_segment(const struct sim_region *region, struct scat
 	u64 head = region->trimmed ? 0 : head_of(region, entry);
 	u64 tail = region->trimmed ? 0 : tail_of(region, entry);
 
-	return (struct sim_segment){ sg_dma_address(entry) + head, sg_dma_len(entry) - head - tail };
+	return (struct sim_segment){
+		sg_dma_address(entry) + head, sg_dma_len(entry) - head - tail
+	};
 }
 EXPORT_SYMBOL_GPL(sim_core_segment);

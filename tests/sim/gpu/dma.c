@@ -39,7 +39,8 @@ static u64 stride(const struct pin *pin, const struct mapping *mapping, u64 page
 	u64 count = 1;
 
 	while (mapping->whole_runs && page + count < pin->pages &&
-	       page_address_of(pin, page + count) == page_address_of(pin, page) + count * SIM_GPU_PAGE)
+	       page_address_of(pin, page + count) ==
+	       page_address_of(pin, page) + count * SIM_GPU_PAGE)
 		count++;
 	return count;
 }

@@ -201,7 +201,8 @@ static int put(u64 address, struct nvidia_p2p_page_table *table, bool persistent
 }
 
 int nvidia_p2p_get_pages(u64 token, u32 va_space, u64 address, u64 length,
-			 struct nvidia_p2p_page_table **out, void (*callback)(void *data), void *data)
+			 struct nvidia_p2p_page_table **out,
+			 void (*callback)(void *data), void *data)
 {
 	if (violated(token || va_space || !callback, "get with a token, or with no callback"))
 		return -EINVAL;

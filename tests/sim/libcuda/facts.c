@@ -35,7 +35,9 @@ static CUresult query(CUdeviceptr address, struct attributes *out)
 		CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
 		CU_POINTER_ATTRIBUTE_MAPPING_SIZE, CU_POINTER_ATTRIBUTE_BUFFER_ID,
 	};
-	void *places[] = { &out->type, &out->managed, &out->rdma, &out->range, &out->mapping, &out->id };
+	void *places[] = {
+		&out->type, &out->managed, &out->rdma, &out->range, &out->mapping, &out->id,
+	};
 
 	*out = (struct attributes){ 0 };
 	return cuPointerGetAttributes(sizeof(names) / sizeof(*names), names, places, address);
@@ -121,7 +123,8 @@ int main(void)
 
 	MUST(query(small, &first));
 	MUST(query(neighbour, &second));
-	printf("small allocations: apart=%lld same_id=%d\n", neighbour - small, first.id == second.id);
+	printf("small allocations: apart=%lld same_id=%d\n", neighbour - small,
+	       first.id == second.id);
 
 	try_export("odd address", large + 1, 4 * KIB);
 	try_export("odd length", large, 1000);

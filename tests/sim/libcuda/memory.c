@@ -104,7 +104,8 @@ static CUresult free_buffer(CUdeviceptr address, enum kind kind, enum kind or_ki
 	struct buffer *buffer = find_buffer(address);
 
 	TRY(need_context());
-	if (!buffer || buffer->address != address || (buffer->kind != kind && buffer->kind != or_kind))
+	if (!buffer || buffer->address != address ||
+	    (buffer->kind != kind && buffer->kind != or_kind))
 		return CUDA_ERROR_INVALID_VALUE;
 	release(buffer);
 	return CUDA_SUCCESS;
@@ -166,13 +167,15 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 								  CUDA_SUCCESS;
 }
 
-CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access, size_t count)
+CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
+			size_t count)
 {
 	return find_buffer(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
 /* Copies between the host's bytes and whatever kind of memory is at address. */
-static CUresult transfer(enum sim_gpu_ioctl direction, CUdeviceptr address, void *bytes, size_t size)
+static CUresult transfer(enum sim_gpu_ioctl direction, CUdeviceptr address, void *bytes,
+			 size_t size)
 {
 	struct buffer *buffer = find_buffer(address);
 

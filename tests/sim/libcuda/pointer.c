@@ -9,7 +9,8 @@ static CUresult get_attribute(const struct buffer *buffer, CUpointer_attribute a
 	switch (attribute) {
 	case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
 		*(unsigned int *)out = !buffer->id ? 0 :
-				       buffer->kind == HOST ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
+				       buffer->kind == HOST ? CU_MEMORYTYPE_HOST :
+							      CU_MEMORYTYPE_DEVICE;
 		return CUDA_SUCCESS;
 	case CU_POINTER_ATTRIBUTE_IS_MANAGED:
 		*(unsigned int *)out = buffer->kind == MANAGED;
@@ -43,7 +44,8 @@ CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attribu
 }
 
 /* Copies here are synchronous anyway, so there is nothing to remember. */
-CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr address)
+CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
+			       CUdeviceptr address)
 {
 	struct buffer *buffer = find_buffer(address);
 

@@ -159,6 +159,15 @@ void sim_umem_release(struct ib_umem *umem)
 	kfree(peer);
 }
 
+/* In some memory models, the kernel would read a struct page to find the next. */
+struct page *sim_iter_page(struct sg_page_iter *iter)
+{
+	struct page *first = sg_page(iter->sg);
+
+	return FIELD_GET(TOKEN_TAG, (u64)first) == TAG ? first + iter->sg_pgoffset :
+							 sg_page_iter_page(iter);
+}
+
 void *sim_kmap(struct page *page)
 {
 	u64 token = (u64)page;

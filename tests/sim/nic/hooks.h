@@ -15,6 +15,7 @@ int stock_mr_init_user(struct rxe_dev *rxe, u64 start, u64 length, int access, s
 struct ib_umem *sim_umem_get(struct ib_device *device, unsigned long address, size_t size,
 			     int access);
 void sim_umem_release(struct ib_umem *umem);
+struct page *sim_iter_page(struct sg_page_iter *iter);
 void *sim_kmap(struct page *page);
 void sim_kunmap(void *address);
 
@@ -23,6 +24,7 @@ void sim_kunmap(void *address);
 #define ib_umem_get sim_umem_get
 #define ib_umem_get_va sim_umem_get
 #define ib_umem_release sim_umem_release
+#define sg_page_iter_page sim_iter_page
 #define kmap_local_page sim_kmap
 #undef kunmap_local
 #define kunmap_local sim_kunmap

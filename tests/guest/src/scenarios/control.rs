@@ -16,7 +16,11 @@ scenarios! {
             perftest::run(program).unwrap();
         }
         sim::set(GPU, "run_pages", 3);
-        bytes::check_range(&Nic::open(), &GpuBuffer::new(2 * MIB), 3 * PAGE + 4097..MIB + 13);
+        bytes::check_range(
+            &Nic::open(),
+            &GpuBuffer::new(2 * MIB),
+            3 * PAGE + 4097..MIB + 13,
+        );
     }
 
     fn libcuda_answers_as_a_real_one_does() {
@@ -33,7 +37,13 @@ scenarios! {
 
         let window = 4 * PAGE..5 * PAGE;
         let check = AssertUnwindSafe(|| bytes::check(&nic, &gpu, &mr, &[window]));
-        let complaint = panic::catch_unwind(check).unwrap_err().downcast::<String>().unwrap();
-        assert!(complaint.starts_with("wrong byte at offset 0x4000"), "{complaint}");
+        let complaint = panic::catch_unwind(check)
+            .unwrap_err()
+            .downcast::<String>()
+            .unwrap();
+        assert!(
+            complaint.starts_with("wrong byte at offset 0x4000"),
+            "{complaint}"
+        );
     }
 }

@@ -74,7 +74,9 @@ scenarios! {
         let segments = sim::offer(gpu.address, gpu.size).unwrap().segments;
         let sizes: Vec<u64> = segments.iter().map(|segment| segment.size).collect();
         assert_eq!(sizes, [GIB, GIB, GIB, GIB, 64 * MIB]);
-        assert!(segments.windows(2).all(|pair| pair[0].address + pair[0].size == pair[1].address));
+        assert!(segments
+            .windows(2)
+            .all(|pair| pair[0].address + pair[0].size == pair[1].address));
     }
 
     fn the_iommu_is_on_or_off_as_the_rig_says() {
@@ -82,7 +84,8 @@ scenarios! {
         let gpu = GpuBuffer::new(2 * MIB);
         let address = sim::offer(gpu.address, PAGE).unwrap().segments[0].address;
 
-        let resources = std::fs::read_to_string("/sys/bus/pci/devices/0000:00:04.0/resource").unwrap();
+        let resources =
+            std::fs::read_to_string("/sys/bus/pci/devices/0000:00:04.0/resource").unwrap();
         let bar = resources.lines().nth(2).unwrap().split(' ').next().unwrap();
         assert_eq!(format!("{address:#018x}") != bar, setting("IOMMU") == "on");
     }

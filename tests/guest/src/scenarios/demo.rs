@@ -12,12 +12,18 @@ use crate::{bytes, module};
 scenarios! {
     fn the_demo_tells_its_story() {
         let complaint = perftest::run("ib_write_bw").unwrap_err();
-        let complaint = complaint.lines().find(|line| line.contains("MR")).expect(&complaint);
+        let complaint = complaint
+            .lines()
+            .find(|line| line.contains("MR"))
+            .expect(&complaint);
         println!("1. Without the module, ib_write_bw --use_cuda fails:\n     {complaint}");
 
         let mut log = Log::from_now();
         module::load();
-        println!("2. modprobe rs_peermem:\n     {}", log.module_lines().concat());
+        println!(
+            "2. modprobe rs_peermem:\n     {}",
+            log.module_lines().concat()
+        );
 
         let before = sim::calls();
         perftest::run("ib_write_bw").unwrap();
@@ -32,11 +38,17 @@ scenarios! {
         let range = 3 * PAGE + 4097..MIB + 13;
         bytes::check_range(&nic, &gpu, range.clone());
         println!("4. perftest checks no data, so a second program does:");
-        println!("     {} unaligned bytes were right, and their neighbours untouched", range.count());
+        println!(
+            "     {} unaligned bytes were right, and their neighbours untouched",
+            range.count()
+        );
 
         nic.register(gpu.address, 2 * gpu.size).unwrap_err();
         let failure = module::failures().pop().unwrap();
-        println!("5. It then registers too much, and {}/failures says why:", module::PROC);
+        println!(
+            "5. It then registers too much, and {}/failures says why:",
+            module::PROC
+        );
         println!("     {}", failure.explanation.replace("; ", ";\n     "));
     }
 }

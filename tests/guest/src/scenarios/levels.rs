@@ -12,13 +12,19 @@ use crate::{bytes, module, perftest};
 
 scenarios! {
     fn both_ways_of_pinning_work_with_what_the_build_found() {
-        let (oldest_core, callback_only) = (setting("VARIANT") == "ofed-4.9", setting("VARIANT") == "470");
+        let (oldest_core, callback_only) = (
+            setting("VARIANT") == "ofed-4.9",
+            setting("VARIANT") == "470",
+        );
         if oldest_core {
             Core::A.select();
         }
         let mut log = Log::from_now();
         module::load();
-        assert_eq!(log.module_lines()[0].contains("peerdirect_support=1 is assumed"), oldest_core);
+        assert_eq!(
+            log.module_lines()[0].contains("peerdirect_support=1 is assumed"),
+            oldest_core
+        );
         assert_eq!(&module::status()["pins"] == "callback", callback_only);
 
         let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
@@ -27,14 +33,25 @@ scenarios! {
             perftest::run("ib_write_bw").unwrap();
             bytes::check_range(&nic, &gpu, PAGE + 4097..3 * PAGE + 13);
         }
-        assert_eq!(nic.register(gpu.address, 2 * gpu.size).unwrap_err(), libc::EINVAL);
+        assert_eq!(
+            nic.register(gpu.address, 2 * gpu.size).unwrap_err(),
+            libc::EINVAL
+        );
         nic.register(PAGE, PAGE).unwrap_err();
         assert_eq!(module::status().number("cause.not-gpu-memory"), 1);
     }
 
     fn a_table_of_the_other_major_version_is_refused() {
         module::load();
-        sim::set(GPU, "table_version", if setting("VARIANT") == "580" { 0x1_0002 } else { 0x2_0000 });
+        sim::set(
+            GPU,
+            "table_version",
+            if setting("VARIANT") == "580" {
+                0x1_0002
+            } else {
+                0x2_0000
+            },
+        );
         let gpu = GpuBuffer::new(2 * MIB);
         assert_eq!(sim::offer(gpu.address, PAGE).unwrap_err(), libc::EPROTO);
     }

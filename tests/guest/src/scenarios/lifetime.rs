@@ -86,11 +86,24 @@ scenarios! {
         sim::set(GPU, "fail_put", libc::EIO);
         let (before, lost) = (sim::calls(), sim::count(GPU, "lost_pins"));
         drop(region);
-        assert_eq!(sim::calls_since(before), [0, 0, 1, 1], "only ENOMEM allows a second put");
+        assert_eq!(
+            sim::calls_since(before),
+            [0, 0, 1, 1],
+            "only ENOMEM allows a second put"
+        );
         assert_eq!(sim::count(GPU, "lost_pins"), lost + 1);
         let failures = module::failures();
-        let found: Vec<_> = failures.iter().map(|f| (&f["step"], &f["cause"], &f["errno"])).collect();
-        assert_eq!(found, [("unmap", "driver-error", "22"), ("unpin", "driver-error", "5")]);
+        let found: Vec<_> = failures
+            .iter()
+            .map(|f| (&f["step"], &f["cause"], &f["errno"]))
+            .collect();
+        assert_eq!(
+            found,
+            [
+                ("unmap", "driver-error", "22"),
+                ("unpin", "driver-error", "5")
+            ]
+        );
     }
 
     fn threads_register_and_release_while_the_files_are_read() {
@@ -100,14 +113,21 @@ scenarios! {
             let workers = [0, 1, 2].map(|index| {
                 let address = gpu.address + index * PAGE;
                 scope.spawn(move || {
-                    let regions: Vec<_> = (0..40).map(|_| sim::offer(address, PAGE).unwrap()).collect();
+                    let regions: Vec<_> = (0..40)
+                        .map(|_| sim::offer(address, PAGE).unwrap())
+                        .collect();
                     drop(regions);
                 })
             });
             while !workers.iter().all(|worker| worker.is_finished()) {
-                assert!(module::regions().iter().all(|region| region.number("length") == PAGE));
+                assert!(module::regions()
+                    .iter()
+                    .all(|region| region.number("length") == PAGE));
             }
         });
-        assert_eq!(["registered", "regions"].map(|key| module::status().number(key)), [120, 0]);
+        assert_eq!(
+            ["registered", "regions"].map(|key| module::status().number(key)),
+            [120, 0]
+        );
     }
 }

@@ -27,8 +27,9 @@ scenarios! {
         let mut log = Log::from_now();
         module::load();
         let (version, runtime) = (env!("CARGO_PKG_VERSION"), setting("RUNTIME"));
+        let pins = "persistent,callback pins";
         let expected =
-            format!("version {version} loaded: peer-memory backend, persistent,callback pins, {runtime} runtime");
+            format!("version {version} loaded: peer-memory backend, {pins}, {runtime} runtime");
         assert_eq!(log.module_lines(), [expected]);
         assert_eq!(module::status()["runtime"], runtime);
 
@@ -42,7 +43,9 @@ scenarios! {
         assert_eq!(module::sysfs("version"), env!("CARGO_PKG_VERSION"));
         assert_eq!(module::sysfs("parameters/peerdirect_support"), "0");
         assert_eq!(module::sysfs("parameters/persistent_api_support"), "1");
-        assert!(command("modinfo", &["-d", "rs_peermem"]).unwrap().starts_with("rs_peermem"));
+        assert!(command("modinfo", &["-d", "rs_peermem"])
+            .unwrap()
+            .starts_with("rs_peermem"));
         module::unload().unwrap();
 
         module::load_with(&["peerdirect_support=1"]).unwrap();
@@ -51,20 +54,28 @@ scenarios! {
 
     fn only_a_proprietary_driver_passes_on_its_taint() {
         module::load();
-        assert_eq!(module::sysfs("taint").contains('P'), setting("DRIVER") == "proprietary");
+        assert_eq!(
+            module::sysfs("taint").contains('P'),
+            setting("DRIVER") == "proprietary"
+        );
     }
 
     fn a_bad_parameter_fails_the_load_and_is_named() {
         for (name, value) in [("peerdirect_support", 2), ("persistent_api_support", -1)] {
             let line = refused_load(&[&format!("{name}={value}")], "Invalid argument");
-            assert_eq!(line, format!("not loaded: {name} is {value}; it must be 0 or 1"));
+            assert_eq!(
+                line,
+                format!("not loaded: {name} is {value}; it must be 0 or 1")
+            );
         }
     }
 
     fn a_core_that_refuses_either_client_fails_the_load() {
         for max_clients in [0, 1] {
             sim::set(CORE, "max_clients", max_clients);
-            assert!(refused_load(&[], "resource busy").contains("already has a client named nv_mem"));
+            assert!(
+                refused_load(&[], "resource busy").contains("already has a client named nv_mem")
+            );
         }
     }
 
@@ -73,13 +84,22 @@ scenarios! {
         for nth in 1.. {
             sim::set(HEAP, "fail_nth", nth);
             let Err(error) = module::load_with(&[]) else {
-                assert!(nth > 10 && sim::count(HEAP, "fail_nth") > 0, "loaded despite failure {nth}");
-                assert!(sim::count(HEAP, "blocks") > 0, "the watch on memory is blind");
+                assert!(
+                    nth > 10 && sim::count(HEAP, "fail_nth") > 0,
+                    "loaded despite failure {nth}"
+                );
+                assert!(
+                    sim::count(HEAP, "blocks") > 0,
+                    "the watch on memory is blind"
+                );
                 return;
             };
             assert!(error.contains("Cannot allocate memory"), "{error}");
             assert!(log.module_lines()[0].starts_with("not loaded: "));
-            assert_eq!((sim::count(CORE, "clients"), sim::count(HEAP, "blocks")), (0, 0));
+            assert_eq!(
+                (sim::count(CORE, "clients"), sim::count(HEAP, "blocks")),
+                (0, 0)
+            );
             assert!(!Path::new(module::PROC).exists());
         }
     }

@@ -22,7 +22,10 @@ fn kind_of_pin(gpu: &GpuBuffer, irrevocable: bool) -> Result<String, i32> {
 scenarios! {
     fn persistent_api_support_chooses_the_kind_for_what_the_nic_can_give_up() {
         let gpu = GpuBuffer::new(2 * MIB);
-        for (value, order, kind) in [(1, "persistent,callback", "persistent"), (0, "callback,persistent", "callback")] {
+        for (value, order, kind) in [
+            (1, "persistent,callback", "persistent"),
+            (0, "callback,persistent", "callback"),
+        ] {
             module::load_with(&[&format!("persistent_api_support={value}")]).unwrap();
             assert_eq!(&module::status()["pins"], order);
             let before = sim::calls();
@@ -31,7 +34,11 @@ scenarios! {
             assert_eq!(kind_of_pin(&gpu, true).unwrap(), "persistent");
 
             sim::offer(PAGE, MIB).unwrap_err();
-            assert_eq!(module::status().number("declined"), 1, "one record for two clients");
+            assert_eq!(
+                module::status().number("declined"),
+                1,
+                "one record for two clients"
+            );
             module::unload().unwrap();
         }
     }
@@ -39,7 +46,13 @@ scenarios! {
     fn peerdirect_support_chooses_whether_the_flag_is_set() {
         for (value, flagged) in [(0, 1), (1, 0)] {
             module::load_with(&[&format!("peerdirect_support={value}")]).unwrap();
-            assert_eq!((sim::count(CORE, "clients"), sim::count(CORE, "flagged_clients")), (2, flagged));
+            assert_eq!(
+                (
+                    sim::count(CORE, "clients"),
+                    sim::count(CORE, "flagged_clients")
+                ),
+                (2, flagged)
+            );
             module::unload().unwrap();
         }
     }
@@ -54,14 +67,21 @@ scenarios! {
         assert_eq!(module::status().number("failed"), 0);
 
         assert_eq!(kind_of_pin(&gpu, true), Err(sim::DECLINED));
-        assert_eq!(&module::failures().pop().unwrap()["cause"], "pin-unsupported");
+        assert_eq!(
+            &module::failures().pop().unwrap()["cause"],
+            "pin-unsupported"
+        );
     }
 
     fn persistent_pins_work_on_every_generation() {
         for core in [Core::A, Core::EARLY_B] {
             core.select();
             module::load();
-            bytes::check_range(&Nic::open(), &GpuBuffer::new(2 * MIB), 3 * PAGE + 4097..5 * PAGE + 13);
+            bytes::check_range(
+                &Nic::open(),
+                &GpuBuffer::new(2 * MIB),
+                3 * PAGE + 4097..5 * PAGE + 13,
+            );
         }
     }
 
@@ -71,8 +91,14 @@ scenarios! {
         let _region = sim::offer(gpu.address, MIB).unwrap();
         drop(gpu);
         let [region] = module::regions().try_into().unwrap();
-        assert_eq!((&region["state"], region.number("pinned_bytes")), ("revoked", 0));
-        assert_eq!(["revoked", "pinned_bytes"].map(|key| module::status().number(key)), [1, 0]);
+        assert_eq!(
+            (&region["state"], region.number("pinned_bytes")),
+            ("revoked", 0)
+        );
+        assert_eq!(
+            ["revoked", "pinned_bytes"].map(|key| module::status().number(key)),
+            [1, 0]
+        );
     }
 
     /// The GPU driver is stopped between a callback's last instruction and its own unlock.
@@ -83,7 +109,9 @@ scenarios! {
         thread::scope(|scope| {
             sim::set(sim::BUS, "pause_at", "callback-done");
             scope.spawn(|| {
-                race::wait_until("the callback is done", || sim::count(sim::BUS, "paused") == 1);
+                race::wait_until("the callback is done", || {
+                    sim::count(sim::BUS, "paused") == 1
+                });
                 let rmmod = scope.spawn(module::unload);
                 race::wait_until("the clients are gone", || sim::count(CORE, "clients") == 0);
                 thread::sleep(std::time::Duration::from_millis(300));

@@ -95,11 +95,15 @@ scenarios! {
     }
 
     fn a_free_may_come_at_each_point_on_generation_b() {
-        [Core::EARLY_B, Core::LATE_B].into_iter().for_each(free_at_each_point);
+        [Core::EARLY_B, Core::LATE_B]
+            .into_iter()
+            .for_each(free_at_each_point);
     }
 
     fn a_free_may_come_at_each_point_on_generation_c() {
-        [Core::C, Core::C_WITHOUT_FLAG].into_iter().for_each(free_at_each_point);
+        [Core::C, Core::C_WITHOUT_FLAG]
+            .into_iter()
+            .for_each(free_at_each_point);
     }
 
     /// The exception. All that the module can do is to touch nothing afterwards.
@@ -119,7 +123,9 @@ scenarios! {
             let (before, payload) = (sim::count(NIC, "accesses"), bytes::noise(MIB));
             thread::scope(|scope| {
                 scope.spawn(|| while nic.try_write(&mr, address, &payload) {});
-                race::wait_until("traffic flows", || sim::count(NIC, "accesses") > before + 10);
+                race::wait_until("traffic flows", || {
+                    sim::count(NIC, "accesses") > before + 10
+                });
                 drop(gpu);
             });
         }
@@ -128,22 +134,35 @@ scenarios! {
     fn a_late_put_does_not_end_a_newer_pin_with_the_same_table_address() {
         Core::C.load();
         for irrevocable in [0, 1] {
-            let template = sim_core_offer { irrevocable, ..Default::default() };
+            let template = sim_core_offer {
+                irrevocable,
+                ..Default::default()
+            };
             let (doomed, other) = (GpuBuffer::new(2 * MIB), GpuBuffer::new(2 * MIB));
             let (old, mut new) = (sim::offer(doomed.address, PAGE).unwrap(), None);
-            race::at("put-begun", || drop(old), || {
-                drop(doomed);
-                new = sim::offer_as(template, other.address, PAGE).ok();
-            });
+            race::at(
+                "put-begun",
+                || drop(old),
+                || {
+                    drop(doomed);
+                    new = sim::offer_as(template, other.address, PAGE).ok();
+                },
+            );
             // Driver 470 has no pin for a region that cannot be revoked.
-            assert_eq!(new.is_none(), irrevocable == 1 && setting("VARIANT") == "470");
+            assert_eq!(
+                new.is_none(),
+                irrevocable == 1 && setting("VARIANT") == "470"
+            );
             assert_eq!(sim::count(GPU, "pins"), new.iter().count() as u64);
         }
     }
 
     fn a_process_may_be_killed_at_each_point_of_a_registration() {
         for_each_kind_of_pin(|| {
-            for (point, role) in WHILE_REGISTERING.iter().zip(["gpu-first", "nic-first"].iter().cycle()) {
+            for (point, role) in WHILE_REGISTERING
+                .iter()
+                .zip(["gpu-first", "nic-first"].iter().cycle())
+            {
                 let mut victim = race::pause_at(point, || Victim::start(role));
                 victim.kill();
                 race::resume();
@@ -158,7 +177,9 @@ scenarios! {
         for_each_kind_of_pin(|| {
             for role in ["gpu-first", "nic-first"] {
                 let (before, victim) = (sim::count(NIC, "accesses"), Victim::start(role));
-                race::wait_until("traffic flows", || sim::count(NIC, "accesses") > before + 10);
+                race::wait_until("traffic flows", || {
+                    sim::count(NIC, "accesses") > before + 10
+                });
                 drop(victim);
                 module::assert_idle();
             }
@@ -169,12 +190,18 @@ scenarios! {
     fn a_forked_child_may_outlive_its_parents_region() {
         for_each_kind_of_pin(|| {
             let mut parent = Command::new(std::env::current_exe().unwrap());
-            let mut parent = parent.args(["child", "fork"]).stdin(Stdio::piped()).spawn().unwrap();
+            let mut parent = parent
+                .args(["child", "fork"])
+                .stdin(Stdio::piped())
+                .spawn()
+                .unwrap();
             let leash = parent.stdin.take();
             assert!(parent.wait().unwrap().success());
             assert_eq!(sim::count(GPU, "pins"), 1);
             drop(leash);
-            race::wait_until("the child is gone", || module::sysfs("refcnt") == "0" && sim::count(GPU, "pins") == 0);
+            race::wait_until("the child is gone", || {
+                module::sysfs("refcnt") == "0" && sim::count(GPU, "pins") == 0
+            });
             module::assert_idle();
         });
     }
@@ -182,12 +209,19 @@ scenarios! {
     fn a_put_that_fails_is_retried_and_then_left_to_the_callback() {
         Core::C.load();
         let gpu = GpuBuffer::new(2 * MIB);
-        for (errno, failures, puts, pins) in [(libc::ENOMEM, 9, 10, 0), (libc::EIO, 2, 3, 0), (libc::EIO, 99, 5, 1)] {
+        for (errno, failures, puts, pins) in [
+            (libc::ENOMEM, 9, 10, 0),
+            (libc::EIO, 2, 3, 0),
+            (libc::EIO, 99, 5, 1),
+        ] {
             let (region, before) = (sim::offer(gpu.address, PAGE).unwrap(), sim::calls());
             sim::set(GPU, "fail_put", errno);
             sim::set(GPU, "fail_count", failures);
             drop(region);
-            assert_eq!((sim::calls_since(before)[3], sim::count(GPU, "pins")), (puts, pins));
+            assert_eq!(
+                (sim::calls_since(before)[3], sim::count(GPU, "pins")),
+                (puts, pins)
+            );
         }
         assert_eq!(&module::regions()[0]["state"], "orphaned");
         assert_eq!(&module::failures()[0]["step"], "unpin");
@@ -219,7 +253,10 @@ scenarios! {
             let gpu = GpuBuffer::new(2 * MIB);
             for step in [1, 2, 3, 0] {
                 sim::set(sim::CORE, "give_up_after", step);
-                assert_eq!(sim::offer(gpu.address, MIB).err(), (step > 0).then_some(libc::ECANCELED));
+                assert_eq!(
+                    sim::offer(gpu.address, MIB).err(),
+                    (step > 0).then_some(libc::ECANCELED)
+                );
                 module::assert_idle();
             }
         });
@@ -245,10 +282,21 @@ scenarios! {
         Core::C.load();
         let gpu = GpuBuffer::new(2 * MIB);
         let region = sim::offer(gpu.address, gpu.size).unwrap();
-        let heir = Command::new("busybox").arg("cat").stdin(Stdio::piped()).stdout(region.file).spawn();
+        let heir = Command::new("busybox")
+            .arg("cat")
+            .stdin(Stdio::piped())
+            .stdout(region.file)
+            .spawn();
         heir.unwrap().wait().unwrap();
-        assert_eq!((sim::count(GPU, "pins"), sim::count(GPU, "mappings")), (1, 0));
-        assert_ne!(module::sysfs("refcnt"), "0", "an armed callback does not hold the module");
+        assert_eq!(
+            (sim::count(GPU, "pins"), sim::count(GPU, "mappings")),
+            (1, 0)
+        );
+        assert_ne!(
+            module::sysfs("refcnt"),
+            "0",
+            "an armed callback does not hold the module"
+        );
         assert_eq!(&module::regions()[0]["state"], "orphaned");
         drop(gpu);
         module::assert_idle();

@@ -60,7 +60,12 @@ scenarios! {
         ] {
             refused(sim::offer(address, size), DECLINED, "pin", "not-gpu-memory");
         }
-        refused(Nic::open().register(PAGE, MIB), EFAULT, "pin", "not-gpu-memory");
+        refused(
+            Nic::open().register(PAGE, MIB),
+            EFAULT,
+            "pin",
+            "not-gpu-memory",
+        );
         assert_eq!(module::status().number("failed"), 0);
     }
 
@@ -75,26 +80,65 @@ scenarios! {
     fn a_range_that_spans_allocations_is_recorded_as_such() {
         let (gpu, nic) = (loaded(), Nic::open());
         let (address, length) = (gpu.address + 5, gpu.size);
-        let record = refused(nic.register(address, length), EINVAL, "pin", "spans-allocations");
-        assert_eq!((record.number("address"), record.number("length")), (address, length));
-        assert_eq!((record.number("pid"), &record["comm"]), (std::process::id().into(), "guest"));
+        let record = refused(
+            nic.register(address, length),
+            EINVAL,
+            "pin",
+            "spans-allocations",
+        );
+        assert_eq!(
+            (record.number("address"), record.number("length")),
+            (address, length)
+        );
+        assert_eq!(
+            (record.number("pid"), &record["comm"]),
+            (std::process::id().into(), "guest")
+        );
     }
 
     fn empty_overflowing_and_overlong_ranges_are_refused() {
         let gpu = loaded();
         let (address, limit) = (gpu.address, module::status().number("max_region_bytes"));
         refused(sim::offer(address, 0), EINVAL, "pin", "empty-range");
-        refused(sim::offer(address, u64::MAX), EOVERFLOW, "pin", "range-overflows");
-        refused(sim::offer(address, u64::MAX - address), EOVERFLOW, "pin", "range-overflows");
-        refused(sim::offer(address, limit + 1), E2BIG, "pin", "range-too-long");
-        refused(sim::offer(address, limit), EINVAL, "pin", "spans-allocations");
+        refused(
+            sim::offer(address, u64::MAX),
+            EOVERFLOW,
+            "pin",
+            "range-overflows",
+        );
+        refused(
+            sim::offer(address, u64::MAX - address),
+            EOVERFLOW,
+            "pin",
+            "range-overflows",
+        );
+        refused(
+            sim::offer(address, limit + 1),
+            E2BIG,
+            "pin",
+            "range-too-long",
+        );
+        refused(
+            sim::offer(address, limit),
+            EINVAL,
+            "pin",
+            "spans-allocations",
+        );
     }
 
     fn a_device_that_is_not_on_pci_is_refused() {
         let gpu = loaded();
         for device in [SIM_DEVICE_NOT_PCI, SIM_DEVICE_NONE] {
-            let template = sim_core_offer { device: device.into(), ..Default::default() };
-            refused(sim::offer_as(template, gpu.address, gpu.size), ENODEV, "map", "not-pci");
+            let template = sim_core_offer {
+                device: device.into(),
+                ..Default::default()
+            };
+            refused(
+                sim::offer_as(template, gpu.address, gpu.size),
+                ENODEV,
+                "map",
+                "not-pci",
+            );
         }
     }
 
@@ -109,7 +153,9 @@ scenarios! {
             ("mapping_entries_short", 1, EPROTO, "map", "page-count"),
             ("mapping_skew", 4096, EPROTO, "map", "misaligned-dma"),
         ]);
-        assert!(module::failures()[0].explanation.ends_with("(found 0x70002)"));
+        assert!(module::failures()[0]
+            .explanation
+            .ends_with("(found 0x70002)"));
     }
 
     fn the_drivers_errors_reach_the_program_as_errnos_that_it_knows() {

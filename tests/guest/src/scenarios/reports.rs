@@ -35,7 +35,8 @@ scenarios! {
         );
         assert_eq!(module::text("regions"), expected);
 
-        let totals = || ["regions", "pinned_bytes", "registered"].map(|key| module::status().number(key));
+        let totals =
+            || ["regions", "pinned_bytes", "registered"].map(|key| module::status().number(key));
         assert_eq!(totals(), [1, 2 * PAGE, 1]);
         drop(region);
         assert_eq!(totals(), [0, 0, 1]);
@@ -44,12 +45,22 @@ scenarios! {
     fn a_long_list_of_regions_reads_whole_in_pieces_of_any_size() {
         module::load();
         let gpu = GpuBuffer::new(2 * MIB);
-        let mut regions: Vec<_> = (1..=150).map(|size| sim::offer(gpu.address, size).ok()).collect();
-        regions.iter_mut().step_by(3).for_each(|region| *region = None);
-        let lengths = module::regions().into_iter().map(|region| region.number("length"));
+        let mut regions: Vec<_> = (1..=150)
+            .map(|size| sim::offer(gpu.address, size).ok())
+            .collect();
+        regions
+            .iter_mut()
+            .step_by(3)
+            .for_each(|region| *region = None);
+        let lengths = module::regions()
+            .into_iter()
+            .map(|region| region.number("length"));
         assert!(lengths.eq((1..=150).filter(|size| size % 3 != 1)));
 
-        let (mut file, mut text) = (File::open(format!("{PROC}/regions")).unwrap(), String::new());
+        let (mut file, mut text) = (
+            File::open(format!("{PROC}/regions")).unwrap(),
+            String::new(),
+        );
         while file.by_ref().take(37).read_to_string(&mut text).unwrap() > 0 {}
         assert_eq!(text, module::text("regions"));
     }
@@ -110,7 +121,10 @@ scenarios! {
         }
         let [first, second] = log.lines().try_into().unwrap();
         assert!(first.contains("empty-range") && second.contains("spans-allocations"));
-        assert!(second.ends_with("/proc/driver/rs_peermem)"), "cut short: {second}");
+        assert!(
+            second.ends_with("/proc/driver/rs_peermem)"),
+            "cut short: {second}"
+        );
         assert_eq!(module::status().number("failed"), 100);
     }
 
@@ -119,6 +133,9 @@ scenarios! {
         let mut file = File::open(format!("{PROC}/status")).unwrap();
         file.read_exact(&mut [0; 8]).unwrap();
         module::unload().unwrap();
-        assert_eq!(file.read(&mut [0; 8]).unwrap_err().raw_os_error(), Some(libc::EIO));
+        assert_eq!(
+            file.read(&mut [0; 8]).unwrap_err().raw_os_error(),
+            Some(libc::EIO)
+        );
     }
 }

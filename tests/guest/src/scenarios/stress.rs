@@ -16,7 +16,7 @@ const CYCLES: u64 = 100_000;
 const LIVE_REGIONS: u64 = 10_000;
 const LOADS: u64 = 200;
 
-/// Three processes register, deregister and free. Every second the oldest is killed and replaced.
+/// Three processes register, deregister and free. Every few seconds one is killed and replaced.
 fn cycles(parameter: &str) {
     sim::set(GPU, "racy", 1);
     sim::set(GPU, "reuse_tables", 0);
@@ -26,13 +26,13 @@ fn cycles(parameter: &str) {
     let mut workers: VecDeque<_> = (0..3).map(|_| Victim::start("churn")).collect();
     let (mut kills, mut done, mut last_progress) = (0, 0, Instant::now());
     while done < CYCLES {
-        thread::sleep(Duration::from_secs(1));
+        thread::sleep(Duration::from_secs(3));
         drop(workers.pop_front());
         workers.push_back(Victim::start("churn"));
         kills += 1;
 
         let before = std::mem::replace(&mut done, module::status().number("registered"));
-        if done / 5000 > before / 5000 {
+        if done / 2000 > before / 2000 {
             // The console is kept, and so shows how far a run has come.
             std::fs::write("/dev/kmsg", format!("<4>guest: {done} cycles\n")).unwrap();
         }
@@ -49,7 +49,8 @@ fn cycles(parameter: &str) {
 
     let status = module::status();
     println!(
-        "{} cycles, {kills} kills, {} regions revoked, {} of them while registering, {} of those in the window",
+        "{} cycles, {kills} kills, {} regions revoked, {} registrations failed by a free, \
+         {} of those in the window",
         status.number("registered"),
         status.number("revoked"),
         status.number("cause.revoked"),
@@ -70,7 +71,10 @@ scenarios! {
     }
 
     fn ten_thousand_regions_live_while_they_are_read() {
-        let limit = libc::rlimit { rlim_cur: 2 * LIVE_REGIONS, rlim_max: 2 * LIVE_REGIONS };
+        let limit = libc::rlimit {
+            rlim_cur: 2 * LIVE_REGIONS,
+            rlim_max: 2 * LIVE_REGIONS,
+        };
         // SAFETY: `limit` is what the call takes.
         assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
         Core::C.load();
@@ -78,7 +82,9 @@ scenarios! {
         let listed = thread::scope(|scope| {
             scope.spawn(|| {
                 while !done.load(Ordering::Relaxed) {
-                    assert!(module::regions().iter().all(|region| region.number("length") == PAGE));
+                    assert!(module::regions()
+                        .iter()
+                        .all(|region| region.number("length") == PAGE));
                 }
             });
             let offers = (0..LIVE_REGIONS).map(|page| sim::offer(gpu.address + page * PAGE, PAGE));

@@ -35,6 +35,9 @@ scenarios! {
     }
 
     fn nvidia_peermem_fails_on_w10() {
-        nvidia_peermem_fails("each_failed_allocation_leaves_no_pin", "a pin or mapping is left");
+        nvidia_peermem_fails(
+            "each_failed_allocation_leaves_no_pin",
+            "a pin or mapping is left",
+        );
     }
 }

@@ -10,6 +10,8 @@ $(rs_name)-y := rust/rs_peermem.o rust/bindings/helpers.o rust/bindings/paramete
 
 ccflags-y += -I$(rs_nvidia_src)/nvidia -I$(rs_nvidia_src)/nvidia-peermem
 ccflags-y += -DRS_PEERMEM_VERSION='"$(rs_version)"'
+# Unused, but a new value has Kbuild compile again.
+ccflags-y += -DRS_HEADER_DIGEST=$(rs_header_digest)
 
 export RS_PEERMEM_VERSION := $(rs_version)
 export RS_PEERMEM_BINDINGS := $(abspath $(obj))/bindings.rs

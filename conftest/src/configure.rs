@@ -178,6 +178,7 @@ impl Build<'_> {
             ("name", self.name),
             ("version", env!("CARGO_PKG_VERSION")),
             ("runtime", runtime.name()),
+            ("header_digest", &self.survey.header_digest()),
             ("features", &self.features.names()),
             ("nvidia_src", make_word(&gpu_driver.source)?),
             ("proprietary", if gpu_driver.proprietary { "y" } else { "" }),

@@ -8,7 +8,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
-const HEADERS: [&str; 2] = ["nvidia/nv-p2p.h", "nvidia-peermem/peer_mem.h"];
+pub(crate) const HEADERS: [&str; 2] = ["nvidia/nv-p2p.h", "nvidia-peermem/peer_mem.h"];
 
 /// The licences that the kernel lets use GPL-only symbols.
 const FREE_LICENCES: [&str; 6] = [

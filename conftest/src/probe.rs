@@ -58,6 +58,7 @@ impl Features {
         let mut arguments = vec![
             format!("-C{}", make_word(&survey.kernel.dir)?),
             format!("M={}/conftest/probes", make_word(&stage.dir)?),
+            format!("rs_header_digest={}", survey.header_digest()),
             format!("rs_nvidia_src={}", make_word(&survey.gpu_driver.source)?),
         ];
         if let Some(dir) = &survey.peer_core.ofed_dir {

@@ -2,7 +2,9 @@
 
 //! All that a build depends on, as found on a host.
 
-use crate::{Backend, GpuDriver, Host, Kernel, Options, PeerCore, Refusal};
+use crate::{gpu_driver, Backend, GpuDriver, Host, Kernel, Options, PeerCore, Refusal};
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 #[derive(Debug)]
@@ -34,6 +36,22 @@ impl Survey {
             (Err(first), Err(second)) => Err(first.and(second)),
             (Err(refusal), _) | (_, Err(refusal)) => Err(refusal),
         }
+    }
+
+    /// Changes with the driver's and OFED's headers. make would go by their times, which a package
+    /// or a link can put before those of the last build.
+    pub(crate) fn header_digest(&self) -> String {
+        let driver = gpu_driver::HEADERS.map(|header| self.gpu_driver.source.join(header));
+        let ofed = self
+            .peer_core
+            .ofed_dir
+            .iter()
+            .map(|dir| dir.join("include/rdma/peer_mem.h"));
+        let mut hasher = DefaultHasher::new();
+        for header in driver.into_iter().chain(ofed) {
+            fs::read(header).ok().hash(&mut hasher);
+        }
+        format!("{:x}", hasher.finish())
     }
 
     /// Kernel headers that have the `kernel` crate's metadata, if this host can use the crate.

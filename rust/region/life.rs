@@ -11,7 +11,8 @@
 //! ----> Pinned ----> Mapped ------> Pinned ----> Unpinned
 //!                                       `------> Orphaned (no put would work)
 //!
-//! The free callback leads from any of these to Revoked.
+//! The free callback leads from any of these to Revoked. An orphan waits for that, and so a
+//! persistent one stays for ever.
 //! ```
 
 use super::failure::{Cause, Failure, Step};
@@ -20,7 +21,7 @@ use super::range::PageRange;
 use super::segment::Segments;
 use super::watchlist::{Watched, Watchlist};
 use crate::gpu::{DmaMapping, Pin, PinKind};
-use crate::runtime::{self, Errno, Lock, PciDevice, Shared, Task};
+use crate::runtime::{self, Errno, Lock, ModuleRef, PciDevice, Shared, Task};
 use core::mem;
 
 /// How often the put of a callback pin is tried, if it fails for another reason than memory.
@@ -42,7 +43,7 @@ enum State {
     Pinned(Pin),
     /// The only state in which a NIC may have the addresses.
     Mapped(Pin, DmaMapping, Revoker),
-    /// The pin is left to its free callback.
+    /// The pin is alive, and is left to its free callback if it has one.
     Orphaned,
     Unpinned,
     /// By a callback in this task, which may not have returned yet.
@@ -292,8 +293,10 @@ impl Region {
             return Err(errno);
         }
         self.fail(Step::Unpin, Failure::of_driver(errno));
-        if self.watch.is_some() {
-            life.orphan();
+        life.orphan();
+        if self.watch.is_none() {
+            // The watchlist keeps these for a callback pin. This one has nothing to wait for.
+            mem::forget((life.entry.take(), ModuleRef::get()));
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 //! Runs each scenario in a process of its own, and then checks what every scenario must leave true.
 
 use crate::log::Log;
-use crate::{leftovers, module, sim};
+use crate::{leftovers, module, scenarios, sim};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
@@ -63,8 +63,10 @@ fn attempt(name: &str, subject: &str) -> (String, String) {
         ));
     }
     knobs.restore();
-    problems.extend(module::unload_any().err());
-    problems.extend(leftovers::find());
+    if scenarios::named(name).group != "last" {
+        problems.extend(module::unload_any().err());
+        problems.extend(leftovers::find());
+    }
 
     let lines = log.lines();
     let unexpected = lines

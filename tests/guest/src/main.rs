@@ -31,10 +31,7 @@ fn main() {
             }
         }
         ["all"] => harness::run(fs::read_to_string("/scenarios").unwrap().lines()),
-        ["run", name] => {
-            let scenario = scenarios::all().find(|scenario| scenario.name == name);
-            (scenario.expect("a scenario of that name").run)();
-        }
+        ["run", name] => (scenarios::named(name).run)(),
         ["child", role] => child::play(role),
         _ => panic!("usage: guest list | all | run NAME | child ROLE"),
     }

@@ -73,7 +73,7 @@ const USUAL: Machine = Machine {
     groups: |spec| match (spec.debug, spec.variant, spec.driver) {
         (true, _, _) => "stress",
         (_, Variant::Debian, Driver::Open) => {
-            "loading programs data lifetime pin_kinds refusals reports control demo"
+            "loading programs data lifetime pin_kinds refusals reports control demo last"
         }
         (_, Variant::Debian, Driver::Proprietary) => {
             "loading programs lifetime pin_kinds refusals reports"

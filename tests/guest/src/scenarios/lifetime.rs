@@ -78,32 +78,18 @@ scenarios! {
         assert_eq!(sim::count(GPU, "pins"), 0);
     }
 
-    fn errors_in_ending_a_region_are_recorded() {
+    fn an_unmap_that_fails_is_recorded_and_ends_with_the_pin() {
         module::load();
         let gpu = GpuBuffer::new(2 * MIB);
         let region = sim::offer(gpu.address, gpu.size).unwrap();
         sim::set(GPU, "fail_unmap", libc::EINVAL);
-        sim::set(GPU, "fail_put", libc::EIO);
-        let (before, lost) = (sim::calls(), sim::count(GPU, "lost_pins"));
         drop(region);
+        let [f] = module::failures().try_into().unwrap();
         assert_eq!(
-            sim::calls_since(before),
-            [0, 0, 1, 1],
-            "only ENOMEM allows a second put"
+            (&f["step"], &f["cause"], &f["errno"]),
+            ("unmap", "driver-error", "22")
         );
-        assert_eq!(sim::count(GPU, "lost_pins"), lost + 1);
-        let failures = module::failures();
-        let found: Vec<_> = failures
-            .iter()
-            .map(|f| (&f["step"], &f["cause"], &f["errno"]))
-            .collect();
-        assert_eq!(
-            found,
-            [
-                ("unmap", "driver-error", "22"),
-                ("unpin", "driver-error", "5")
-            ]
-        );
+        module::assert_idle();
     }
 
     fn threads_register_and_release_while_the_files_are_read() {

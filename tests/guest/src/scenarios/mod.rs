@@ -30,6 +30,7 @@ macro_rules! groups {
 mod control;
 mod data;
 mod demo;
+mod last;
 mod levels;
 mod lifetime;
 mod loading;
@@ -43,5 +44,11 @@ mod weaknesses;
 
 groups!(
     loading, programs, data, lifetime, pin_kinds, refusals, reports, levels, races, control,
-    weaknesses, demo, stress
+    weaknesses, demo, stress, last
 );
+
+pub fn named(name: &str) -> Scenario {
+    all()
+        .find(|scenario| scenario.name == name)
+        .expect("a scenario of that name")
+}

@@ -7,15 +7,17 @@ include $(src)/config.mk
 
 obj-m := $(rs_name).o
 $(rs_name)-y := rust/rs_peermem.o rust/bindings/helpers.o rust/bindings/parameters.o
+$(rs_name)-y += $(if $(filter dma_buf,$(rs_backend)),rust/bindings/dma_buf.o)
 
-ccflags-y += -I$(rs_nvidia_src)/nvidia -I$(rs_nvidia_src)/nvidia-peermem
+ccflags-y += -I$(src)/include -I$(rs_nvidia_src)/nvidia -I$(rs_nvidia_src)/nvidia-peermem
 ccflags-y += -DRS_PEERMEM_VERSION='"$(rs_version)"'
 # Unused, but a new value has Kbuild compile again.
 ccflags-y += -DRS_HEADER_DIGEST=$(rs_header_digest)
 
 export RS_PEERMEM_VERSION := $(rs_version)
 export RS_PEERMEM_BINDINGS := $(abspath $(obj))/bindings.rs
-rs_cfg := --cfg 'rs_runtime="$(rs_runtime)"' $(addprefix --cfg=rs_,$(rs_features))
+rs_cfg := --cfg 'rs_runtime="$(rs_runtime)"' --cfg 'rs_backend="$(rs_backend)"' \
+	$(addprefix --cfg=rs_,$(rs_features))
 
 # bindgen parses with clang whichever compiler built the kernel, so it gets only
 # the flags that bear on declarations.
@@ -28,9 +30,10 @@ quiet_cmd_rs_bindgen = BINDGEN $@
       cmd_rs_bindgen = $(rs_bindgen) $< -o $@ \
 	$(shell sed '/^$(pound)/d' $(src)/rust/bindings/bindgen.args) -- $(rs_clang_flags)
 
-# Kbuild remakes helpers.o whenever a header that bindgen reads has changed.
+# Kbuild remakes the C objects whenever a header that bindgen reads has changed.
 targets += bindings.rs
-$(obj)/bindings.rs: $(src)/rust/bindings/bindings.h $(obj)/rust/bindings/helpers.o FORCE
+$(obj)/bindings.rs: $(src)/rust/bindings/$(rs_backend).h \
+		$(addprefix $(obj)/,$(filter rust/bindings/%,$($(rs_name)-y))) FORCE
 	$(call if_changed,rs_bindgen)
 
 $(obj)/rust/rs_peermem.o: $(obj)/bindings.rs $(src)/config.mk

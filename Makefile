@@ -2,6 +2,7 @@
 
 define help
 make [VARIABLE=VALUE ...]  build rs_peermem.ko for this host
+make preload               build librs_peermem_preload.so, for the dma-buf backend
 make crate-metadata        prepare the Rust kernel crate, where the headers lack it
 make demo                  move data through a simulated GPU in a virtual machine
 make test [ONLY=NAME]      run every check, or those whose names contain NAME
@@ -14,7 +15,7 @@ Each of these is discovered unless it is given:
   NVIDIA_KO   the GPU driver's module
   NVIDIA_SRC  its source, which holds nvidia/nv-p2p.h
   OFED_DIR    OFED's build, which holds Module.symvers
-  BACKEND     auto or peer-memory
+  BACKEND     auto, peer-memory or dma-buf
   RUNTIME     auto, kernel-crate or freestanding
   DROP_IN     yes, to be nvidia_peermem in the kernel, or no
 Documentation/building.md has the rest.
@@ -24,13 +25,14 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 CRATE_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rs-peermem/crate
 CONFTEST ?= $(CARGO_TARGET_DIR)/debug/rs-peermem-conftest
+PRELOAD := librs_peermem_preload.so
 
 # Recipes take these from the environment, where no shell can misread them.
 export KVER KDIR NVIDIA_KO NVIDIA_SRC OFED_DIR BACKEND RUNTIME DROP_IN
 export KSRC CRATE_CACHE CONFTEST ONLY
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all module conftest crate-metadata demo test stress clean help
+.PHONY: all module conftest have-cargo preload crate-metadata demo test stress clean help
 
 all: conftest
 	+@"$$CONFTEST" configure .
@@ -50,10 +52,21 @@ endif
 conftest:
 	@rm -f rs_peermem.ko
 ifeq ($(origin CONFTEST),file)
+	@$(MAKE) have-cargo
+	+@$(CARGO) build --locked --package rs-peermem-conftest
+endif
+
+have-cargo:
 	@command -v $(CARGO) >/dev/null || \
 		{ echo "error: cannot run $(CARGO); install cargo 1.85 or later" >&2; exit 1; }
-	+@$(CARGO) build --locked
-endif
+
+preload: have-cargo
+	+@$(CARGO) build --locked --release --package rs-peermem-preload
+	@$(CC) $(LDFLAGS) -shared -o $(PRELOAD) -Wl,-soname,$(PRELOAD) \
+		-Wl,--version-script=tools/preload/versions.map,--gc-sections,--strip-debug,-z,defs \
+		$(addprefix -u ibv_reg_mr,'' _iova _iova2 _ex) \
+		$(CARGO_TARGET_DIR)/release/librs_peermem_preload.a -pthread -ldl
+	@echo "Built $(PRELOAD)"
 
 crate-metadata:
 	@scripts/crate-metadata "$${KDIR:-/lib/modules/$${KVER:-$$(uname -r)}/build}" \
@@ -66,7 +79,7 @@ test stress:
 	@tests/rig/enter cargo run --locked --package rig -- $@ "$$ONLY"
 
 clean:
-	rm -rf build rs_peermem.ko
+	rm -rf build rs_peermem.ko $(PRELOAD)
 
 help:
 	@: $(info $(help))

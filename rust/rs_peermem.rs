@@ -16,6 +16,8 @@
     clippy::unwrap_used,
     unsafe_op_in_unsafe_fn
 )]
+// Only the peer-memory backend has callback pins. Its builds are those that find dead code.
+#![cfg_attr(rs_backend = "dma_buf", allow(dead_code, unused_imports))]
 
 mod backend;
 mod bindings;

@@ -5,7 +5,7 @@
 use crate::probe::{self, Features};
 use crate::stage::{make_word, Stage};
 use crate::toolchain::{self, Freestanding};
-use crate::{Options, Refusal, Runtime, Survey};
+use crate::{Backend, Options, Refusal, Route, Runtime, Survey};
 use std::path::Path;
 
 /// Prepares `build/` in `checkout`. `report` gets each topic and finding as it is settled.
@@ -15,11 +15,42 @@ pub fn configure(
     options: &Options,
     report: impl Fn(&str, &str),
 ) -> Result<(), Refusal> {
-    report_survey(survey, &report);
-    report("toolchain", &toolchain::versions(options)?);
+    report_survey(survey, options, &report);
+    let toolchain = toolchain::versions(options)?;
+    report("toolchain", &toolchain);
 
     let stage = Stage::new(checkout)?;
     let features = Features::probe(&stage, survey)?;
+    if survey.route.peer_core().is_some() {
+        report_features(features, &report);
+    }
+
+    let (name, why) = match (survey.route.backend(), options.drop_in) {
+        (Backend::PeerMemory, true) => (
+            "nvidia_peermem",
+            "NCCL and UCX look for that (DROP_IN=no changes it)",
+        ),
+        (Backend::PeerMemory, false) => ("rs_peermem", "DROP_IN says so"),
+        (Backend::DmaBuf, _) => (
+            "rs_peermem",
+            "NVIDIA's name would promise a peer-memory client",
+        ),
+    };
+    let build = Build {
+        stage,
+        survey,
+        options,
+        features,
+        toolchain,
+        name,
+    };
+    let (runtime, reason) = build.choose_runtime()?;
+    report("runtime", &format!("{}, because {reason}", runtime.name()));
+    report("name", &format!("{name} once loaded, because {why}"));
+    Ok(())
+}
+
+fn report_features(features: Features, report: impl Fn(&str, &str)) {
     report(
         "pins",
         match features.persistent_pins {
@@ -34,32 +65,13 @@ pub fn configure(
             false => "left out, because the core has no peer_mem.h that declares them",
         },
     );
-
-    let (name, why) = match options.drop_in {
-        true => (
-            "nvidia_peermem",
-            "NCCL and UCX look for that (DROP_IN=no changes it)",
-        ),
-        false => ("rs_peermem", "DROP_IN says so"),
-    };
-    let build = Build {
-        stage,
-        survey,
-        options,
-        features,
-        name,
-    };
-    let (runtime, reason) = build.choose_runtime()?;
-    report("runtime", &format!("{}, because {reason}", runtime.name()));
-    report("name", &format!("{name} once loaded, because {why}"));
-    Ok(())
 }
 
-fn report_survey(survey: &Survey, report: impl Fn(&str, &str)) {
+fn report_survey(survey: &Survey, options: &Options, report: impl Fn(&str, &str)) {
     let Survey {
         kernel,
         gpu_driver: gpu,
-        peer_core,
+        route,
     } = survey;
     report(
         "kernel",
@@ -77,13 +89,17 @@ fn report_survey(survey: &Survey, report: impl Fn(&str, &str)) {
     );
     report("", &format!("source in {}", gpu.source.display()));
 
-    let holder = match &peer_core.ofed_dir {
-        Some(dir) => format!("OFED in {}", dir.display()),
-        None => "the kernel itself".into(),
+    let reason = match (route, survey.ofed_dir()) {
+        (Route::PeerMemory(_), Some(dir)) => format!("OFED in {} has the core", dir.display()),
+        (Route::PeerMemory(_), None) => "the kernel itself has the core".into(),
+        (Route::DmaBuf, _) if options.backend.is_some() => "BACKEND says so".into(),
+        (Route::DmaBuf, _) => {
+            "neither this kernel nor an OFED for it has a peer-memory core".into()
+        }
     };
     report(
         "backend",
-        &format!("peer-memory, because {holder} has the core"),
+        &format!("{}, because {reason}", route.backend().name()),
     );
 }
 
@@ -92,6 +108,7 @@ struct Build<'a> {
     survey: &'a Survey,
     options: &'a Options,
     features: Features,
+    toolchain: String,
     /// The module's name in the kernel.
     name: &'static str,
 }
@@ -152,10 +169,11 @@ impl Build<'_> {
         let Survey {
             kernel,
             gpu_driver,
-            peer_core,
+            route,
         } = self.survey;
         // modpost reads the kernel's own exports by itself, and would object to a repeat.
-        let ofed = peer_core.ofed_dir.iter().flat_map(|_| &peer_core.exports);
+        let ofed = route.peer_core().filter(|core| core.ofed_dir.is_some());
+        let ofed = ofed.into_iter().flat_map(|core| &core.exports);
         let imports = gpu_driver.exports.iter().chain(ofed);
         let symvers: String = imports.map(|export| export.to_string() + "\n").collect();
         let symvers = self.stage.write("imports.symvers", &symvers)?;
@@ -177,6 +195,7 @@ impl Build<'_> {
             ("kdir", make_word(kdir)?),
             ("name", self.name),
             ("version", env!("CARGO_PKG_VERSION")),
+            ("backend", &route.backend().name().replace('-', "_")),
             ("runtime", runtime.name()),
             ("header_digest", &self.survey.header_digest()),
             ("features", &self.features.names()),
@@ -185,7 +204,7 @@ impl Build<'_> {
             ("rustc", rustc),
             ("bindgen", make_word(&self.options.bindgen)?),
             // Only so that a new toolchain changes this file, and so rebuilds all.
-            ("toolchain", &toolchain::versions(self.options)?),
+            ("toolchain", &self.toolchain),
         ];
         let lines = common.iter().chain(settings);
         let lines: String = lines

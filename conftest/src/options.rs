@@ -12,6 +12,15 @@ pub enum Backend {
     DmaBuf,
 }
 
+impl Backend {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PeerMemory => "peer-memory",
+            Self::DmaBuf => "dma-buf",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Runtime {
     KernelCrate,
@@ -59,8 +68,8 @@ impl Options {
 
         let backends = [
             ("auto", None),
-            ("peer-memory", Some(Backend::PeerMemory)),
-            ("dma-buf", Some(Backend::DmaBuf)),
+            (Backend::PeerMemory.name(), Some(Backend::PeerMemory)),
+            (Backend::DmaBuf.name(), Some(Backend::DmaBuf)),
         ];
         let runtimes = [
             ("auto", None),

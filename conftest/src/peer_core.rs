@@ -20,10 +20,15 @@ pub struct PeerCore {
 }
 
 impl PeerCore {
-    /// OFED's modules replace the kernel's, so its core comes first.
-    pub(crate) fn find(host: &Host, kernel: &Kernel, options: &Options) -> Result<Self, Refusal> {
+    /// OFED's modules replace the kernel's, so its core comes first. The inner error is the
+    /// evidence that there is none.
+    pub(crate) fn find(
+        host: &Host,
+        kernel: &Kernel,
+        options: &Options,
+    ) -> Result<Result<Self, Vec<String>>, Refusal> {
         if let Some(dir) = &options.ofed_dir {
-            return Self::of_ofed(dir).map_err(|evidence| {
+            return Self::of_ofed(dir).map(Ok).map_err(|evidence| {
                 let remedy = "set OFED_DIR to a directory like /usr/src/ofa_kernel/x86_64/RELEASE";
                 Refusal::new("OFED_DIR has no peer-memory core", [evidence], remedy)
             });
@@ -41,7 +46,7 @@ impl PeerCore {
         for dir in builds {
             match ofed_release(&dir) {
                 Some(found) if found == *release => match Self::of_ofed(&dir) {
-                    Ok(core) => return Ok(core),
+                    Ok(core) => return Ok(Ok(core)),
                     Err(reason) => evidence.push(reason),
                 },
                 Some(found) => evidence.push(format!("{} is for kernel {found}", dir.display())),
@@ -49,19 +54,11 @@ impl PeerCore {
             }
         }
 
-        let exports = entry_points(&kernel.exports).ok_or_else(|| {
-            Refusal::new(
-                format!("no backend for kernel {release}: it has no peer-memory core"),
-                evidence,
-                "install DOCA-OFED (mlnx-ofed-kernel-dkms) for that kernel, or set OFED_DIR to \
-                 its build. Programs that use dma-buf, such as ib_write_bw --use_cuda_dmabuf, \
-                 need neither OFED nor this module",
-            )
-        })?;
-        Ok(Self {
+        let core = entry_points(&kernel.exports).map(|exports| Self {
             ofed_dir: None,
             exports,
-        })
+        });
+        Ok(core.ok_or(evidence))
     }
 
     fn of_ofed(dir: &Path) -> Result<Self, String> {

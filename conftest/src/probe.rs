@@ -61,27 +61,30 @@ impl Features {
             format!("rs_header_digest={}", survey.header_digest()),
             format!("rs_nvidia_src={}", make_word(&survey.gpu_driver.source)?),
         ];
-        if let Some(dir) = &survey.peer_core.ofed_dir {
+        if let Some(dir) = survey.ofed_dir() {
             arguments.push(format!("rs_ofed_include={}/include", make_word(dir)?));
         }
-        let compile = |names: &[&str]| {
-            let objects = names.iter().map(|name| format!("{name}.o"));
-            kbuild(
-                stage,
-                &arguments.iter().cloned().chain(objects).collect::<Vec<_>>(),
-            )
-        };
+        let optional = ["persistent_pins", "core_flags"];
+        let names = PROBES.iter().map(|probe| probe.name).chain(optional);
+        let passed = compile_each(stage, &arguments, names.collect());
+        for probe in PROBES.iter().filter(|probe| !passed.contains(&probe.name)) {
+            // By itself, so that the evidence is its own.
+            let object = format!("{}.o", probe.name);
+            kbuild(stage, &[&arguments[..], &[object]].concat())
+                .map_err(|evidence| Refusal::new(probe.problem, evidence, probe.remedy))?;
+        }
 
-        // Kbuild is slow to start, so they are tried one by one only to find which is to blame.
-        if compile(&PROBES.map(|probe| probe.name)).is_err() {
-            for probe in PROBES {
-                compile(&[probe.name])
-                    .map_err(|evidence| Refusal::new(probe.problem, evidence, probe.remedy))?;
-            }
+        let [persistent_pins, core_has_flags] = optional.map(|name| passed.contains(&name));
+        if !persistent_pins && survey.route.peer_core().is_none() {
+            return Err(Refusal::new(
+                "the dma-buf backend needs persistent pins",
+                ["the GPU driver's nv-p2p.h declares none".into()],
+                "install the open NVIDIA driver, 535 or later",
+            ));
         }
         Ok(Self {
-            persistent_pins: compile(&["persistent_pins"]).is_ok(),
-            core_has_flags: compile(&["core_flags"]).is_ok(),
+            persistent_pins,
+            core_has_flags,
         })
     }
 
@@ -96,6 +99,24 @@ impl Features {
             .filter_map(|(name, found)| found.then_some(name));
         found.collect::<Vec<_>>().join(" ")
     }
+}
+
+/// Those of the probes `names` that compile. Kbuild is slow to start, so this does that once.
+fn compile_each<'a>(stage: &Stage, arguments: &[String], mut names: Vec<&'a str>) -> Vec<&'a str> {
+    let objects = names.iter().map(|name| format!("{name}.o"));
+    let mut make = Command::new("make");
+    make.arg("--keep-going").args(arguments).args(objects);
+    let Ok(output) = make.env("LC_ALL", "C").output() else {
+        return Vec::new();
+    };
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    let failed = |name: &&str| stderr.contains(&format!("{name}.o] Error"));
+    if !output.status.success() && !names.iter().any(failed) {
+        return Vec::new();
+    }
+    let dir = stage.dir.join("conftest/probes");
+    names.retain(|name| !failed(name) && dir.join(format!("{name}.o")).exists());
+    names
 }
 
 /// Runs Kbuild without showing its progress. Its warnings are passed on; its errors are returned.

@@ -10,7 +10,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
 
-const SOURCES: [&str; 3] = ["Kbuild", "conftest/probes", "rust"];
+const SOURCES: [&str; 4] = ["Kbuild", "conftest/probes", "include", "rust"];
 
 pub(crate) struct Stage {
     pub(crate) dir: PathBuf,

@@ -2,7 +2,7 @@
 
 //! All that a build depends on, as found on a host.
 
-use crate::{gpu_driver, Backend, GpuDriver, Host, Kernel, Options, PeerCore, Refusal};
+use crate::{gpu_driver, GpuDriver, Host, Kernel, Options, PeerCore, Refusal, Route};
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
@@ -11,31 +11,31 @@ use std::path::{Path, PathBuf};
 pub struct Survey {
     pub kernel: Kernel,
     pub gpu_driver: GpuDriver,
-    pub peer_core: PeerCore,
+    pub route: Route,
 }
 
 impl Survey {
     pub fn of(host: &Host, options: &Options) -> Result<Self, Refusal> {
-        if options.backend == Some(Backend::DmaBuf) {
-            return Err(Refusal::new(
-                "this version of rs_peermem has no dma-buf backend",
-                ["BACKEND is dma-buf".into()],
-                "leave BACKEND out, to build the peer-memory backend",
-            ));
-        }
         let kernel = Kernel::find(host, options)?;
         kernel.check_supported()?;
         let gpu_driver = GpuDriver::find(host, &kernel, options);
-        let peer_core = PeerCore::find(host, &kernel, options);
-        match (gpu_driver, peer_core) {
-            (Ok(gpu_driver), Ok(peer_core)) => Ok(Self {
+        let route = PeerCore::find(host, &kernel, options).and_then(|core| {
+            Route::choose(options.backend, &kernel, gpu_driver.as_ref().ok(), core)
+        });
+        match (gpu_driver, route) {
+            (Ok(gpu_driver), Ok(route)) => Ok(Self {
                 kernel,
                 gpu_driver,
-                peer_core,
+                route,
             }),
             (Err(first), Err(second)) => Err(first.and(second)),
             (Err(refusal), _) | (_, Err(refusal)) => Err(refusal),
         }
+    }
+
+    /// OFED's directory, if the build is for its peer-memory core.
+    pub fn ofed_dir(&self) -> Option<&Path> {
+        self.route.peer_core()?.ofed_dir.as_deref()
     }
 
     /// Changes with the driver's and OFED's headers. make would go by their times, which a package
@@ -43,9 +43,7 @@ impl Survey {
     pub(crate) fn header_digest(&self) -> String {
         let driver = gpu_driver::HEADERS.map(|header| self.gpu_driver.source.join(header));
         let ofed = self
-            .peer_core
-            .ofed_dir
-            .iter()
+            .ofed_dir()
             .map(|dir| dir.join("include/rdma/peer_mem.h"));
         let mut hasher = DefaultHasher::new();
         for header in driver.into_iter().chain(ofed) {

@@ -2,6 +2,8 @@
 
 //! The way in which RDMA drivers ask for GPU memory. A build has one backend.
 
-mod peer_memory;
+#[cfg_attr(rs_backend = "dma_buf", path = "dma_buf/mod.rs")]
+#[cfg_attr(rs_backend = "peer_memory", path = "peer_memory/mod.rs")]
+mod chosen;
 
-pub(crate) use peer_memory::{Registration, Settings, NAME, REFUSED};
+pub(crate) use chosen::{Registration, Settings, NAME, REFUSED};

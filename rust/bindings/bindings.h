@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
- * What the Rust code may see of C. The file bindgen.args selects from it.
+ * What the Rust code may see of C, whichever backend it has. bindgen starts from
+ * the backend's own header, and the file bindgen.args selects from both.
  */
 #ifndef RS_PEERMEM_BINDINGS_H
 #define RS_PEERMEM_BINDINGS_H
@@ -17,7 +18,6 @@
 
 /* From the source of the installed GPU driver */
 #include "nv-p2p.h"
-#include "peer_mem.h"
 
 /* parameters.c */
 extern int rs_peerdirect_support;

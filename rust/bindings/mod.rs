@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The C side, as bindgen reads it from `bindings.h` and the installed headers.
+//! The C side, as bindgen reads it from the backend's header here and the installed headers.
 
 #![allow(
     clippy::all,
@@ -8,7 +8,8 @@
     non_camel_case_types,
     non_snake_case,
     non_upper_case_globals,
-    unreachable_pub
+    unreachable_pub,
+    unsafe_op_in_unsafe_fn
 )]
 
 include!(env!("RS_PEERMEM_BINDINGS"));

@@ -7,7 +7,7 @@
 //!
 //! # Contract
 //!
-//! The unsafe code here is sound only if their holder, which is `region::life` alone, sees to it
+//! The unsafe code here is sound only if their holder, which is `region` alone, sees to it
 //! that:
 //!
 //! - a mapping is used only with its pin, and not after that pin is put;

@@ -9,6 +9,8 @@ use core::fmt;
 /// What was being done to a region.
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
+    #[allow(dead_code)] // in a build with the peer-memory backend
+    Export,
     Pin,
     Map,
     Unmap,
@@ -18,6 +20,7 @@ pub(crate) enum Step {
 impl Step {
     pub(super) fn name(self) -> &'static str {
         match self {
+            Self::Export => "export",
             Self::Pin => "pin",
             Self::Map => "map",
             Self::Unmap => "unmap",
@@ -99,6 +102,27 @@ causes! {
         "the GPU driver returned this errno; look for NVRM lines in the kernel log";
     OutOfOrder, "out-of-order", EPROTO,
         "the region was already mapped or unpinned; report this, with the OFED version";
+    BadArgument, "bad-argument", EFAULT,
+        "the ioctl's argument cannot be read; pass the address of a struct rs_peermem_export";
+    ShortArgument, "short-argument", EINVAL,
+        "the ioctl's number gives too small a size; use RS_PEERMEM_EXPORT from rs_peermem.h";
+    UnknownFields, "unknown-fields", E2BIG,
+        "the ioctl's argument has fields that this release does not know; \
+         zero them, or upgrade rs_peermem";
+    UnknownFlags, "unknown-flags", EINVAL,
+        "the ioctl's argument has flags that this release does not know; \
+         clear them, or upgrade rs_peermem";
+    MisalignedRange, "misaligned-range", EINVAL,
+        "the address or the length is no multiple of the host's page size; round the range out";
+    MemlockZero, "memlock-zero", EPERM,
+        "the process may lock no memory at all; raise ulimit -l, or LimitMEMLOCK for a service";
+    MemlockExceeded, "memlock-exceeded", ENOMEM,
+        "the process would have more memory pinned than it may lock; \
+         raise ulimit -l, or LimitMEMLOCK for a service";
+    NoDescriptor, "no-descriptor", EMFILE,
+        "the process can open no more files; close each dma-buf once it is registered";
+    NoPeerToPeer, "no-peer-to-peer", EOPNOTSUPP,
+        "the importer's driver takes only memory that has a struct page; use an RDMA NIC";
 }
 
 /// A cause, with its evidence.

@@ -40,6 +40,7 @@ pub(super) struct Listing {
     pub(super) mapping: Option<Mapping>,
 }
 
+#[derive(Clone, Copy)]
 pub(super) struct Mapping {
     pub(super) device: Name,
     pub(super) segments: usize,
@@ -186,6 +187,13 @@ impl Entry {
             (listing.state, listing.mapping) = ("mapped", Some(mapping));
             totals.registered.add(1);
         });
+    }
+
+    /// Shows what is left when one of several mappings has ended.
+    #[cfg(any(test, rs_backend = "dma_buf"))]
+    pub(super) fn unmapped(&self, rest: Option<Mapping>) {
+        let state = rest.map_or("pinned", |_| "mapped");
+        self.update(|listing, _| (listing.state, listing.mapping) = (state, rest));
     }
 
     pub(super) fn orphaned(&self) {

@@ -139,7 +139,7 @@ pub(crate) struct Region {
 impl Region {
     pub(super) fn new(
         ledger: &Ledger,
-        watchlist: &Watchlist,
+        watchlist: Option<&Watchlist>,
         kind: PinKind,
         request: &Request,
         pages: PageRange,
@@ -149,9 +149,10 @@ impl Region {
             entry: None,
         };
         let life = Shared::new(life, Lock::Life).map_err(|_| Cause::NoMemory)?;
-        let watch = match kind {
-            PinKind::Persistent => None,
-            PinKind::Callback => Some(Watch::new(watchlist, &life)?),
+        let watch = match (kind, watchlist) {
+            (PinKind::Persistent, _) => None,
+            (PinKind::Callback, Some(list)) => Some(Watch::new(list, &life)?),
+            (PinKind::Callback, None) => return Err(Cause::PinUnsupported.into()),
         };
         let region = Self {
             life,
@@ -159,16 +160,19 @@ impl Region {
             ledger: ledger.clone(),
             request: *request,
         };
-        region.get(watchlist, kind, pages)?;
+        region.get(watchlist, pages)?;
         Ok(region)
     }
 
-    fn get(&self, list: &Watchlist, kind: PinKind, pages: PageRange) -> Result<(), Failure> {
+    fn get(&self, list: Option<&Watchlist>, pages: PageRange) -> Result<(), Failure> {
         let (start, len) = (pages.start(), pages.len());
-        let turn = list.turn();
-        let pin = match &self.watch {
-            None => Pin::persistent(start, len),
-            Some(watch) => Pin::with_callback(start, len, list.on_free, watch.token),
+        let turn = list.map(Watchlist::turn);
+        let (kind, pin) = match &self.watch {
+            None => (PinKind::Persistent, Pin::persistent(start, len)),
+            Some(Watch { list, token, .. }) => (
+                PinKind::Callback,
+                Pin::with_callback(start, len, list.on_free, *token),
+            ),
         };
         drop(turn);
         let pin = pin.map_err(Failure::of_pin)?;
@@ -302,8 +306,29 @@ impl Region {
     }
 
     /// Records a failure against the process that made the region, whichever task meets it.
-    fn fail(&self, step: Step, failure: Failure) -> Errno {
+    pub(super) fn fail(&self, step: Step, failure: Failure) -> Errno {
         self.ledger.fail(&self.request, step, failure)
+    }
+}
+
+/// For a holder that keeps mappings of its own. Only a persistent pin allows that, as no free
+/// callback could find them.
+#[cfg(any(test, rs_backend = "dma_buf"))]
+impl Region {
+    pub(super) fn with_pin<T>(&mut self, call: impl FnOnce(&Pin) -> T) -> Result<T, Cause> {
+        if self.watch.is_some() {
+            return Err(Cause::PinUnsupported);
+        }
+        let pin = self.life.lock().take_pin()?;
+        let result = call(&pin);
+        self.life.lock().state = State::Pinned(pin);
+        Ok(result)
+    }
+
+    pub(super) fn with_entry(&self, update: impl FnOnce(&Entry)) {
+        if let Some(entry) = &self.life.lock().entry {
+            update(entry);
+        }
     }
 }
 

@@ -7,6 +7,8 @@
 
 #![forbid(unsafe_code)]
 
+#[cfg(any(test, rs_backend = "dma_buf"))]
+pub(crate) mod export;
 mod failure;
 mod history;
 mod ledger;

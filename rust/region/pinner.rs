@@ -31,7 +31,7 @@ pub(crate) struct Role {
 
 pub(crate) struct Pinner {
     pub(crate) ledger: Ledger,
-    watchlist: Watchlist,
+    watchlist: Option<Watchlist>,
 }
 
 impl Pinner {
@@ -39,8 +39,17 @@ impl Pinner {
     pub(crate) fn new(ledger: Ledger, on_free: FreeCallback) -> Result<Self, Errno> {
         Ok(Self {
             ledger,
-            watchlist: Watchlist::new(on_free)?,
+            watchlist: Some(Watchlist::new(on_free)?),
         })
+    }
+
+    /// One that makes no callback pins, and so need not order its pins at all.
+    #[cfg(any(test, rs_backend = "dma_buf"))]
+    pub(crate) fn persistent_only(ledger: Ledger) -> Self {
+        Self {
+            ledger,
+            watchlist: None,
+        }
     }
 
     /// Pins the GPU pages under `request`, which must be the current process's.
@@ -53,18 +62,23 @@ impl Pinner {
 
     /// The free callback. When this returns, the NIC has lost the pin's memory.
     pub(crate) fn revoke(&self, token: u64) {
-        if let Some(watched) = self.watchlist.take(token) {
+        if let Some(watched) = self.watchlist.as_ref().and_then(|list| list.take(token)) {
             life::revoke(&watched);
         }
     }
 
-    /// Whether there has ever been a callback pin.
-    pub(crate) fn has_armed_callbacks(&self) -> bool {
-        self.watchlist.was_used()
+    pub(crate) fn ever_armed_a_callback(&self) -> bool {
+        self.watchlist.as_ref().is_some_and(Watchlist::was_used)
     }
 
     fn region(&self, role: Role, request: &Request, pages: PageRange) -> Result<Region, Failure> {
-        Region::new(&self.ledger, &self.watchlist, role.kind, request, pages)
+        Region::new(
+            &self.ledger,
+            self.watchlist.as_ref(),
+            role.kind,
+            request,
+            pages,
+        )
     }
 
     /// Records why there is no region. `tried` is what the driver was asked for, if anything.

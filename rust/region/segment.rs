@@ -10,7 +10,7 @@ const MAX_SEGMENT_BYTES: u64 = 1 << 30;
 const MAX_SEGMENT_PAGES: usize = (MAX_SEGMENT_BYTES / PAGE_SIZE) as usize;
 
 /// Bytes that follow one another on the bus.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Segment {
     pub(crate) address: u64,
     pub(crate) len: u32,

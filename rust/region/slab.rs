@@ -34,19 +34,24 @@ impl<T> Slab<T> {
         self.len
     }
 
+    /// Makes room, so that the next insertion cannot fail.
+    pub(super) fn reserve(&mut self) -> Result<(), Errno> {
+        match self.free < self.slots.len() {
+            true => Ok(()),
+            false => self.grow(),
+        }
+    }
+
     /// Returns the index of `value`.
     pub(super) fn insert(&mut self, value: T) -> Result<usize, Errno> {
-        loop {
-            let index = self.free;
-            if let Some(slot) = self.slots.get_mut(index) {
-                if let Slot::Free { next } = mem::replace(slot, Slot::Used(value)) {
-                    self.free = next;
-                }
-                self.len = self.len.saturating_add(1);
-                return Ok(index);
-            }
-            self.grow()?;
+        self.reserve()?;
+        let index = self.free;
+        let slot = self.slots.get_mut(index).ok_or(Errno::ENOMEM)?;
+        if let Slot::Free { next } = mem::replace(slot, Slot::Used(value)) {
+            self.free = next;
         }
+        self.len = self.len.saturating_add(1);
+        Ok(index)
     }
 
     /// Takes a value out. The last to go also gives back the memory that a crowd needed.

@@ -19,10 +19,12 @@ impl Errno {
     pub(crate) const EFAULT: Self = Self(bindings::EFAULT);
     pub(crate) const EINVAL: Self = Self(bindings::EINVAL);
     pub(crate) const EIO: Self = Self(bindings::EIO);
+    pub(crate) const EMFILE: Self = Self(bindings::EMFILE);
     pub(crate) const ENODEV: Self = Self(bindings::ENODEV);
     pub(crate) const ENOMEM: Self = Self(bindings::ENOMEM);
     pub(crate) const EOPNOTSUPP: Self = Self(bindings::EOPNOTSUPP);
     pub(crate) const EOVERFLOW: Self = Self(bindings::EOVERFLOW);
+    pub(crate) const EPERM: Self = Self(bindings::EPERM);
     pub(crate) const EPROTO: Self = Self(bindings::EPROTO);
 
     /// Reads the result of a C function that returns zero or a negated error number.
@@ -35,7 +37,12 @@ impl Errno {
         }
     }
 
-    /// The error in a pointer whose address is an [`Errno::status`]. No object lies there.
+    /// As the kernel's `ERR_PTR`. No object lies there.
+    pub(crate) fn as_pointer<T>(self) -> *mut T {
+        self.status() as isize as *mut T
+    }
+
+    /// The error in a pointer from [`Errno::as_pointer`].
     pub(crate) fn in_pointer(pointer: *const c_void) -> Option<Self> {
         let number = u32::try_from((pointer as usize).wrapping_neg()).ok()?;
         (1..bindings::ERESTARTSYS)

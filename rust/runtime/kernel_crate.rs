@@ -105,6 +105,7 @@ pub(crate) struct Shared<T>(Arc<Mutex<T>>);
 impl<T> Shared<T> {
     pub(crate) fn new(value: T, lock: Lock) -> Result<Self, Errno> {
         let class = match lock {
+            Lock::Export => static_lock_class!(),
             Lock::Turn => static_lock_class!(),
             Lock::Revocation => static_lock_class!(),
             Lock::Life => static_lock_class!(),

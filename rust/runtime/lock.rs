@@ -18,9 +18,14 @@
 /// revoked. Both look under [`Lock::Life`]. The core does not hold it across `release`, which is
 /// the holder's only way to 5.
 ///
+/// The dma-buf backend has no core and no callback. Its order is [`Lock::Export`], then 4, 7 and 8.
+/// It takes only [`Lock::Ledger`] under a dma-buf's reservation lock.
+///
 /// Each of these is a class of its own to lockdep.
 #[derive(Clone, Copy)]
 pub(crate) enum Lock {
+    #[allow(dead_code)] // in a build with the other backend
+    Export,
     Turn,
     Revocation,
     Life,

@@ -9,6 +9,7 @@ use core::ptr;
 /// # Invariants
 ///
 /// The header is one that `sg_alloc_table` filled in, and this value owns its entries.
+#[repr(transparent)]
 pub(crate) struct SgTable(bindings::sg_table);
 
 // SAFETY: The entries are plain memory, which any task may free.

@@ -17,7 +17,7 @@ fn main() {
         .args([
             "--no-doc-comments",
             "--allowlist-item",
-            "(ibv|IBV|sim|SIM)_.*",
+            "(ibv|IBV|rs|sim|SIM)_.*",
             "-o",
         ])
         .arg(Path::new(&out_dir).join("bindings.rs"))
@@ -26,5 +26,6 @@ fn main() {
     assert!(status.success(), "bindgen failed");
 
     println!("cargo::rerun-if-changed=bindings.h");
+    println!("cargo::rerun-if-changed=../../include/rs_peermem.h");
     println!("cargo::rerun-if-changed=../sim/sim.h");
 }

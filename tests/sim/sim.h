@@ -56,8 +56,32 @@ enum sim_core_ioctl {
 	SIM_CORE_OFFER = _IOW('C', 1, struct sim_core_offer),
 };
 
+/*
+ * /dev/sim_importer takes a dma-buf with no NIC in the way. An open file holds one
+ * import or one attachment, until it is closed.
+ */
+struct sim_importer_request {
+	__u64 fd;
+	__u64 offset;
+	__u64 size;
+	__u64 device; /* enum sim_device */
+	__u64 no_peer_to_peer;
+	__u64 data; /* the bytes of a copy, or an array of size struct sim_segment */
+};
+
+enum sim_importer_ioctl {
+	/* Through the RDMA core, as a NIC's driver does it */
+	SIM_IMPORTER_IMPORT = _IOW('I', 1, struct sim_importer_request),
+	/* By DMA, at an offset into an import that is of the whole dma-buf */
+	SIM_IMPORTER_WRITE = _IOW('I', 2, struct sim_importer_request),
+	SIM_IMPORTER_READ = _IOW('I', 3, struct sim_importer_request),
+	/* Attaches, and maps twice. Returns the number of segments. */
+	SIM_IMPORTER_ATTACH = _IOW('I', 4, struct sim_importer_request),
+};
+
 #ifdef __KERNEL__
 #include <linux/pci.h>
+#include <linux/version.h>
 
 /* Any such line in the log fails the scenario. */
 #define violation(fmt, ...) pr_err("VIOLATION: " fmt "\n", ##__VA_ARGS__)
@@ -73,14 +97,19 @@ enum sim_core_ioctl {
 /* bus/sim_bus.c */
 #define SIM_GPU_FRAMES (1UL << 18)
 extern DECLARE_BITMAP(sim_frames_used, SIM_GPU_FRAMES);
+extern struct pci_dev *sim_nic;
 void sim_pause(const char *point);
+void *sim_dma_begin(u64 address);
+void sim_dma_end(void *access);
+
+/* importer/import.c */
+struct ib_umem *sim_import(int fd, u64 offset, u64 size);
+
+#define SIM_IMPORT_DMA_BUF MODULE_INFO(import_ns, "DMA_BUF")
 
 /* QEMU's ivshmem-plain. Its BAR 2 is the GPU's memory, and has no struct page. */
 #define SIM_GPU_BAR 2
 #define sim_get_gpu() pci_get_device(0x1af4, 0x1110, NULL)
-
-/* QEMU's pci-testdev, which gives the NIC a place behind the IOMMU */
-#define sim_get_nic() pci_get_device(0x1b36, 0x0005, NULL)
 #endif
 
 #endif

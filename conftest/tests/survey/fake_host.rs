@@ -14,6 +14,11 @@ pub const CORE_SYMVERS: &str = "\
 0x00000002\tib_unregister_peer_memory_client\tcore/ib_uverbs\tEXPORT_SYMBOL\t
 ";
 
+pub const DMA_BUF_SYMVERS: &str = "\
+0x00000003\tdma_buf_export\tvmlinux\tEXPORT_SYMBOL_GPL\tDMA_BUF
+0x00000004\tib_umem_dmabuf_get\tcore/ib_uverbs\tEXPORT_SYMBOL\t
+";
+
 pub struct FakeHost(TempDir);
 
 pub fn options(variables: &[(&str, &str)]) -> Result<Options, Refusal> {

@@ -4,6 +4,7 @@
 
 mod fake_host;
 
+use conftest::Backend;
 use fake_host::{FakeHost, RELEASE};
 
 #[track_caller]
@@ -41,7 +42,7 @@ fn a_debian_host_needs_no_variable() {
         lines,
         ["0x12345678\tnvidia_p2p_get_pages\tnvidia\tEXPORT_SYMBOL_GPL\t"]
     );
-    assert_eq!(survey.peer_core.exports[1].crc, 2);
+    assert_eq!(survey.route.peer_core().unwrap().exports[1].crc, 2);
 }
 
 #[test]
@@ -135,8 +136,7 @@ fn an_ofed_for_another_kernel_is_not_taken() {
     assert!(host
         .survey(&[])
         .unwrap()
-        .peer_core
-        .ofed_dir
+        .ofed_dir()
         .unwrap()
         .ends_with("default"));
 }
@@ -147,10 +147,7 @@ fn each_of_ofeds_places_is_searched() {
         let host = FakeHost::debian();
         host.remove("usr/src/ofa_kernel");
         let dir = host.add_ofed(place);
-        assert_eq!(
-            host.survey(&[]).unwrap().peer_core.ofed_dir,
-            Some(dir.into())
-        );
+        assert_eq!(host.survey(&[]).unwrap().ofed_dir(), Some(dir.as_ref()));
     }
 }
 
@@ -161,9 +158,44 @@ fn ofed_comes_before_a_core_in_the_kernel() {
         "lib/modules/RELEASE/build/Module.symvers",
         fake_host::CORE_SYMVERS,
     );
-    assert!(host.survey(&[]).unwrap().peer_core.ofed_dir.is_some());
+    assert!(host.survey(&[]).unwrap().ofed_dir().is_some());
     host.remove("usr/src/ofa_kernel");
-    assert!(host.survey(&[]).unwrap().peer_core.ofed_dir.is_none());
+    assert!(host.survey(&[]).unwrap().ofed_dir().is_none());
+}
+
+#[test]
+fn dma_buf_is_chosen_where_there_is_no_core_and_the_kernel_and_the_licence_allow_it() {
+    let host = FakeHost::debian();
+    let backend = |variables| host.survey(variables).unwrap().route.backend();
+    let (dma_buf, peer_memory) = (&[("BACKEND", "dma-buf")], &[("BACKEND", "peer-memory")]);
+    assert_refused(
+        &host,
+        dma_buf,
+        &["does not export dma_buf_export", "5.12 or later"],
+    );
+
+    host.write(
+        "lib/modules/RELEASE/build/Module.symvers",
+        fake_host::DMA_BUF_SYMVERS,
+    );
+    assert_eq!(backend(&[]), Backend::PeerMemory);
+    assert_eq!(backend(dma_buf), Backend::DmaBuf);
+
+    host.remove("usr/src/ofa_kernel");
+    assert_eq!(backend(&[]), Backend::DmaBuf);
+    assert_refused(
+        &host,
+        peer_memory,
+        &["has no peer-memory core", "DOCA-OFED"],
+    );
+
+    host.add_driver("nvidia-current-open", "NVIDIA", RELEASE);
+    assert_refused(&host, dma_buf, &["GPL-only", "install the open GPU driver"]);
+    assert_refused(
+        &host,
+        &[],
+        &["no backend", "DOCA-OFED", "install the open GPU driver"],
+    );
 }
 
 #[test]
@@ -200,11 +232,6 @@ fn a_bad_variable_is_named_and_never_replaced_by_discovery() {
         assert_refused(&host, &[(name, "/no/such")], &[name, "/no/such", phrase]);
         host.survey(&[(name, "")]).unwrap();
     }
-    assert_refused(
-        &host,
-        &[("BACKEND", "dma-buf")],
-        &["has no dma-buf backend"],
-    );
     let kdir = host.path("lib/modules/RELEASE/build");
     assert_refused(
         &host,

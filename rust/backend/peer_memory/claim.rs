@@ -7,7 +7,6 @@ use crate::gpu::PinKind;
 use crate::region::{Cause, Refusal, Region, Request, Revoker, Span, Step};
 use crate::runtime::{Box, Errno, ModuleRef, PciDevice, SgTable};
 use core::ffi::c_void;
-use core::ptr;
 
 /// A region, and the scatterlist that the core has of it.
 pub(super) struct Context {
@@ -78,7 +77,7 @@ impl Claim {
         self.module.leak();
         match self.outcome {
             Ok(context) => Box::into_raw(context).cast(),
-            Err(errno) => ptr::null_mut::<c_void>().wrapping_byte_offset(errno.status() as isize),
+            Err(errno) => errno.as_pointer(),
         }
     }
 

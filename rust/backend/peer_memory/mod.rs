@@ -110,7 +110,7 @@ impl Drop for Registration {
         self.clients = [None, None];
         BACKEND.store(ptr::null_mut(), Ordering::Release);
         // A free callback may have dropped the module's last reference, and not yet have returned.
-        if self.backend.pinner.has_armed_callbacks() {
+        if self.backend.pinner.ever_armed_a_callback() {
             gpu::wait_for_callbacks(FreeCallback::of::<Backend>());
         }
     }

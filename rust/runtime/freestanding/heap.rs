@@ -74,6 +74,8 @@ pub(crate) struct Array<T>(NonNull<[T]>);
 
 // SAFETY: An array is as good as the values that it owns.
 unsafe impl<T: Send> Send for Array<T> {}
+// SAFETY: As above.
+unsafe impl<T: Sync> Sync for Array<T> {}
 
 impl<T> Array<T> {
     pub(crate) fn empty() -> Self {

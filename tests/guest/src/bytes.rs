@@ -31,6 +31,21 @@ pub fn noise(len: u64) -> Vec<u8> {
 
 /// Writes and reads each of `windows`, which are offsets into `gpu`, lie in `mr` and are far apart.
 pub fn check(nic: &Nic, gpu: &GpuBuffer, mr: &Mr, windows: &[Range<u64>]) {
+    check_with(
+        gpu,
+        windows,
+        |offset, bytes| nic.write(mr, gpu.address + offset, bytes),
+        |offset, len| nic.read(mr, gpu.address + offset, len),
+    );
+}
+
+/// The same, for a device that does DMA at an offset into `gpu` by these two.
+pub fn check_with(
+    gpu: &GpuBuffer,
+    windows: &[Range<u64>],
+    write: impl Fn(u64, &[u8]),
+    read: impl Fn(u64, u64) -> Vec<u8>,
+) {
     // Every write comes before any check, which shows two windows that share memory.
     let mut expected = Vec::new();
     for window in windows {
@@ -39,7 +54,7 @@ pub fn check(nic: &Nic, gpu: &GpuBuffer, mr: &Mr, windows: &[Range<u64>]) {
         gpu.write(start, &image);
 
         let payload = noise(window.end - window.start);
-        nic.write(mr, gpu.address + window.start, &payload);
+        write(window.start, &payload);
         image[(window.start - start) as usize..][..payload.len()].copy_from_slice(&payload);
         expected.push((start, image));
     }
@@ -50,7 +65,7 @@ pub fn check(nic: &Nic, gpu: &GpuBuffer, mr: &Mr, windows: &[Range<u64>]) {
     for window in windows {
         let payload = noise(window.end - window.start);
         gpu.write(window.start, &payload);
-        let found = nic.read(mr, gpu.address + window.start, payload.len() as u64);
+        let found = read(window.start, payload.len() as u64);
         compare("read", window.start, &found, &payload);
     }
 }

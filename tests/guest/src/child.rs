@@ -4,8 +4,10 @@
 
 use crate::bytes;
 use crate::cuda::GpuBuffer;
+use crate::dma_buf::{self, Import};
 use crate::sim::{self, MIB, PAGE};
 use crate::verbs::Nic;
+use std::os::fd::AsFd;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -49,8 +51,14 @@ pub fn play(role: &str) {
             let nic = Nic::open();
             send(GpuBuffer::new(2 * MIB), nic);
         }
+        "import" => import_standard_output(),
+        "export" => export_what_is_asked(),
         "fork" => fork_and_exit(),
-        "churn" => churn(),
+        "churn" => churn(|address, len| sim::offer(address, len).err()),
+        "churn-dma-bufs" => churn(|address, len| {
+            let buffer = dma_buf::export(address / 4096 * 4096, len.next_multiple_of(4096));
+            buffer.and_then(|buffer| Import::new(&buffer)).err()
+        }),
         _ => panic!("no such role"),
     }
 }
@@ -65,6 +73,19 @@ fn send(gpu: GpuBuffer, nic: Nic) {
     }
 }
 
+/// Waits for standard input to end first.
+fn import_standard_output() {
+    std::io::read_to_string(std::io::stdin()).unwrap();
+    let buffer = std::io::stdout().as_fd().try_clone_to_owned().unwrap();
+    Import::new(&buffer.into()).unwrap().write(0, b"heir");
+}
+
+/// Exits with the errno.
+fn export_what_is_asked() {
+    let address = env::var("ADDRESS").unwrap().parse().unwrap();
+    process::exit(dma_buf::export(address, PAGE).err().unwrap_or(0));
+}
+
 /// Leaves a live region to a child, which lasts until standard input ends.
 fn fork_and_exit() {
     let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
@@ -77,21 +98,21 @@ fn fork_and_exit() {
 }
 
 /// One thread registers and deregisters, while the other keeps freeing the memory under it.
-fn churn() {
+fn churn(without_a_nic: fn(u64, u64) -> Option<i32>) {
     static ADDRESS: AtomicU64 = AtomicU64::new(0);
     let mut gpu = GpuBuffer::new(2 * MIB);
     ADDRESS.store(gpu.address, Ordering::Relaxed);
-    thread::spawn(|| {
+    thread::spawn(move || {
         let nic = Nic::open();
         for cycle in 0u64.. {
             let (address, len) = (
                 ADDRESS.load(Ordering::Relaxed) + cycle % 4099,
                 1 + cycle % 3 * PAGE / 2,
             );
-            // Most go straight to the core, which is several times faster under emulation.
+            // Most leave the NIC out, which is several times faster under emulation.
             let errno = match cycle % 32 {
                 0 => nic.register(address, len).err(),
-                _ => sim::offer(address, len).err(),
+                _ => without_a_nic(address, len),
             };
             if ![None, Some(libc::EFAULT), Some(sim::DECLINED)].contains(&errno) {
                 eprintln!("a registration failed with errno {errno:?}");

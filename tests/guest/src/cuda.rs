@@ -13,6 +13,16 @@ extern "C" {
     fn cuCtxSetCurrent(context: *mut c_void) -> c_int;
     fn cuMemAlloc_v2(address: *mut u64, size: usize) -> c_int;
     fn cuMemFree_v2(address: u64) -> c_int;
+    fn cuMemAddressReserve(
+        address: *mut u64,
+        size: usize,
+        align: usize,
+        hint: u64,
+        flags: u64,
+    ) -> c_int;
+    fn cuMemCreate(handle: *mut u64, size: usize, properties: *const [u32; 8], flags: u64)
+        -> c_int;
+    fn cuMemMap(address: u64, size: usize, offset: usize, handle: u64, flags: u64) -> c_int;
     fn cuMemcpy(to: u64, from: u64, size: usize) -> c_int;
 }
 
@@ -30,7 +40,7 @@ fn enter_context() {
     }
 }
 
-/// One allocation. Only one thread at a time may be in libcuda.
+/// One allocation.
 pub struct GpuBuffer {
     pub address: u64,
     pub size: u64,
@@ -42,6 +52,25 @@ impl GpuBuffer {
         let mut address = 0;
         // SAFETY: `address` is what the function writes.
         assert_eq!(unsafe { cuMemAlloc_v2(&mut address, size as usize) }, 0);
+        Self { address, size }
+    }
+
+    /// Two VMM pieces of 2 MiB, side by side. They last until the process ends.
+    pub fn in_two_pieces() -> Self {
+        // A CUmemAllocationProp for pinned memory on device 0
+        const PROPERTIES: [u32; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
+        const PIECE: usize = 2 << 20;
+        enter_context();
+        let (mut address, mut handle) = (0, 0);
+        // SAFETY: `address` and `handle` are what the functions write.
+        unsafe {
+            assert_eq!(cuMemAddressReserve(&mut address, 2 * PIECE, 0, 0, 0), 0);
+            for start in [address, address + PIECE as u64] {
+                assert_eq!(cuMemCreate(&mut handle, PIECE, &PROPERTIES, 0), 0);
+                assert_eq!(cuMemMap(start, PIECE, 0, handle, 0), 0);
+            }
+        }
+        let size = 2 * PIECE as u64;
         Self { address, size }
     }
 

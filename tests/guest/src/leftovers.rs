@@ -12,12 +12,11 @@ const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 /// Each complaint is a string. The kernel's own checks complain in its log.
 pub fn find() -> Vec<String> {
     let mut found = Vec::new();
-    for (double, counter) in [
-        (GPU, "pins"),
-        (GPU, "mappings"),
-        (CORE, "clients"),
-        (CORE, "contexts"),
-    ] {
+    let holders = match &*setting("BACKEND") {
+        "dma-buf" => &[(GPU, "dma_bufs")][..],
+        _ => &[(CORE, "clients"), (CORE, "contexts")],
+    };
+    for (double, counter) in [&[(GPU, "pins"), (GPU, "mappings")], holders].concat() {
         match sim::count(double, counter) {
             0 => {}
             left => found.push(format!("{left} {counter} left in {double}")),

@@ -5,11 +5,13 @@
 mod bytes;
 mod child;
 mod cuda;
+mod dma_buf;
 mod harness;
 mod leftovers;
 mod log;
 mod module;
 mod perftest;
+mod process;
 mod race;
 mod scenarios;
 mod sim;

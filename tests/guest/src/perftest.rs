@@ -12,6 +12,12 @@ const TCP_PORT: u16 = 18515;
 
 /// The error is what the two of them complained of.
 pub fn run(program: &str) -> Result<(), String> {
+    run_with(program, &[]).map(drop)
+}
+
+/// The same, with more in their environment. Returns the client's standard error.
+pub fn run_with(program: &str, environment: &[(&str, &str)]) -> Result<String, String> {
+    let start = |program, peer: &[&str]| start(program, peer, environment);
     let mut server = start(program, &[]);
     while !is_listening() && server.try_wait().unwrap().is_none() {
         thread::sleep(Duration::from_millis(20));
@@ -29,11 +35,12 @@ pub fn run(program: &str) -> Result<(), String> {
         report.lines().any(is_result),
         "{program} reported no transfer:\n{report}"
     );
-    Ok(())
+    Ok(String::from_utf8_lossy(&client.stderr).into())
 }
 
-fn start(program: &str, peer: &[&str]) -> Child {
+fn start(program: &str, peer: &[&str], environment: &[(&str, &str)]) -> Child {
     Command::new(program)
+        .envs(environment.iter().copied())
         .args([
             "--use_cuda=0",
             "--ib-dev=rxe0",

@@ -12,6 +12,7 @@ use std::path::PathBuf;
 pub const GPU: &str = "nvidia";
 pub const CORE: &str = "sim_core";
 pub const BUS: &str = "sim_bus";
+pub const IMPORTER: &str = "sim_importer";
 pub const NIC: &str = "rdma_rxe";
 pub const HEAP: &str = "sim_heap";
 
@@ -55,7 +56,8 @@ pub struct Knobs(Vec<(PathBuf, Vec<u8>)>);
 
 impl Knobs {
     pub fn save() -> Self {
-        let dirs = [GPU, CORE, BUS, NIC, HEAP].map(|double| fs::read_dir(parameters(double)));
+        let dirs =
+            [GPU, CORE, BUS, IMPORTER, NIC, HEAP].map(|double| fs::read_dir(parameters(double)));
         let paths = dirs
             .into_iter()
             .flatten()

@@ -33,10 +33,25 @@ unsafe impl Sync for Mr {}
 // SAFETY: As above.
 unsafe impl Sync for Nic {}
 
+impl Mr {
+    /// What the program is told of it.
+    pub fn range(&self) -> (u64, u64) {
+        // SAFETY: The region is live.
+        unsafe { ((*self.0).addr as u64, (*self.0).length as u64) }
+    }
+}
+
 impl Drop for Mr {
     fn drop(&mut self) {
         // SAFETY: The region is live, and this is its last use.
         assert_eq!(unsafe { ibv_dereg_mr(self.0) }, 0);
+    }
+}
+
+fn registered(mr: *mut ibv_mr) -> Result<Mr, i32> {
+    match mr.is_null() {
+        true => Err(errno()),
+        false => Ok(Mr(mr)),
     }
 }
 
@@ -126,10 +141,19 @@ impl Nic {
     pub fn register(&self, address: u64, len: u64) -> Result<Mr, i32> {
         // SAFETY: The domain is live, and the kernel checks the range.
         let mr = unsafe { ibv_reg_mr(self.pd, address as *mut _, len as usize, ACCESS as i32) };
-        if mr.is_null() {
-            return Err(errno());
+        registered(mr)
+    }
+
+    /// The same, by `ibv_reg_mr_iova` and by `ibv_reg_mr_iova2`.
+    pub fn register_at(&self, address: u64, len: u64, iova: u64) -> [Result<Mr, i32>; 2] {
+        let (address, len) = (address as *mut _, len as usize);
+        // SAFETY: The domain is live, and the kernel checks the range.
+        unsafe {
+            [
+                registered(ibv_reg_mr_iova(self.pd, address, len, iova, ACCESS as i32)),
+                registered(ibv_reg_mr_iova2(self.pd, address, len, iova, ACCESS)),
+            ]
         }
-        Ok(Mr(mr))
     }
 
     pub fn write(&self, target: &Mr, address: u64, bytes: &[u8]) {

@@ -26,22 +26,30 @@ macro_rules! checks {
 }
 
 checks! {
-    the_kernel_code_passes_clippy: |spec| is_open(spec) || spec.variant == Variant::Driver470,
+    the_kernel_code_passes_clippy: |spec| is_a_new_build(spec) || spec.variant == Variant::Driver470,
     make_chooses_the_runtime_and_gives_no_warning: |_| true,
-    the_module_has_no_path_to_a_panic: is_open,
-    stack_frames_are_small: is_open,
-    the_licence_check_tells_the_builds_apart: |spec| spec.series == "7.3",
+    the_module_has_no_path_to_a_panic: is_a_new_build,
+    stack_frames_are_small: is_a_new_build,
+    the_licence_check_tells_the_builds_apart:
+        |spec| spec.series == "7.3" && spec.variant == Variant::Debian,
     make_says_all_that_is_missing: is_first,
     a_kernel_that_carries_the_core_needs_no_ofed: is_first,
     a_driver_of_the_515_kind_is_refused: is_first,
+    the_proprietary_driver_has_no_backend_without_ofed:
+        |spec| spec.series == "7.3" && spec.driver == Driver::Proprietary,
     a_missing_or_old_tool_is_named: is_first,
     the_rust_code_is_instrumented: |spec| spec.debug,
     the_kernel_crate_is_refused_beside_the_proprietary_driver:
-        |spec| spec.series == "7.3" && !is_open(spec),
+        |spec| spec.series == "7.3" && spec.driver == Driver::Proprietary,
 }
 
 fn is_open(spec: &Spec) -> bool {
     spec.driver == Driver::Open && spec.variant == Variant::Debian && !spec.debug
+}
+
+/// One host for each runtime and backend.
+fn is_a_new_build(spec: &Spec) -> bool {
+    is_open(spec) || (spec.variant == Variant::NoOfed && spec.series != "6.1" && !spec.debug)
 }
 
 fn is_first(spec: &Spec) -> bool {
@@ -72,10 +80,11 @@ fn the_kernel_code_passes_clippy(host: &Host) -> Result<()> {
 fn make_chooses_the_runtime_and_gives_no_warning(host: &Host) -> Result<()> {
     let runtime = format!("runtime     {}, because", host.spec.runtime);
     let driver = format!("({})", host.spec.driver.name());
-    expect_all(
-        &host.make(&[])?,
-        &[&runtime, &driver, "peer-memory, because OFED in"],
-    )
+    let backend = match host.spec.variant {
+        Variant::NoOfed => "dma-buf, because neither this kernel nor an OFED",
+        _ => "peer-memory, because OFED in",
+    };
+    expect_all(&host.make(&[])?, &[&runtime, &driver, backend])
 }
 
 /// What the Rust code alone imports.
@@ -150,11 +159,24 @@ fn make_says_all_that_is_missing(host: &Host) -> Result<()> {
     host.remove_gpu_driver()?;
     let no_driver = ["found no NVIDIA driver", "help: install the driver"];
     let no_core = [
-        "no backend",
+        "has no peer-memory core",
         "there is no OFED in /usr/src/ofa_kernel",
         "help: install DOCA-OFED",
     ];
-    expect_refusal(host, &[], &[&no_driver[..], &no_core].concat())
+    expect_refusal(
+        host,
+        &["BACKEND=peer-memory"],
+        &[&no_driver[..], &no_core].concat(),
+    )
+}
+
+fn the_proprietary_driver_has_no_backend_without_ofed(host: &Host) -> Result<()> {
+    host.remove_ofed()?;
+    expect_refusal(
+        host,
+        &[],
+        &["no backend", "GPL-only", "install the open GPU driver"],
+    )
 }
 
 fn a_kernel_that_carries_the_core_needs_no_ofed(host: &Host) -> Result<()> {

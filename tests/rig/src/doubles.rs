@@ -14,6 +14,9 @@ pub struct Programs {
     pub libcuda_dir: PathBuf,
     pub guest: PathBuf,
     pub others: Vec<PathBuf>,
+    pub preload: PathBuf,
+    /// Soft-RoCE's, able to register a dma-buf.
+    pub provider: PathBuf,
 }
 
 impl Programs {
@@ -31,12 +34,26 @@ impl Programs {
         let mut others = PERFTEST_PROGRAMS
             .map(|program| perftest.join(program))
             .to_vec();
-        others.push(libcuda_dir.join("cuda-facts"));
+        others.extend(["cuda-facts", "preload-facts"].map(|name| libcuda_dir.join(name)));
+
+        let (rdma_core, provider) = (provision::rdma_core()?, sim.join("provider.so"));
+        let tools = Path::new(CACHE).join("checkouts/tools");
+        step("Building the preload library", || {
+            run(cmd!(
+                sh,
+                "cc -O2 -shared -fPIC -I{rdma_core} -I{rdma_core}/build/include
+                 -o {provider} {sim}/verbs/provider.c -libverbs"
+            ))?;
+            copy_sources(".", &tools)?;
+            run(cmd!(sh, "make -C {tools} preload"))
+        })?;
         let guest = Path::new(&sh.var("CARGO_TARGET_DIR")?).join("debug/guest");
         Ok(Self {
             libcuda_dir,
             guest,
             others,
+            preload: tools.join("librs_peermem_preload.so"),
+            provider,
         })
     }
 
@@ -69,13 +86,15 @@ impl Doubles {
         let dir = Path::new(CACHE).join("sim").join(&kernel.release);
         copy_sources("tests/sim", &dir)?;
         sh.change_dir(&dir);
-        let (source, rxe) = (&debian.dir, &kernel.rxe);
+        let source = &debian.dir;
         run(cmd!(sh, "ln -sfn {source} nvidia-source"))?;
         run(cmd!(
             sh,
             "ln -sf {source}/nvidia-peermem/nvidia-peermem.c control/"
         ))?;
-        run(cmd!(sh, "cp -a {rxe} nic/"))?;
+        if let Some(rxe) = &kernel.rxe {
+            run(cmd!(sh, "cp -a {rxe} nic/"))?;
+        }
 
         let (kdir, jobs) = (kernel.modules().join("build"), jobs());
         let make = |dir: &Path,
@@ -91,12 +110,24 @@ impl Doubles {
             )
         };
         run(make(&dir, debian))?;
-        let hooked = run(cmd!(sh, "nm --undefined-only nic/rxe/rxe_mr.o"))?;
-        for hook in ["sim_umem_get", "sim_umem_release", "sim_kmap", "sim_kunmap"] {
-            ensure!(
-                hooked.contains(hook),
-                "this kernel's rxe_mr.c does not reach {hook}"
-            );
+        if kernel.rxe.is_some() {
+            let hooked = run(cmd!(
+                sh,
+                "nm --undefined-only nic/rxe/rxe_mr.o nic/rxe/rxe_verbs.o"
+            ))?;
+            for hook in [
+                "umem_get",
+                "umem_release",
+                "kmap",
+                "kunmap",
+                "register_device",
+            ] {
+                let hook = format!("sim_{hook}");
+                ensure!(
+                    hooked.contains(&hook),
+                    "this kernel's soft-RoCE does not reach {hook}"
+                );
+            }
         }
 
         let mut doubles = Self {
@@ -119,11 +150,15 @@ impl Doubles {
         self.dir.join("control/nvidia-peermem.ko")
     }
 
-    /// The modules that stand where OFED's would, and the rig's instruments.
+    pub fn core(&self) -> PathBuf {
+        self.dir.join("core/sim_core.ko")
+    }
+
+    /// The NIC, and the rig's instruments.
     pub fn others(&self) -> impl Iterator<Item = PathBuf> + '_ {
         let paths = [
             "bus/sim_bus.ko",
-            "core/sim_core.ko",
+            "importer/sim_importer.ko",
             "nic/rdma_rxe.ko",
             "heap/sim_heap.ko",
         ];

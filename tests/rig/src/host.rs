@@ -53,6 +53,13 @@ impl Spec {
         format!("{}{debug}-{}", self.series, self.driver.name())
     }
 
+    pub fn backend(&self) -> &'static str {
+        match self.variant {
+            Variant::NoOfed => "dma-buf",
+            _ => "peer-memory",
+        }
+    }
+
     pub fn name(&self) -> String {
         match self.variant {
             Variant::Debian => self.checkout_name(),
@@ -73,12 +80,12 @@ pub struct Host {
 
 impl Host {
     pub fn set_up(spec: &'static Spec) -> Result<Self> {
-        let install = if spec.debug {
-            Kernel::build_debug
-        } else {
-            Kernel::install
+        let kernel = match (spec.debug, spec.series) {
+            (true, series) => Kernel::build_debug(series),
+            (false, "6.1") => Kernel::install_from("bookworm"),
+            (false, series) => Kernel::install(series),
         };
-        let (kernel, debian) = (install(spec.series)?, NvidiaSource::fetch()?);
+        let (kernel, debian) = (kernel?, NvidiaSource::fetch()?);
         let nvidia = spec.variant.nvidia_source(&debian)?;
         let title = format!(
             "Building the simulated GPU, core and NIC for {}",
@@ -123,6 +130,9 @@ impl Host {
         run(cmd!(sh, "xz -0 --check=crc32 {module}"))?;
 
         self.remove_ofed()?;
+        if self.spec.variant == Variant::NoOfed {
+            return Ok(());
+        }
         let ofed = Path::new(OFED).join("x86_64").join(&self.kernel.release);
         sh.write_file(
             ofed.join("include/rdma/peer_mem.h"),

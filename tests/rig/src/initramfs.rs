@@ -5,6 +5,7 @@
 use crate::doubles::Programs;
 use crate::host::{Driver, Host};
 use crate::task::{attempt, run};
+use crate::variant::Variant;
 use anyhow::Result;
 use std::path::{Path, PathBuf};
 use xshell::{cmd, Shell};
@@ -18,8 +19,8 @@ const TOOLS: [&str; 4] = [
     "/usr/bin/rdma",
 ];
 
-/// Returns the archive, in which `/scenarios` lists what to run.
-pub fn build(host: &Host, programs: &Programs, scenarios: &[String]) -> Result<PathBuf> {
+/// Writes `archive`, in which `/scenarios` lists what to run.
+pub fn build(host: &Host, programs: &Programs, scenarios: &[String], archive: &Path) -> Result<()> {
     let sh = Shell::new()?;
     sh.remove_path(STAGE)?;
     sh.change_dir(sh.create_dir(STAGE)?);
@@ -31,10 +32,8 @@ pub fn build(host: &Host, programs: &Programs, scenarios: &[String]) -> Result<P
     add_programs(&sh, programs)?;
     add_modules(&sh, host)?;
 
-    let archive = Path::new(STAGE).with_extension("cpio");
     let files = run(cmd!(sh, "find ."))?;
-    run(cmd!(sh, "cpio --create --format=newc -O {archive}").stdin(files))?;
-    Ok(archive)
+    run(cmd!(sh, "cpio --create --format=newc -O {archive}").stdin(files)).map(drop)
 }
 
 fn add_programs(sh: &Shell, programs: &Programs) -> Result<()> {
@@ -53,6 +52,10 @@ fn add_programs(sh: &Shell, programs: &Programs) -> Result<()> {
     run(cmd!(sh, "cp -L --parents /etc/libibverbs.d/rxe.driver")
         .args(&providers)
         .arg("."))?;
+    for provider in &providers {
+        sh.copy_file(&programs.provider, provider.strip_prefix("/")?)?;
+    }
+    sh.copy_file(&programs.preload, sh.create_dir("usr/lib/rs-peermem")?)?;
 
     let ldd = cmd!(sh, "ldd {executables...} {providers...}");
     let needs = run(ldd.env("LD_LIBRARY_PATH", &programs.libcuda_dir))?;
@@ -107,7 +110,11 @@ fn add_modules(sh: &Shell, host: &Host) -> Result<()> {
     let updates = sh.create_dir(modules.join("updates/dkms"))?;
     let (driver, package) = (host.spec.driver, host.spec.driver.package());
     sh.copy_file(&host.doubles.gpu, updates.join(format!("{package}.ko")))?;
-    if driver == Driver::Open {
+    let has_core = host.spec.variant != Variant::NoOfed;
+    if has_core {
+        sh.copy_file(host.doubles.core(), &updates)?;
+    }
+    if has_core && driver == Driver::Open {
         sh.copy_file(
             host.doubles.control(),
             updates.join(format!("{package}-peermem.ko")),

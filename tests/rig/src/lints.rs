@@ -10,7 +10,7 @@ use xshell::{cmd, Shell};
 pub fn check(tally: &mut Tally<'_>) -> Result<()> {
     let sh = Shell::new()?;
     tally.check("lint/rustfmt", || {
-        let sources = run(cmd!(sh, "find conftest rust tests -name *.rs"))?;
+        let sources = run(cmd!(sh, "find conftest rust tests tools -name *.rs"))?;
         let sources = sources.lines();
         run(cmd!(sh, "rustfmt --check --edition=2021 {sources...}")).map(drop)
     });

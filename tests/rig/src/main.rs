@@ -3,12 +3,15 @@
 //! `make demo`, `make test` and `make stress`. This runs in the root that `enter` provides.
 
 mod build_checks;
+mod demo;
 mod doubles;
 mod host;
 mod initramfs;
 mod lints;
+mod machine;
 mod plants;
 mod provision;
+mod queue;
 mod suite;
 mod tally;
 mod task;
@@ -25,7 +28,7 @@ fn main() -> Result<ExitCode> {
     }
     let arguments: Vec<String> = env::args().skip(1).collect();
     let passed = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["demo"] => suite::demo()?,
+        ["demo"] => demo::run().map(|()| true)?,
         ["stress"] => suite::stress(""),
         ["stress", filter] => suite::stress(filter),
         ["test"] => suite::test(""),

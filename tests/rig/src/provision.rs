@@ -16,8 +16,8 @@ pub const PERFTEST_PROGRAMS: [&str; 3] = ["ib_write_bw", "ib_read_bw", "ib_send_
 /// One of Debian's stock kernels, installed in the root with its headers and source.
 pub struct Kernel {
     pub release: String,
-    /// The source of its soft-RoCE driver.
-    pub rxe: PathBuf,
+    /// The source of its soft-RoCE driver, if the rig's hooks suit that.
+    pub rxe: Option<PathBuf>,
 }
 
 impl Kernel {
@@ -53,11 +53,39 @@ impl Kernel {
         })?;
         Ok(Self {
             release: fs::read_to_string(dir.join("release"))?,
-            rxe: dir.join("rxe"),
+            rxe: Some(dir.join("rxe")),
         })
     }
 
-    /// The same source, built with `debug.config` and installed beside the stock kernel.
+    /// The kernel of an older Debian release.
+    pub fn install_from(suite: &str) -> Result<Self> {
+        let title = format!("Installing the Linux of Debian {suite}");
+        let dir = cached(&format!("linux-{suite}"), &title, |sh| {
+            add_suite(sh, suite)?;
+            let meta = run(cmd!(sh, "apt-cache show linux-headers-amd64/{suite}"))?;
+            let release = meta
+                .lines()
+                .find_map(|line| {
+                    line.strip_prefix("Depends: linux-headers-")?
+                        .split(' ')
+                        .next()
+                })
+                .context("linux-headers-amd64 depends on no headers")?;
+            let install = cmd!(
+                sh,
+                "apt-get install -y linux-headers-{release} linux-image-{release}"
+            );
+            run(install.env("INITRD", "No"))?;
+            run(cmd!(sh, "apt-get clean"))?;
+            Ok(sh.write_file("release", release)?)
+        })?;
+        Ok(Self {
+            release: fs::read_to_string(dir.join("release"))?,
+            rxe: None,
+        })
+    }
+
+    /// The source of `series`, built with `debug.config` and installed beside the stock kernel.
     pub fn build_debug(series: &str) -> Result<Self> {
         let stock = Self::install(series)?;
         let config = include_str!("../debug.config");
@@ -114,6 +142,22 @@ impl Kernel {
 
 fn update_lists(sh: &Shell) -> Result<()> {
     run(cmd!(sh, "apt-get update --error-on=any")).map(drop)
+}
+
+/// The root's Debian mirror.
+pub fn mirror() -> Result<String> {
+    let sources = fs::read_to_string("/etc/apt/sources.list")?;
+    let mirror = sources.split_whitespace().nth(1);
+    Ok(mirror.context("sources.list is empty")?.to_owned())
+}
+
+/// Makes another release's packages available, but only to those who ask for them.
+fn add_suite(sh: &Shell, suite: &str) -> Result<()> {
+    let source = format!("deb {} {suite} main contrib non-free\n", mirror()?);
+    sh.write_file(format!("/etc/apt/sources.list.d/{suite}.list"), source)?;
+    let pin = format!("Package: *\nPin: release n={suite}\nPin-Priority: 50\n");
+    sh.write_file(format!("/etc/apt/preferences.d/{suite}"), pin)?;
+    update_lists(sh)
 }
 
 fn newest_version(sh: &Shell, package: &str) -> Result<String> {
@@ -179,5 +223,20 @@ pub fn perftest(libcuda: &Path) -> Result<PathBuf> {
         run(cmd!(sh, "./autogen.sh"))?;
         run(cmd!(sh, "./configure CUDA_H_PATH={header}"))?;
         run(cmd!(sh, "make {jobs} {PERFTEST_PROGRAMS...}")).map(drop)
+    })
+}
+
+/// rdma-core's source, configured as far as a provider needs.
+pub fn rdma_core() -> Result<PathBuf> {
+    cached("rdma-core", "Fetching the source of rdma-core", |sh| {
+        update_lists(sh)?;
+        run(cmd!(sh, "apt-get source --tar-only rdma-core"))?;
+        let archive = sh.read_dir(".")?;
+        run(cmd!(sh, "tar --strip-components=1 -xf {archive...}"))?;
+        run(cmd!(
+            sh,
+            "cmake -GNinja -B build -DNO_MAN_PAGES=1 -DNO_PYVERBS=1"
+        ))?;
+        run(cmd!(sh, "ninja -C build kern-abi")).map(drop)
     })
 }

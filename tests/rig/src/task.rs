@@ -74,7 +74,7 @@ pub fn copy_sources(from: &str, to: &Path) -> Result<()> {
     let sh = Shell::new()?;
     sh.create_dir(to)?;
     let skipped =
-        ["/.git", "/build", "/target", "/rs_peermem.ko"].map(|path| format!("--exclude={path}"));
+        ["/.git", "/build", "/target", "/*.ko", "/*.so"].map(|path| format!("--exclude={path}"));
     run(cmd!(
         sh,
         "rsync -rlp --checksum {skipped...} /src/{from}/ {to}/"

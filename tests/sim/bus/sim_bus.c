@@ -4,12 +4,22 @@
  * GPU double could otherwise share nothing with the rest.
  */
 #include <linux/delay.h>
+#include <linux/dma-mapping.h>
+#include <linux/io.h>
+#include <linux/iommu.h>
 #include <linux/module.h>
 
 #include "sim.h"
 
 DECLARE_BITMAP(sim_frames_used, SIM_GPU_FRAMES);
 EXPORT_SYMBOL(sim_frames_used);
+
+/* QEMU's pci-testdev, which gives the NIC a place behind the IOMMU */
+struct pci_dev *sim_nic;
+EXPORT_SYMBOL(sim_nic);
+
+static struct resource bar;
+static void *bar_mapping;
 
 static char pause_at[32];
 module_param_string(pause_at, pause_at, sizeof(pause_at), 0644);
@@ -31,6 +41,43 @@ void sim_pause(const char *point)
 		msleep(20);
 }
 EXPORT_SYMBOL(sim_pause);
+
+/* Where the NIC's access to this address lands, through the IOMMU if there is one */
+void *sim_dma_begin(u64 address)
+{
+	struct iommu_domain *domain = iommu_get_domain_for_dev(&sim_nic->dev);
+	phys_addr_t target = domain ? iommu_iova_to_phys(domain, address) : address;
+
+	if (target < bar.start || target > bar.end) {
+		pr_err_ratelimited("VIOLATION: DMA to %#llx, which is not GPU memory\n", address);
+		return NULL;
+	}
+	return bar_mapping + (target - bar.start);
+}
+EXPORT_SYMBOL(sim_dma_begin);
+
+/* Ignores what is not in the GPU's memory. */
+void sim_dma_end(void *access)
+{
+	u64 frame = (u64)(access - bar_mapping) / SIM_GPU_PAGE;
+
+	if (frame < SIM_GPU_FRAMES && !test_bit(frame, sim_frames_used))
+		pr_err_ratelimited("VIOLATION: DMA to freed GPU memory\n");
+}
+EXPORT_SYMBOL(sim_dma_end);
+
+static int __init bus_init(void)
+{
+	struct pci_dev *gpu = sim_get_gpu();
+
+	sim_nic = pci_get_device(0x1b36, 0x0005, NULL);
+	if (!sim_nic || !gpu)
+		return -ENODEV;
+	bar = gpu->resource[SIM_GPU_BAR];
+	bar_mapping = memremap(bar.start, resource_size(&bar), MEMREMAP_WB);
+	return bar_mapping ? dma_set_mask(&sim_nic->dev, DMA_BIT_MASK(64)) : -ENOMEM;
+}
+module_init(bus_init);
 
 MODULE_DESCRIPTION("State that the doubles for testing rs_peermem share");
 MODULE_LICENSE("Dual MIT/GPL");

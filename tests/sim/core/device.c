@@ -9,7 +9,6 @@
 #include "core.h"
 
 static struct miscdevice core_device;
-static struct pci_dev *nic;
 
 /* No NIC has the addresses. */
 static void revoke_nothing(void *nic_data)
@@ -34,7 +33,7 @@ static long copy_segments(const struct sim_region *region, const struct sim_core
 static long core_ioctl(struct file *file, unsigned int command, unsigned long argument)
 {
 	struct device *devices[] = {
-		[SIM_DEVICE_PCI] = &nic->dev,
+		[SIM_DEVICE_PCI] = &sim_nic->dev,
 		[SIM_DEVICE_NOT_PCI] = core_device.this_device,
 		[SIM_DEVICE_NONE] = NULL,
 	};
@@ -87,10 +86,7 @@ static struct miscdevice core_device = {
 
 static int __init core_init(void)
 {
-	nic = sim_get_nic();
-	if (!nic)
-		return -ENODEV;
-	return dma_set_mask(&nic->dev, DMA_BIT_MASK(64)) ?: misc_register(&core_device);
+	return misc_register(&core_device);
 }
 module_init(core_init);
 

@@ -117,12 +117,10 @@ static int map(struct pin *pin, struct pci_dev *device, struct nvidia_p2p_dma_ma
 int nvidia_p2p_dma_map_pages(struct pci_dev *device, struct nvidia_p2p_page_table *table,
 			     struct nvidia_p2p_dma_mapping **out)
 {
-	struct pci_dev *nic = sim_get_nic();
 	struct pin *pin;
 	int error;
 
-	pci_dev_put(nic);
-	if (violated(device != nic, "map for something that is not the NIC's pci_dev") ||
+	if (violated(device != sim_nic, "map for something that is not the NIC's pci_dev") ||
 	    passed_too_late(table, "map"))
 		return -EINVAL;
 	sim_pause("map-begun");
@@ -130,7 +128,8 @@ int nvidia_p2p_dma_map_pages(struct pci_dev *device, struct nvidia_p2p_page_tabl
 		return -EIO;
 	maps++;
 	pin = find_pin(table);
-	if (pin && pin->allocation->tgid == current->tgid) {
+	/* Any task may map a persistent pin. */
+	if (pin && (!pin->callback || pin->allocation->tgid == current->tgid)) {
 		error = injected(fail_map) ?: map(pin, device, out);
 	} else {
 		maps_of_freed_tables++;

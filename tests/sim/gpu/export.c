@@ -1,32 +1,90 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * The open driver's dma-buf export, as far as libcuda's answers depend on it.
- * Nothing in the rig imports a dma-buf, so these cannot be mapped.
+ * The open driver's own dma-buf export. Like the real one, it holds the memory
+ * past its free, may span allocations, and has no pin operation.
  */
 #include <linux/dma-buf.h>
 #include <linux/module.h>
-#include <linux/version.h>
 
-#include "gpu.h"
+#include "p2p.h"
 
-#if LINUX_VERSION_CODE >= KERNEL_VERSION(6, 13, 0)
-MODULE_IMPORT_NS("DMA_BUF");
-#else
-MODULE_IMPORT_NS(DMA_BUF);
-#endif
+SIM_IMPORT_DMA_BUF;
 
-static struct sg_table *map(struct dma_buf_attachment *attachment, enum dma_data_direction dir)
-{
-	return ERR_PTR(-EOPNOTSUPP);
-}
+/* So far, and alive now */
+COUNTER(exports);
+COUNTER(dma_bufs);
+/* As on a GPU that has no such export */
+KNOB(refuse_export, 0);
+/* As where the driver dislikes the PCI topology */
+KNOB(refuse_export_map, 0);
+
+/* A part of the range that lies in one GPU page */
+struct piece {
+	struct allocation *allocation;
+	phys_addr_t address;
+	u32 size;
+};
+
+struct export {
+	u64 count;
+	struct piece pieces[];
+};
 
 static void unmap(struct dma_buf_attachment *attachment, struct sg_table *table,
 		  enum dma_data_direction dir)
 {
+	struct scatterlist *entry;
+	int i;
+
+	for_each_sgtable_sg(table, entry, i)
+		if (sg_dma_len(entry))
+			dma_unmap_resource(attachment->dev, sg_dma_address(entry),
+					   sg_dma_len(entry), dir, 0);
+	sg_free_table(table);
+	kfree(table);
+}
+
+static struct sg_table *map(struct dma_buf_attachment *attachment, enum dma_data_direction dir)
+{
+	struct export *export = attachment->dmabuf->priv;
+	struct scatterlist *entry;
+	struct sg_table *table;
+	int i;
+
+	if (refuse_export_map)
+		return ERR_PTR(-EOPNOTSUPP);
+	table = kzalloc(sizeof(*table), GFP_KERNEL);
+	if (!table || sg_alloc_table(table, export->count, GFP_KERNEL)) {
+		kfree(table);
+		return ERR_PTR(-ENOMEM);
+	}
+	for_each_sgtable_sg(table, entry, i) {
+		struct piece *piece = &export->pieces[i];
+
+		sg_dma_address(entry) = dma_map_resource(attachment->dev, piece->address,
+							 piece->size, dir, 0);
+		if (dma_mapping_error(attachment->dev, sg_dma_address(entry))) {
+			unmap(attachment, table, dir);
+			return ERR_PTR(-EIO);
+		}
+		sg_dma_len(entry) = piece->size;
+	}
+	return table;
+}
+
+static void free_export(struct export *export)
+{
+	while (export->count)
+		put_allocation(export->pieces[--export->count].allocation);
+	kvfree(export);
 }
 
 static void release(struct dma_buf *buffer)
 {
+	driver_lock();
+	free_export(buffer->priv);
+	dma_bufs--;
+	driver_unlock();
 }
 
 static const struct dma_buf_ops operations = {
@@ -35,25 +93,51 @@ static const struct dma_buf_ops operations = {
 	.release = release,
 };
 
+static struct export *hold(u64 address, u64 size)
+{
+	struct export *export = kvzalloc(struct_size(export, pieces, size / SIM_GPU_PAGE + 2),
+					 GFP_KERNEL | __GFP_NOWARN);
+
+	while (export && size) {
+		u32 bytes = min(size, SIM_GPU_PAGE - address % SIM_GPU_PAGE);
+		struct allocation *allocation = find_allocation(address, bytes);
+
+		if (!allocation) {
+			free_export(export);
+			return NULL;
+		}
+		kref_get(&allocation->ref);
+		export->pieces[export->count++] =
+			(struct piece){ allocation, physical_address(allocation, address), bytes };
+		address += bytes;
+		size -= bytes;
+	}
+	return export;
+}
+
 int export_range(u64 address, u64 size)
 {
 	DEFINE_DMA_BUF_EXPORT_INFO(info);
 	struct dma_buf *buffer;
 	int fd;
 
-	if (!size || !PAGE_ALIGNED(address | size))
+	if (refuse_export)
+		return -EOPNOTSUPP;
+	if (!size || !PAGE_ALIGNED(address | size) || size > SIM_GPU_FRAMES * SIM_GPU_PAGE)
 		return -EINVAL;
-	for (u64 offset = 0; offset < size; offset += PAGE_SIZE)
-		if (!find_allocation(address + offset, PAGE_SIZE))
-			return -EINVAL;
-
 	info.ops = &operations;
 	info.size = size;
 	info.flags = O_RDWR;
-	info.priv = THIS_MODULE; /* must not be NULL */
+	info.priv = hold(address, size);
+	if (!info.priv)
+		return -EINVAL;
 	buffer = dma_buf_export(&info);
-	if (IS_ERR(buffer))
+	if (IS_ERR(buffer)) {
+		free_export(info.priv);
 		return PTR_ERR(buffer);
+	}
+	exports++;
+	dma_bufs++;
 	fd = dma_buf_fd(buffer, O_CLOEXEC);
 	if (fd < 0)
 		dma_buf_put(buffer);

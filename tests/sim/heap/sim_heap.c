@@ -45,11 +45,12 @@ static bool called_by_subject(void)
 	unsigned long frames[20];
 	unsigned int count;
 
-	if (!module || !gpu_driver || !core)
+	if (!module || !gpu_driver)
 		return false;
 	count = stack_trace_save(frames, ARRAY_SIZE(frames), 0);
 	for (unsigned int i = 0; i < count; i++) {
-		if (within_module(frames[i], gpu_driver) || within_module(frames[i], core))
+		if (within_module(frames[i], gpu_driver) ||
+		    (core && within_module(frames[i], core)))
 			return false;
 		if (within_module(frames[i], module))
 			return true;
@@ -115,6 +116,11 @@ static long return_null(void)
 	return 0;
 }
 
+static long return_error(void)
+{
+	return -ENOMEM;
+}
+
 /* The real one also leaves counts behind if it fails part of the way. */
 static long fail_sg_alloc_table(struct sg_table *table)
 {
@@ -130,8 +136,10 @@ static struct allocator {
 	bool armed;
 } allocators[] = {
 	{ { .symbol_name = "__kvmalloc_node_noprof" }, return_null },
+	{ { .symbol_name = "kvmalloc_node" }, return_null },
 	{ { .symbol_name = "rust_helper_krealloc_node_align" }, return_null, true },
 	{ { .symbol_name = "rust_helper_kvrealloc_node_align" }, return_null, true },
+	{ { .symbol_name = "dma_buf_export" }, return_error },
 	{ { .symbol_name = "proc_create_seq_private" }, return_null },
 	{ { .symbol_name = "proc_mkdir" }, return_null },
 	{ { .symbol_name = "sg_alloc_table" }, fail_sg_alloc_table },

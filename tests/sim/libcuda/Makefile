@@ -4,9 +4,17 @@
 
 CFLAGS := -std=gnu11 -O2 -Wall -Wextra -Wno-unused-parameter -Werror -I.. -isystem $(CUDA_INCLUDE)
 
-cuda-facts: facts.c libcuda.so
+all: cuda-facts preload-facts
+
+cuda-facts: facts.c facts.h libcuda.so
 	$(CC) $(CFLAGS) -o $@ $< -L. -lcuda
 
+preload-facts: preload_facts.c facts.h libcuda.so libmock_verbs.so
+	$(CC) $(CFLAGS) -o $@ $< -L. -lcuda -lmock_verbs
+
+libmock_verbs.so: ../verbs/mock.c ../verbs/mock.h ../verbs/mock.map
+	$(CC) $(CFLAGS) -shared -fPIC -Wl,--version-script=../verbs/mock.map -o $@ $<
+
 libcuda.so: context.c memory.c pointer.c libcuda.h ../sim.h
-	$(CC) $(CFLAGS) -shared -fPIC -Wl,-soname,$@.1 -o $@.1 $(filter %.c,$^)
+	$(CC) $(CFLAGS) -pthread -shared -fPIC -Wl,-soname,$@.1 -o $@.1 $(filter %.c,$^)
 	ln -sf $@.1 $@

@@ -11,11 +11,18 @@
 
 struct CUctx_st {
 	bool exists;
+	_Atomic int primary_references;
 };
 
 static int gpu = -1;
 static struct CUctx_st context;
-static _Thread_local CUcontext current;
+static _Thread_local CUcontext current, below[8];
+static _Thread_local size_t depth;
+
+CUcontext the_context(void)
+{
+	return &context;
+}
 
 CUresult need_init(void)
 {
@@ -110,6 +117,54 @@ CUresult cuCtxSetCurrent(CUcontext wanted)
 {
 	current = wanted;
 	return need_init();
+}
+
+CUresult cuCtxGetCurrent(CUcontext *found)
+{
+	*found = current;
+	return need_init();
+}
+
+CUresult cuCtxPushCurrent(CUcontext wanted)
+{
+	if (!wanted || depth == sizeof(below) / sizeof(*below))
+		return CUDA_ERROR_INVALID_VALUE;
+	below[depth++] = current;
+	return cuCtxSetCurrent(wanted);
+}
+
+CUresult cuCtxPopCurrent(CUcontext *popped)
+{
+	TRY(need_context());
+	*popped = current;
+	return cuCtxSetCurrent(depth ? below[--depth] : NULL);
+}
+
+/* The one context is either the primary one or not, whichever is asked for first. */
+CUresult cuDevicePrimaryCtxRetain(CUcontext *retained, CUdevice device)
+{
+	TRY(need_device(device));
+	if (context.exists && !context.primary_references)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	context.primary_references++;
+	context.exists = true;
+	*retained = &context;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice device)
+{
+	TRY(need_device(device));
+	if (!context.primary_references)
+		return CUDA_ERROR_INVALID_CONTEXT;
+	return --context.primary_references ? CUDA_SUCCESS : cuCtxDestroy(&context);
+}
+
+CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned int *flags, int *active)
+{
+	*flags = 0;
+	*active = context.primary_references > 0;
+	return need_device(device);
 }
 
 CUresult cuCtxDestroy(CUcontext doomed)

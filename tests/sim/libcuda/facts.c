@@ -3,30 +3,19 @@
  * Prints what libcuda says about each kind of memory. facts.txt is its output
  * on an H100 with open driver 580.178.04, which the simulation must reproduce.
  */
-#include <cuda.h>
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
-#define KIB 1024UL
-#define MIB (1024 * KIB)
-#define MUST(call) must(call, #call)
+#include "facts.h"
 
 struct attributes {
 	unsigned int type, managed, rdma;
 	size_t range, mapping;
 	unsigned long long id;
 };
-
-static void must(CUresult result, const char *call)
-{
-	if (result) {
-		fprintf(stderr, "%s returned %d\n", call, result);
-		exit(1);
-	}
-}
 
 static CUresult query(CUdeviceptr address, struct attributes *out)
 {
@@ -67,27 +56,6 @@ static void describe(const char *what, CUdeviceptr address, size_t export_size)
 	       found.type, found.managed, found.rdma, found.range, found.mapping,
 	       cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, address));
 	try_export(what, address & ~(64 * KIB - 1), export_size);
-}
-
-static CUdeviceptr two_pieces(bool rdma_capable)
-{
-	CUmemLocation device = { .type = CU_MEM_LOCATION_TYPE_DEVICE };
-	CUmemAccessDesc access = { device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
-	CUmemAllocationProp properties = {
-		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-		.location = device,
-		.allocFlags.gpuDirectRDMACapable = rdma_capable,
-	};
-	CUmemGenericAllocationHandle piece;
-	CUdeviceptr address;
-
-	MUST(cuMemAddressReserve(&address, 4 * MIB, 0, 0, 0));
-	for (size_t offset = 0; offset < 4 * MIB; offset += 2 * MIB) {
-		MUST(cuMemCreate(&piece, 2 * MIB, &properties, 0));
-		MUST(cuMemMap(address + offset, 2 * MIB, 0, piece, 0));
-	}
-	MUST(cuMemSetAccess(address, 4 * MIB, &access, 1));
-	return address;
 }
 
 int main(void)

@@ -1,13 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
  * A stand-in for libcuda, over the simulated GPU driver. facts.c shows that it
- * answers as a real one does. It is for programs that call it from one thread
- * at a time.
+ * answers as a real one does. Only one thread at a time may create or destroy
+ * the context.
  */
 #ifndef SIM_LIBCUDA_H
 #define SIM_LIBCUDA_H
 
 #include <cuda.h>
+#include <pthread.h>
 #include <stdbool.h>
 
 #include "sim.h"
@@ -17,6 +18,7 @@
 /* context.c. The first two return why a call may not go on. */
 CUresult need_init(void);
 CUresult need_context(void);
+CUcontext the_context(void);
 int gpu_ioctl(enum sim_gpu_ioctl command, CUdeviceptr address, size_t size, const void *host);
 
 /* memory.c */
@@ -35,6 +37,12 @@ struct buffer {
 	bool rdma_capable;
 };
 
+/* Holds the lock on the buffers for the rest of the block. */
+#define LOCK_BUFFERS() \
+	pthread_mutex_t *held_ __attribute__((cleanup(unlock_buffers))) = lock_buffers()
+
+pthread_mutex_t *lock_buffers(void);
+void unlock_buffers(pthread_mutex_t **held);
 struct buffer *find_buffer(CUdeviceptr address);
 void free_all_buffers(void);
 

@@ -18,6 +18,19 @@ static unsigned long long last_id;
 /* Small allocations share a granule, which is filled from its start. */
 static CUdeviceptr shared_next;
 
+pthread_mutex_t *lock_buffers(void)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+	pthread_mutex_lock(&lock);
+	return &lock;
+}
+
+void unlock_buffers(pthread_mutex_t **held)
+{
+	pthread_mutex_unlock(*held);
+}
+
 struct buffer *find_buffer(CUdeviceptr address)
 {
 	struct buffer *buffer = buffers;
@@ -55,6 +68,7 @@ static CUdeviceptr place(enum kind kind, size_t size)
 
 static CUresult allocate(enum kind kind, size_t size, CUdeviceptr *address)
 {
+	LOCK_BUFFERS();
 	struct buffer *buffer;
 
 	TRY(need_context());
@@ -95,12 +109,15 @@ static void release(struct buffer *doomed)
 
 void free_all_buffers(void)
 {
+	LOCK_BUFFERS();
+
 	while (buffers)
 		release(buffers);
 }
 
 static CUresult free_buffer(CUdeviceptr address, enum kind kind, enum kind or_kind)
 {
+	LOCK_BUFFERS();
 	struct buffer *buffer = find_buffer(address);
 
 	TRY(need_context());
@@ -157,6 +174,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 		  CUmemGenericAllocationHandle handle, unsigned long long flags)
 {
+	LOCK_BUFFERS();
 	struct buffer *buffer = find_buffer(address);
 
 	if (!buffer || buffer->kind != RESERVED || offset || size != (handle & ~1ULL))
@@ -170,6 +188,8 @@ CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
 CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
 			size_t count)
 {
+	LOCK_BUFFERS();
+
 	return find_buffer(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -177,6 +197,7 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
 static CUresult transfer(enum sim_gpu_ioctl direction, CUdeviceptr address, void *bytes,
 			 size_t size)
 {
+	LOCK_BUFFERS();
 	struct buffer *buffer = find_buffer(address);
 
 	if (buffer && size > buffer->address + buffer->size - address)

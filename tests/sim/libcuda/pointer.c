@@ -2,11 +2,19 @@
 /*
  * Questions about a pointer.
  */
+#include <errno.h>
+
 #include "libcuda.h"
 
 static CUresult get_attribute(const struct buffer *buffer, CUpointer_attribute attribute, void *out)
 {
 	switch (attribute) {
+	case CU_POINTER_ATTRIBUTE_CONTEXT:
+		*(CUcontext *)out = buffer->id && buffer->kind != RESERVED ? the_context() : NULL;
+		return CUDA_SUCCESS;
+	case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
+		*(int *)out = buffer->id ? 0 : CU_DEVICE_INVALID;
+		return CUDA_SUCCESS;
 	case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
 		*(unsigned int *)out = !buffer->id ? 0 :
 				       buffer->kind == HOST ? CU_MEMORYTYPE_HOST :
@@ -36,6 +44,7 @@ CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attribu
 				CUdeviceptr address)
 {
 	static const struct buffer unknown;
+	LOCK_BUFFERS();
 
 	TRY(need_init());
 	for (unsigned int i = 0; i < count; i++)
@@ -47,6 +56,7 @@ CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attribu
 CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 			       CUdeviceptr address)
 {
+	LOCK_BUFFERS();
 	struct buffer *buffer = find_buffer(address);
 
 	TRY(need_init());
@@ -65,7 +75,7 @@ CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t
 		return CUDA_ERROR_INVALID_VALUE;
 	fd = gpu_ioctl(SIM_GPU_EXPORT, address, size, NULL);
 	if (fd < 0)
-		return CUDA_ERROR_INVALID_VALUE;
+		return errno == EOPNOTSUPP ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_INVALID_VALUE;
 	*(int *)handle = fd;
 	return CUDA_SUCCESS;
 }

@@ -7,16 +7,24 @@
  */
 #include <linux/bitfield.h>
 #include <linux/delay.h>
-#include <linux/io.h>
-#include <linux/iommu.h>
-#include <linux/version.h>
 
 #include "hooks.h"
 #include "core/core.h"
 
 #if LINUX_VERSION_CODE >= KERNEL_VERSION(7, 0, 0)
 #define ib_umem_get ib_umem_get_va
+#define DMAH_PARAMETER struct ib_dmah *dmah,
+#define DMAH_ARGUMENT dmah,
+#else
+#define DMAH_PARAMETER
+#define DMAH_ARGUMENT
 #endif
+
+/* A guest may have no peer-memory core. */
+#pragma weak sim_core_get
+#pragma weak sim_core_put
+#pragma weak sim_core_ready
+#pragma weak sim_core_segment
 
 #define TOKEN_TAG GENMASK_ULL(63, 60)
 #define TOKEN_ID GENMASK_ULL(59, 44)
@@ -28,7 +36,9 @@ static_assert(sizeof(struct page) == 1 << 6);
 
 struct peer_umem {
 	struct ib_umem umem; /* told from a real one by having no owning_mm */
+	/* One of these two */
 	struct sim_region *region;
+	struct ib_umem *import;
 	struct rxe_mr *mr;
 	u32 id;
 	bool revoked;
@@ -44,26 +54,10 @@ module_param(accesses, ulong, 0444);
 static DEFINE_XARRAY_ALLOC(umems);
 static u8 nowhere[PAGE_SIZE] __aligned(PAGE_SIZE);
 
-static DEFINE_MUTEX(bus_lock);
-static struct pci_dev *nic;
-static struct resource bar;
-static void *bar_mapping;
-
-static int find_bus(void)
-{
-	struct pci_dev *gpu;
-
-	guard(mutex)(&bus_lock);
-	if (bar_mapping)
-		return 0;
-	nic = sim_get_nic();
-	gpu = sim_get_gpu();
-	if (!nic || !gpu)
-		return -ENODEV;
-	bar = gpu->resource[SIM_GPU_BAR];
-	bar_mapping = memremap(bar.start, resource_size(&bar), MEMREMAP_WB);
-	return bar_mapping ? 0 : -ENOMEM;
-}
+/* A dma-buf's umem, on its way through soft-RoCE's own registration in that task */
+static DEFINE_MUTEX(arrival_lock);
+static struct task_struct *arriving_in;
+static struct ib_umem *arriving;
 
 /* Returns once no access is under way, and none can start. */
 static void revoke(void *data)
@@ -77,7 +71,9 @@ static void revoke(void *data)
 
 static int make_tokens(struct peer_umem *peer)
 {
-	struct sg_table *segments = &peer->region->table, *tokens = &peer->umem.sgt_append.sgt;
+	struct sg_table *segments = peer->import ? &peer->import->sgt_append.sgt :
+						   &peer->region->table;
+	struct sg_table *tokens = &peer->umem.sgt_append.sgt;
 	struct scatterlist *segment, *token;
 	int i, error;
 
@@ -86,8 +82,9 @@ static int make_tokens(struct peer_umem *peer)
 	if (error)
 		return error;
 	token = tokens->sgl;
-	for_each_sgtable_sg(segments, segment, i) {
-		struct sim_segment bus = sim_core_segment(peer->region, segment);
+	for_each_sgtable_dma_sg(segments, segment, i) {
+		struct sim_segment bus = peer->region ? sim_core_segment(peer->region, segment) :
+			(struct sim_segment){ sg_dma_address(segment), sg_dma_len(segment) };
 		u64 page = FIELD_PREP(TOKEN_TAG, TAG) | FIELD_PREP(TOKEN_ID, peer->id) |
 			   FIELD_PREP(TOKEN_FRAME, bus.address >> PAGE_SHIFT);
 
@@ -100,15 +97,16 @@ static int make_tokens(struct peer_umem *peer)
 struct ib_umem *sim_umem_get(struct ib_device *device, unsigned long address, size_t size,
 			     int access)
 {
-	struct ib_umem *host = ib_umem_get(device, address, size, access);
+	bool is_import = READ_ONCE(arriving_in) == current;
 	struct peer_umem *peer;
 	int error;
 
-	if (host != ERR_PTR(-EFAULT))
-		return host;
-	error = find_bus();
-	if (error)
-		return ERR_PTR(error);
+	if (!is_import) {
+		struct ib_umem *host = ib_umem_get(device, address, size, access);
+
+		if (host != ERR_PTR(-EFAULT) || !sim_core_get)
+			return host;
+	}
 	peer = kzalloc(sizeof(*peer), GFP_KERNEL);
 	if (!peer)
 		return ERR_PTR(-ENOMEM);
@@ -118,8 +116,11 @@ struct ib_umem *sim_umem_get(struct ib_device *device, unsigned long address, si
 	peer->umem.length = size;
 	peer->umem.writable = ib_access_writable(access);
 
-	peer->region = sim_core_get(&nic->dev, address, size, revoke, peer);
-	if (IS_ERR_OR_NULL(peer->region)) {
+	if (is_import)
+		swap(peer->import, arriving);
+	else
+		peer->region = sim_core_get(&sim_nic->dev, address, size, revoke, peer);
+	if (!is_import && IS_ERR_OR_NULL(peer->region)) {
 		error = PTR_ERR(peer->region) ?: -EFAULT;
 		kfree(peer);
 		return ERR_PTR(error);
@@ -141,7 +142,37 @@ int rxe_mr_init_user(struct rxe_dev *rxe, u64 start, u64 length, int access, str
 		return error;
 	peer = container_of(mr->umem, struct peer_umem, umem);
 	peer->mr = mr;
-	return sim_core_ready(peer->region);
+	return peer->region ? sim_core_ready(peer->region) : 0;
+}
+
+static struct ib_mr *reg_dmabuf_mr(struct ib_pd *pd, u64 offset, u64 length, u64 iova, int fd,
+				   int access, DMAH_PARAMETER struct uverbs_attr_bundle *attrs)
+{
+	struct ib_umem *import = sim_import(fd, offset, length);
+	struct ib_mr *mr;
+
+	if (IS_ERR(import))
+		return ERR_CAST(import);
+	mutex_lock(&arrival_lock);
+	arriving = import;
+	WRITE_ONCE(arriving_in, current);
+	mr = pd->device->ops.reg_user_mr(pd, iova, length, iova, access, DMAH_ARGUMENT NULL);
+	WRITE_ONCE(arriving_in, NULL);
+	ib_umem_release(arriving);
+	mutex_unlock(&arrival_lock);
+
+	/* On this path the RDMA core leaves these to the driver. */
+	if (!IS_ERR(mr)) {
+		mr->iova = iova;
+		mr->length = length;
+	}
+	return mr;
+}
+
+int sim_register_device(struct ib_device *device, const char *name, struct device *dma_device)
+{
+	device->ops.reg_user_mr_dmabuf = reg_dmabuf_mr;
+	return ib_register_device(device, name, dma_device);
 }
 
 void sim_umem_release(struct ib_umem *umem)
@@ -154,7 +185,9 @@ void sim_umem_release(struct ib_umem *umem)
 	}
 	peer = container_of(umem, struct peer_umem, umem);
 	xa_erase(&umems, peer->id);
-	sim_core_put(peer->region);
+	if (peer->region)
+		sim_core_put(peer->region);
+	ib_umem_release(peer->import);
 	sg_free_table(&umem->sgt_append.sgt);
 	kfree(peer);
 }
@@ -172,9 +205,8 @@ void *sim_kmap(struct page *page)
 {
 	u64 token = (u64)page;
 	u64 address = FIELD_GET(TOKEN_FRAME, token) << PAGE_SHIFT;
-	struct iommu_domain *domain;
 	struct peer_umem *peer;
-	phys_addr_t target;
+	void *target;
 
 	rcu_read_lock();
 	if (FIELD_GET(TOKEN_TAG, token) != TAG)
@@ -183,22 +215,16 @@ void *sim_kmap(struct page *page)
 	peer = xa_load(&umems, FIELD_GET(TOKEN_ID, token));
 	if (violated(!peer, "DMA for a region that is gone") || READ_ONCE(peer->revoked))
 		return nowhere;
-	domain = iommu_get_domain_for_dev(&nic->dev);
-	target = domain ? iommu_iova_to_phys(domain, address) : address;
-	if (target < bar.start || target > bar.end) {
-		pr_err_ratelimited("VIOLATION: DMA to %#llx, which is not GPU memory\n", address);
+	target = sim_dma_begin(address);
+	if (!target)
 		return nowhere;
-	}
 	accesses++;
 	udelay(access_delay_us);
-	return bar_mapping + (target - bar.start);
+	return target;
 }
 
 void sim_kunmap(void *address)
 {
-	u64 frame = (u64)(address - bar_mapping) / SIM_GPU_PAGE;
-
-	if (bar_mapping && frame < SIM_GPU_FRAMES && !test_bit(frame, sim_frames_used))
-		pr_err_ratelimited("VIOLATION: DMA to freed GPU memory\n");
+	sim_dma_end(address);
 	rcu_read_unlock();
 }

@@ -30,11 +30,16 @@ macro_rules! groups {
 mod control;
 mod data;
 mod demo;
+mod dma_buf_demo;
+mod dma_buf_stress;
+mod export_refusals;
+mod exports;
 mod last;
 mod levels;
 mod lifetime;
 mod loading;
 mod pin_kinds;
+mod preload;
 mod programs;
 mod races;
 mod refusals;
@@ -42,10 +47,10 @@ mod reports;
 mod stress;
 mod weaknesses;
 
-groups!(
+groups! {
     loading, programs, data, lifetime, pin_kinds, refusals, reports, levels, races, control,
-    weaknesses, demo, stress, last
-);
+    weaknesses, demo, stress, exports, export_refusals, preload, dma_buf_demo, dma_buf_stress, last
+}
 
 pub fn named(name: &str) -> Scenario {
     all()

@@ -5,18 +5,10 @@
 use crate::cuda::GpuBuffer;
 use crate::log::Log;
 use crate::module::{self, PROC};
+use crate::process::as_user;
 use crate::sim::{self, GPU, MIB, PAGE};
 use std::fs::{self, File};
 use std::io::{self, Read};
-
-fn as_user<T>(uid: u32, action: impl FnOnce() -> T) -> T {
-    // SAFETY: `seteuid` has no precondition.
-    let become_user = |uid| assert_eq!(unsafe { libc::seteuid(uid) }, 0);
-    become_user(uid);
-    let result = action();
-    become_user(0);
-    result
-}
 
 fn owners(records: &[module::Record]) -> Vec<u64> {
     records.iter().map(|record| record.number("uid")).collect()

@@ -4,9 +4,9 @@
 
 use crate::child::Victim;
 use crate::cuda::GpuBuffer;
-use crate::module;
 use crate::race::Core;
 use crate::sim::{self, GPU, MIB, PAGE};
+use crate::{module, process};
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -17,18 +17,18 @@ const LIVE_REGIONS: u64 = 10_000;
 const LOADS: u64 = 200;
 
 /// Three processes register, deregister and free. Every few seconds one is killed and replaced.
-fn cycles(parameter: &str) {
+pub fn cycles(role: &str, parameter: &str) {
     sim::set(GPU, "racy", 1);
     sim::set(GPU, "reuse_tables", 0);
     module::load_with(&[parameter]).unwrap();
     let windows = sim::count(GPU, "maps_of_freed_tables");
 
-    let mut workers: VecDeque<_> = (0..3).map(|_| Victim::start("churn")).collect();
+    let mut workers: VecDeque<_> = (0..3).map(|_| Victim::start(role)).collect();
     let (mut kills, mut done, mut last_progress) = (0, 0, Instant::now());
     while done < CYCLES {
         thread::sleep(Duration::from_secs(3));
         drop(workers.pop_front());
-        workers.push_back(Victim::start("churn"));
+        workers.push_back(Victim::start(role));
         kills += 1;
 
         let before = std::mem::replace(&mut done, module::status().number("registered"));
@@ -71,12 +71,7 @@ scenarios! {
     }
 
     fn ten_thousand_regions_live_while_they_are_read() {
-        let limit = libc::rlimit {
-            rlim_cur: 2 * LIVE_REGIONS,
-            rlim_max: 2 * LIVE_REGIONS,
-        };
-        // SAFETY: `limit` is what the call takes.
-        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &limit) }, 0);
+        process::set_limit(libc::RLIMIT_NOFILE, 2 * LIVE_REGIONS);
         Core::C.load();
         let (gpu, done) = (GpuBuffer::new(LIVE_REGIONS * PAGE), AtomicBool::new(false));
         let listed = thread::scope(|scope| {
@@ -100,10 +95,10 @@ scenarios! {
     }
 
     fn callback_pins_last_100_000_cycles_among_frees_and_kills() {
-        cycles("persistent_api_support=0");
+        cycles("churn", "persistent_api_support=0");
     }
 
     fn persistent_pins_last_100_000_cycles_among_frees_and_kills() {
-        cycles("persistent_api_support=1");
+        cycles("churn", "persistent_api_support=1");
     }
 }

@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/*
+ * What the peer-memory backend may see of C.
+ */
+#include "bindings.h"
+
+/* From the source of the installed GPU driver */
+#include "peer_mem.h"

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A region that is exactly the bytes asked for, and that any number of devices may map.
+
+use super::failure::{Cause, Failure, Step};
+use super::ledger::{Ledger, Mapping, Request};
+use super::range::{PageRange, Span};
+use super::segment::{Segment, Segments};
+use super::slab::Slab;
+use super::{Pinner, Refusal, Region, Role};
+use crate::gpu::{DmaMapping, PinKind, PAGE_SIZE};
+use crate::runtime::{Array, Errno, PciDevice};
+
+/// Most importers cannot give memory back, so it has to outlive its free.
+const ROLE: Role = Role {
+    kind: PinKind::Persistent,
+    has_fallback: false,
+    records_declines: false,
+};
+
+/// How many of the host's pages `span` is, if it can be exported. This calls no driver.
+pub(crate) fn host_pages(span: Span, page_size: u64) -> Result<u64, Cause> {
+    PageRange::covering(span)?;
+    match (span.start | span.len).checked_rem(page_size) {
+        Some(0) => span.len.checked_div(page_size),
+        _ => None,
+    }
+    .ok_or(Cause::MisalignedRange)
+}
+
+/// # Invariants
+///
+/// Each of `mappings` is of the region's pin.
+pub(crate) struct Export {
+    mappings: Slab<(DmaMapping, Mapping)>,
+    region: Region,
+    ledger: Ledger,
+    request: Request,
+}
+
+/// One device's view of an [`Export`].
+///
+/// It has its own copy of the addresses, so that reading them waits for no call into the driver.
+pub(crate) struct Attachment {
+    /// For [`Export::detach`].
+    pub(crate) index: usize,
+    segments: Array<Segment>,
+    ledger: Ledger,
+    request: Request,
+}
+
+impl Export {
+    /// Pins the memory under `request`, which must be the current process's.
+    pub(crate) fn new(pinner: &Pinner, request: &Request) -> Result<Self, Errno> {
+        let ledger = &pinner.ledger;
+        let region = pinner.pin(ROLE, request).map_err(|refusal| match refusal {
+            Refusal::Failed(errno) => errno,
+            // There is nobody else to leave it to.
+            Refusal::Declined => ledger.refuse(request, Step::Pin, Cause::NotGpuMemory),
+        })?;
+        Ok(Self {
+            mappings: Slab::new(),
+            region,
+            ledger: ledger.clone(),
+            request: *request,
+        })
+    }
+
+    /// Maps the region for `device`, which is `None` for an importer that is not on PCI.
+    pub(crate) fn attach(
+        &mut self,
+        device: Option<PciDevice>,
+        does_peer_to_peer: bool,
+    ) -> Result<Attachment, Errno> {
+        match (device, does_peer_to_peer) {
+            (None, _) => Err(Cause::NotPci.into()),
+            (_, false) => Err(Cause::NoPeerToPeer.into()),
+            (Some(device), true) => self.map(device),
+        }
+        .map_err(|failure| self.region.fail(Step::Map, failure))
+    }
+
+    fn map(&mut self, device: PciDevice) -> Result<Attachment, Failure> {
+        // First, as nothing may fail with a mapping in hand that the table then lacks.
+        self.mappings.reserve().map_err(|_| Cause::NoMemory)?;
+        let name = device.name();
+        let mapping = self.region.with_pin(|pin| pin.map(device))?;
+        let mapping = mapping.map_err(Failure::of_map)?;
+        let segments = match segments_of(&mapping, self.request.span) {
+            Ok(segments) => segments,
+            Err(failure) => {
+                self.unmap(mapping);
+                return Err(failure);
+            }
+        };
+        let listed = Mapping {
+            device: name,
+            segments: segments.len(),
+        };
+        let index = self.mappings.insert((mapping, listed));
+        self.region.with_entry(|entry| entry.mapped(listed));
+        Ok(Attachment {
+            index: index.map_err(|_| Cause::NoMemory)?,
+            segments,
+            ledger: self.ledger.clone(),
+            request: self.request,
+        })
+    }
+
+    /// Ends one of this export's attachments. Its device must have stopped using it.
+    pub(crate) fn detach(&mut self, index: usize) {
+        if let Some((mapping, _)) = self.mappings.remove(index) {
+            self.unmap(mapping);
+        }
+        let rest = self.mappings.iter_from(0).next();
+        self.region
+            .with_entry(|entry| entry.unmapped(rest.map(|(_, (_, listed))| *listed)));
+    }
+
+    fn unmap(&mut self, mapping: DmaMapping) {
+        if let Ok(Err(errno)) = self.region.with_pin(|pin| mapping.unmap(pin)) {
+            self.region.fail(Step::Unmap, Failure::of_driver(errno));
+        }
+    }
+
+    /// Records a failure of the backend's, and returns its errno.
+    pub(crate) fn refuse(&self, step: Step, cause: Cause) -> Errno {
+        self.region.fail(step, cause.into())
+    }
+}
+
+impl Attachment {
+    /// Has `describe` turn the segments into what the backend hands on.
+    pub(crate) fn describe<T>(
+        &self,
+        describe: impl FnOnce(&[Segment]) -> Result<T, Errno>,
+    ) -> Result<T, Errno> {
+        describe(&self.segments).map_err(|_| {
+            self.ledger
+                .refuse(&self.request, Step::Map, Cause::NoMemory)
+        })
+    }
+}
+
+/// The mapping is of whole GPU pages. This leaves out the parts of them that are not in `span`.
+fn segments_of(mapping: &DmaMapping, span: Span) -> Result<Array<Segment>, Failure> {
+    let mut merged = Segments::merge(mapping.addresses()?)?;
+    let (mut skip, mut left) = (span.start % PAGE_SIZE, span.len);
+    let trimmed = Array::from_fn(merged.len(), |_| {
+        let whole = merged.next().unwrap_or_default();
+        let len = u64::from(whole.len).saturating_sub(skip).min(left);
+        let address = whole.address.saturating_add(skip);
+        (skip, left) = (0, left.saturating_sub(len));
+        Segment {
+            address,
+            len: len as u32,
+        }
+    });
+    Ok(trimmed.map_err(|_| Cause::NoMemory)?)
+}

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `make stress`, for the dma-buf backend.
+
+use super::stress::cycles;
+use crate::cuda::GpuBuffer;
+use crate::dma_buf::{export, Import};
+use crate::module;
+use crate::sim::{self, IMPORTER, MIB, PAGE};
+use std::env;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+scenarios! {
+    fn the_dma_buf_backend_is_loaded_and_unloaded_200_times() {
+        for _ in 0..200 {
+            module::load();
+            let gpu = GpuBuffer::new(2 * MIB);
+            let import = Import::new(&export(gpu.address, PAGE).unwrap()).unwrap();
+            drop((gpu, import));
+            module::unload().unwrap();
+        }
+    }
+
+    /// The importer changes its kind every second.
+    fn exports_last_100_000_cycles_among_frees_and_kills() {
+        static DONE: AtomicBool = AtomicBool::new(false);
+        env::set_var("RS_PEERMEM_ROUTE", "module");
+        let switcher = thread::spawn(|| {
+            for second in (0u64..).take_while(|_| !DONE.load(Ordering::Relaxed)) {
+                sim::set(IMPORTER, "dynamic", second % 2);
+                thread::sleep(Duration::from_secs(1));
+            }
+        });
+        cycles("churn-dma-bufs", "persistent_api_support=1");
+        DONE.store(true, Ordering::Relaxed);
+        switcher.join().unwrap();
+    }
+}

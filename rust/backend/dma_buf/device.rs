@@ -2,8 +2,8 @@
 
 //! `/dev/rs_peermem`, whose one ioctl `include/rs_peermem.h` defines.
 //!
-//! Anyone may open it. The GPU driver looks for a range only in the calling process, and nothing
-//! reaches the driver before it has been charged, so that grants what `ibv_reg_mr` does elsewhere.
+//! Anyone may open it. The GPU driver looks for a range only under the caller's process id, and
+//! nothing reaches it uncharged, so that grants what `ibv_reg_mr` does under a peer-memory core.
 
 use super::buffer::Buffer;
 use super::memlock::Charge;

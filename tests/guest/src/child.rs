@@ -53,7 +53,14 @@ pub fn play(role: &str) {
         }
         "import" => import_standard_output(),
         "export" => export_what_is_asked(),
-        "fork" => fork_and_exit(),
+        "fork" => {
+            let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
+            fork_and_exit(nic.register(gpu.address, gpu.size).unwrap());
+        }
+        "export-and-fork" => {
+            let gpu = GpuBuffer::new(2 * MIB);
+            fork_and_exit(dma_buf::export(gpu.address, gpu.size).unwrap());
+        }
         "churn" => churn(|address, len| sim::offer(address, len).err()),
         "churn-dma-bufs" => churn(|address, len| {
             let buffer = dma_buf::export(address / 4096 * 4096, len.next_multiple_of(4096));
@@ -87,9 +94,7 @@ fn export_what_is_asked() {
 }
 
 /// Leaves a live region to a child, which lasts until standard input ends.
-fn fork_and_exit() {
-    let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
-    let _mr = nic.register(gpu.address, gpu.size).unwrap();
+fn fork_and_exit<T>(_region: T) {
     // SAFETY: This process has one thread.
     if unsafe { libc::fork() } == 0 {
         std::io::read_to_string(std::io::stdin()).unwrap();

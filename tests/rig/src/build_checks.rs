@@ -3,7 +3,7 @@
 //! Checks on `make` and its result, which need a host but no boot.
 
 use crate::host::{Driver, Host, Spec};
-use crate::task::run;
+use crate::task::{expect_all, run};
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
 use conftest::ModuleFile;
@@ -54,13 +54,6 @@ fn is_a_new_build(spec: &Spec) -> bool {
 
 fn is_first(spec: &Spec) -> bool {
     spec.series == "6.12" && is_open(spec)
-}
-
-fn expect_all(output: &str, phrases: &[&str]) -> Result<()> {
-    for phrase in phrases {
-        ensure!(output.contains(phrase), "{phrase:?} is not in:\n{output}");
-    }
-    Ok(())
 }
 
 fn expect_refusal(host: &Host, arguments: &[&str], phrases: &[&str]) -> Result<()> {

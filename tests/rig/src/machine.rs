@@ -25,7 +25,7 @@ pub const USUAL: Machine = Machine {
     poison: false,
     arguments: &[],
     groups: |spec| match (spec.debug, spec.variant, spec.driver) {
-        (true, Variant::NoOfed, _) => "exports dma_buf_stress",
+        (true, Variant::NoOfed, _) => "exports export_refusals dma_buf_stress",
         (true, _, _) => "stress",
         (_, Variant::Debian, Driver::Open) => {
             "loading programs data lifetime pin_kinds refusals reports control demo last"
@@ -33,8 +33,8 @@ pub const USUAL: Machine = Machine {
         (_, Variant::Debian, Driver::Proprietary) => {
             "loading programs lifetime pin_kinds refusals reports"
         }
-        (_, Variant::NoOfed, _) if spec.series == "6.1" => "exports export_refusals",
-        (_, Variant::NoOfed, _) => "exports export_refusals preload dma_buf_demo",
+        (_, Variant::NoOfed, _) if spec.series == "6.1" => "exports export_refusals export_faults",
+        (_, Variant::NoOfed, _) => "exports export_refusals export_faults preload dma_buf_demo",
         _ => "levels",
     },
 };

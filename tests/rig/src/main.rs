@@ -10,6 +10,7 @@ mod initramfs;
 mod lints;
 mod machine;
 mod plants;
+mod preload_checks;
 mod provision;
 mod queue;
 mod suite;

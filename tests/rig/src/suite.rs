@@ -7,7 +7,7 @@ use crate::host::{Driver, Host, Spec};
 use crate::queue::{Finished, Queue};
 use crate::tally::Tally;
 use crate::variant::Variant;
-use crate::{build_checks, lints, machine, plants};
+use crate::{build_checks, lints, machine, plants, preload_checks};
 use anyhow::Result;
 
 pub const STOCK: Spec = Spec {
@@ -113,6 +113,9 @@ fn test_hosts(hosts: &'static [Spec], queue: &Queue, tally: &mut Tally<'_>) {
         Ok(programs) => programs,
         Err(error) => return tally.record("guest/set-up", Err(error)),
     };
+    if hosts.iter().any(|spec| !spec.debug) {
+        preload_checks::check(&programs, tally);
+    }
     for spec in hosts {
         if let Err(error) = test_host(spec, &programs, queue, tally) {
             tally.record(&format!("{}/set-up", spec.name()), Err(error));

@@ -2,7 +2,7 @@
 
 //! Running commands, showing progress, and caching results.
 
-use anyhow::{bail, Result};
+use anyhow::{bail, ensure, Result};
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -47,6 +47,13 @@ pub fn run(command: Cmd<'_>) -> Result<String> {
         bail!("`{line}` failed:\n{}", tail(&text, 60));
     }
     Ok(text)
+}
+
+pub fn expect_all(output: &str, phrases: &[&str]) -> Result<()> {
+    for phrase in phrases {
+        ensure!(output.contains(phrase), "{phrase:?} is not in:\n{output}");
+    }
+    Ok(())
 }
 
 pub fn tail(text: &str, count: usize) -> String {

@@ -4,15 +4,18 @@
 
 CFLAGS := -std=gnu11 -O2 -Wall -Wextra -Wno-unused-parameter -Werror -I.. -isystem $(CUDA_INCLUDE)
 
-all: cuda-facts preload-facts
+all: cuda-facts preload-facts late-loader
+
+late-loader: ../verbs/late_loader.c ../verbs/mock.h
+	$(CC) $(CFLAGS) -pthread -o $@ $<
 
 cuda-facts: facts.c facts.h libcuda.so
 	$(CC) $(CFLAGS) -o $@ $< -L. -lcuda
 
-preload-facts: preload_facts.c facts.h libcuda.so libmock_verbs.so
-	$(CC) $(CFLAGS) -o $@ $< -L. -lcuda -lmock_verbs
+preload-facts: preload_facts.c facts.h libcuda.so libibverbs-mock.so
+	$(CC) $(CFLAGS) -o $@ $< -L. -lcuda -libverbs-mock
 
-libmock_verbs.so: ../verbs/mock.c ../verbs/mock.h ../verbs/mock.map
+libibverbs-mock.so: ../verbs/mock.c ../verbs/mock.h ../verbs/mock.map
 	$(CC) $(CFLAGS) -shared -fPIC -Wl,--version-script=../verbs/mock.map -o $@ $<
 
 libcuda.so: context.c memory.c pointer.c libcuda.h ../sim.h

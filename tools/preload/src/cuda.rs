@@ -19,7 +19,7 @@ const ATTRIBUTE_DEVICE_ORDINAL: c_int = 9;
 const MEMORY_TYPE_DEVICE: c_uint = 2;
 const HANDLE_TYPE_DMA_BUF: c_int = 1;
 
-symbols! { c"libcuda.so.1":
+symbols! { "libcuda":
     GET_ATTRIBUTES = c"cuPointerGetAttributes":
         fn(c_uint, *mut c_int, *mut *mut c_void, u64) -> c_int;
     GET_HANDLE = c"cuMemGetHandleForAddressRange": fn(*mut c_int, u64, usize, c_int, u64) -> c_int;

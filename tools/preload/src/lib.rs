@@ -107,7 +107,10 @@ fn intercept(
 ) -> *mut Mr {
     let is_nested = IS_INSIDE.replace(true);
     let mr = match real() {
-        None => fail(libc::EOPNOTSUPP),
+        None => {
+            uncancellable(|| settings::log(format_args!("no loaded libibverbs has this function")));
+            fail(libc::EOPNOTSUPP)
+        }
         Some(mr) if is_nested || !mr.is_null() => mr,
         Some(_) => {
             let errno = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);

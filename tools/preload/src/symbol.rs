@@ -2,7 +2,7 @@
 
 //! Functions of libraries that the program has loaded. Nothing here loads one.
 
-use std::ffi::{c_void, CStr};
+use std::ffi::{c_int, c_void, CStr, CString};
 use std::marker::PhantomData;
 use std::mem;
 use std::ptr::{self, NonNull};
@@ -10,7 +10,8 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 
 /// A function of type `F`. Once found it is remembered, and its library stays loaded.
 pub struct Symbol<F> {
-    library: &'static CStr,
+    /// Such as `libcuda`.
+    library: &'static str,
     name: &'static CStr,
     /// That of a function which this library may itself replace.
     version: Option<&'static CStr>,
@@ -23,7 +24,7 @@ impl<F: Copy> Symbol<F> {
     ///
     /// `F` must be the function's type.
     pub const unsafe fn new(
-        library: &'static CStr,
+        library: &'static str,
         name: &'static CStr,
         version: Option<&'static CStr>,
     ) -> Self {
@@ -49,7 +50,9 @@ impl<F: Copy> Symbol<F> {
         let name = self.name.as_ptr();
         // SAFETY: All the names are C strings, and a handle is used only while it is open.
         unsafe {
-            let handle = libc::dlopen(self.library.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY);
+            let handle = loaded_file(self.library).map_or(ptr::null_mut(), |path| {
+                libc::dlopen(path.as_ptr(), libc::RTLD_NOLOAD | libc::RTLD_LAZY)
+            });
             let found = match self.version {
                 // Before glibc 2.36, plain `dlsym` would find a function's oldest version here.
                 Some(version) => [libc::RTLD_NEXT, handle]
@@ -69,6 +72,34 @@ impl<F: Copy> Symbol<F> {
             found
         }
     }
+}
+
+/// The file of a loaded library. A Python wheel's own copy has a name like `libibverbs-1f2e.so.1`.
+fn loaded_file(library: &str) -> Option<CString> {
+    type Search<'a> = (&'a str, Option<CString>);
+
+    unsafe extern "C" fn visit(
+        info: *mut libc::dl_phdr_info,
+        _: usize,
+        data: *mut c_void,
+    ) -> c_int {
+        // SAFETY: The loader passes an object's name, and the search that it was given.
+        let (path, (library, found)) = unsafe {
+            (
+                CStr::from_ptr((*info).dlpi_name),
+                &mut *data.cast::<Search<'_>>(),
+            )
+        };
+        let file = path.to_bytes().rsplit(|byte| *byte == b'/').next();
+        let rest = file.and_then(|file| file.strip_prefix(library.as_bytes()));
+        *found = matches!(rest, Some([b'.' | b'-', ..])).then(|| path.into());
+        found.is_some().into()
+    }
+
+    let mut search: Search<'_> = (library, None);
+    // SAFETY: `visit` takes the data for the search that it is.
+    unsafe { libc::dl_iterate_phdr(Some(visit), (&raw mut search).cast()) };
+    search.1
 }
 
 /// Declares a static [`Symbol`] for each line.

@@ -39,7 +39,7 @@ pub struct InitAttr {
     pub dmah: *mut c_void,
 }
 
-symbols! { c"libibverbs.so.1":
+symbols! { "libibverbs":
     pub REG_MR = c"ibv_reg_mr" @ c"IBVERBS_1.1":
         fn(*mut Pd, *mut c_void, usize, c_int) -> *mut Mr;
     pub REG_MR_IOVA = c"ibv_reg_mr_iova" @ c"IBVERBS_1.7":

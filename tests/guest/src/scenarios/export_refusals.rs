@@ -4,19 +4,17 @@
 
 use crate::bindings::{sim_importer_request, SIM_DEVICE_NOT_PCI};
 use crate::cuda::GpuBuffer;
-use crate::dma_buf::{self, export, export_of_size, ioctl, Import, DEVICE, EXPORT, HOST_PAGE};
+use crate::dma_buf::{self, export, export_of_size, ioctl, Import, EXPORT, HOST_PAGE};
 use crate::module;
 use crate::process::{self, as_user, set_limit};
-use crate::sim::{self, GIB, GPU, HEAP, MIB, PAGE};
+use crate::sim::{self, GIB, GPU, MIB, PAGE};
 use std::fmt::Debug;
 use std::fs::File;
-use std::os::fd::AsRawFd;
-use std::path::Path;
 use std::process::Command;
 use std::ptr;
 
 #[track_caller]
-fn assert_refused(result: Result<impl Debug, i32>, errno: i32, cause: &str) {
+pub fn assert_refused(result: Result<impl Debug, i32>, errno: i32, cause: &str) {
     assert_eq!(result.unwrap_err(), errno, "{cause}");
     let last = module::failures().pop().unwrap();
     let found = (&last["outcome"], &last["cause"], last.number("errno"));
@@ -26,24 +24,6 @@ fn assert_refused(result: Result<impl Debug, i32>, errno: i32, cause: &str) {
 /// An argument of `words`, said to be `size` bytes long.
 fn export_words(words: &[u64], size: u32) -> Result<File, i32> {
     ioctl(export_of_size(size), words.as_ptr().cast())
-}
-
-/// The ioctl by the 32-bit system call, with its argument below 4 GiB.
-fn export_as_32_bit(words: [u64; 3]) -> i32 {
-    const IOCTL: i32 = 54;
-    let (device, mut result) = (File::open(DEVICE).unwrap(), IOCTL);
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_32BIT;
-    // SAFETY: The mapping is new and large enough. The call changes only the registers named.
-    unsafe {
-        let low = libc::mmap(ptr::null_mut(), 4096, libc::PROT_WRITE, flags, -1, 0);
-        low.cast::<[u64; 3]>().write(words);
-        std::arch::asm!(
-            "xchg rsi, rbx", "int 0x80", "xchg rsi, rbx",
-            inout("eax") result, in("rsi") device.as_raw_fd(), in("ecx") EXPORT, in("rdx") low,
-            out("r8") _, out("r9") _, out("r10") _, out("r11") _,
-        );
-    }
-    result
 }
 
 scenarios! {
@@ -85,7 +65,6 @@ scenarios! {
         );
         assert_refused(export(at, 2049 * GIB), libc::E2BIG, "range-too-long");
         assert_eq!(ioctl(EXPORT + 1, ptr::null()).unwrap_err(), libc::ENOTTY);
-        assert_eq!(export_as_32_bit([at, PAGE, 0]), -libc::ENOTTY);
         assert_eq!(
             (sim::calls_since(before), process::pinned_bytes()),
             ([0; 4], 0)
@@ -198,26 +177,6 @@ scenarios! {
         assert_refused(result, libc::EMFILE, "no-descriptor");
         assert_eq!(process::pinned_bytes(), 0);
         module::assert_idle();
-    }
-
-    fn each_failed_allocation_of_a_load_or_an_export_leaves_nothing() {
-        let gpu = GpuBuffer::new(2 * MIB);
-        for nth in 1.. {
-            sim::set(HEAP, "fail_nth", nth);
-            if module::load_with(&[]).is_err() {
-                assert!(!Path::new(DEVICE).exists() && sim::count(HEAP, "blocks") == 0);
-                continue;
-            }
-            let result = export(gpu.address, MIB).and_then(|buffer| Import::new(&buffer));
-            if sim::count(HEAP, "fail_nth") > 0 {
-                result.unwrap();
-                return assert!(nth > 18, "only {nth} allocations were seen");
-            }
-            assert_refused(result, libc::ENOMEM, "no-memory");
-            assert_eq!(process::pinned_bytes(), 0);
-            module::assert_idle();
-            module::unload().unwrap();
-        }
     }
 
     fn random_ioctls_leave_nothing_held() {

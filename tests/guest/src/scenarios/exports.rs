@@ -7,7 +7,7 @@ use crate::dma_buf::{self, export, with_each_importer, Import, DEVICE, HOST_PAGE
 use crate::harness::setting;
 use crate::log::Log;
 use crate::sim::{self, GIB, GPU, MIB, PAGE};
-use crate::{bytes, module, process};
+use crate::{bytes, module, process, race};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
@@ -175,6 +175,21 @@ scenarios! {
             (gpu.read(0, 4), process::pinned_bytes()),
             (b"heir".to_vec(), 0)
         );
+        module::assert_idle();
+    }
+
+    fn an_export_may_outlive_the_process_that_made_it() {
+        module::load();
+        let mut parent = Command::new(std::env::current_exe().unwrap())
+            .args(["child", "export-and-fork"])
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let leash = parent.stdin.take();
+        assert!(parent.wait().unwrap().success());
+        assert_eq!(module::regions().len(), 1);
+        drop(leash);
+        race::wait_until("the child is gone", || module::sysfs("refcnt") == "0");
         module::assert_idle();
     }
 

@@ -32,6 +32,7 @@ mod data;
 mod demo;
 mod dma_buf_demo;
 mod dma_buf_stress;
+mod export_faults;
 mod export_refusals;
 mod exports;
 mod last;
@@ -49,7 +50,8 @@ mod weaknesses;
 
 groups! {
     loading, programs, data, lifetime, pin_kinds, refusals, reports, levels, races, control,
-    weaknesses, demo, stress, exports, export_refusals, preload, dma_buf_demo, dma_buf_stress, last
+    weaknesses, demo, stress, exports, export_refusals, export_faults, preload, dma_buf_demo,
+    dma_buf_stress, last
 }
 
 pub fn named(name: &str) -> Scenario {

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The checks on the preload library that need no guest.
+
+use crate::doubles::Programs;
+use crate::tally::Tally;
+use crate::task::{expect_all, run};
+use anyhow::ensure;
+use xshell::{cmd, Shell};
+
+pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
+    let (library, dir) = (&programs.preload, &programs.libcuda_dir);
+    tally.check(
+        "preload/it_has_its_own_soname_and_exports_four_functions",
+        || {
+            let sh = Shell::new()?;
+            let names = run(cmd!(
+                sh,
+                "nm --dynamic --defined-only --just-symbols {library}"
+            ))?;
+            let functions: Vec<&str> = names.lines().filter(|name| name.contains('@')).collect();
+            let versions = [
+                "@@IBVERBS_1.1",
+                "_ex@@IBVERBS_1.15",
+                "_iova@@IBVERBS_1.7",
+                "_iova2@@IBVERBS_1.8",
+            ];
+            ensure!(
+                functions == versions.map(|it| format!("ibv_reg_mr{it}")),
+                "{names}"
+            );
+            let dynamic = run(cmd!(sh, "readelf --dynamic {library}"))?;
+            ensure!(
+                !dynamic.contains("libcuda") && !dynamic.contains("libibverbs"),
+                "{dynamic}"
+            );
+            expect_all(&dynamic, &["soname: [librs_peermem_preload.so]"])
+        },
+    );
+    tally.check(
+        "preload/a_private_libibverbs_and_a_cancelled_thread_get_the_real_errno",
+        || {
+            let sh = Shell::new()?;
+            let program = cmd!(sh, "{dir}/late-loader").env("RS_PEERMEM_LOG", "1");
+            let output = run(program
+                .env("LD_PRELOAD", library)
+                .env("LD_LIBRARY_PATH", dir))?;
+            expect_all(&output, &["errno=12 cuda_loaded=0", "does not use CUDA"])
+        },
+    );
+}

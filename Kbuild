@@ -11,6 +11,7 @@ $(rs_name)-y += $(if $(filter dma_buf,$(rs_backend)),rust/bindings/dma_buf.o)
 
 ccflags-y += -I$(src)/include -I$(rs_nvidia_src)/nvidia -I$(rs_nvidia_src)/nvidia-peermem
 ccflags-y += -DRS_PEERMEM_VERSION='"$(rs_version)"'
+CFLAGS_rust/bindings/parameters.o := -DRS_PEERMEM_INPUTS='"$(rs_inputs)"'
 # Unused, but a new value has Kbuild compile again.
 ccflags-y += -DRS_HEADER_DIGEST=$(rs_header_digest)
 
@@ -27,13 +28,13 @@ rs_clang_flags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(ccflags-y) $(modname_flags)
 	-include $(srctree)/include/linux/compiler_types.h -w
 
 quiet_cmd_rs_bindgen = BINDGEN $@
-      cmd_rs_bindgen = $(rs_bindgen) $< -o $@ \
+      cmd_rs_bindgen = $(rs_bindgen) $(rs_bindgen_flags) $< -o $@ \
 	$(shell sed '/^$(pound)/d' $(src)/rust/bindings/bindgen.args) -- $(rs_clang_flags)
 
 # Kbuild remakes the C objects whenever a header that bindgen reads has changed.
 targets += bindings.rs
 $(obj)/bindings.rs: $(src)/rust/bindings/$(rs_backend).h \
-		$(addprefix $(obj)/,$(filter rust/bindings/%,$($(rs_name)-y))) FORCE
+		$(addprefix $(obj)/,$(filter %/helpers.o %/dma_buf.o,$($(rs_name)-y))) FORCE
 	$(call if_changed,rs_bindgen)
 
 $(obj)/rust/rs_peermem.o: $(obj)/bindings.rs $(src)/config.mk

@@ -43,7 +43,7 @@ ifeq ($(MAKECMDGOALS),module)
 include build/config.mk
 module:
 	@$(MAKE) $(rs_kbuild) modules
-	@$(if $(rs_proprietary),"$$CONFTEST" check-imports build/$(rs_name).ko $(rs_kdir))
+	@"$$CONFTEST" check build/$(rs_name).ko
 	@cp build/$(rs_name).ko rs_peermem.ko
 	@echo "Built rs_peermem.ko"
 endif

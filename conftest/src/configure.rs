@@ -4,8 +4,8 @@
 
 use crate::probe::{self, Features};
 use crate::stage::{make_word, Stage};
-use crate::toolchain::{self, Freestanding};
-use crate::{Backend, Options, Refusal, Route, Runtime, Survey};
+use crate::toolchain::{Freestanding, Toolchain};
+use crate::{Backend, Host, Options, Origin, Refusal, Runtime, Survey};
 use std::path::Path;
 
 /// Prepares `build/` in `checkout`. `report` gets each topic and finding as it is settled.
@@ -16,8 +16,8 @@ pub fn configure(
     report: impl Fn(&str, &str),
 ) -> Result<(), Refusal> {
     report_survey(survey, options, &report);
-    let toolchain = toolchain::versions(options)?;
-    report("toolchain", &toolchain);
+    let toolchain = Toolchain::probe(options)?;
+    report("toolchain", &toolchain.versions);
 
     let stage = Stage::new(checkout)?;
     let features = Features::probe(&stage, survey)?;
@@ -71,7 +71,9 @@ fn report_survey(survey: &Survey, options: &Options, report: impl Fn(&str, &str)
     let Survey {
         kernel,
         gpu_driver: gpu,
+        gpu_source,
         route,
+        ..
     } = survey;
     report(
         "kernel",
@@ -87,15 +89,14 @@ fn report_survey(survey: &Survey, options: &Options, report: impl Fn(&str, &str)
         "GPU driver",
         &format!("{} ({flavour}), {}", gpu.version, gpu.module.display()),
     );
-    report("", &format!("source in {}", gpu.source.display()));
+    report("", &format!("source in {}", gpu_source.display()));
 
-    let reason = match (route, survey.ofed_dir()) {
-        (Route::PeerMemory(_), Some(dir)) => format!("OFED in {} has the core", dir.display()),
-        (Route::PeerMemory(_), None) => "the kernel itself has the core".into(),
-        (Route::DmaBuf, _) if options.backend.is_some() => "BACKEND says so".into(),
-        (Route::DmaBuf, _) => {
-            "neither this kernel nor an OFED for it has a peer-memory core".into()
-        }
+    let reason = match route.peer_core().map(|core| &core.origin) {
+        Some(Origin::Ofed(dir)) => format!("OFED in {} has the core", dir.display()),
+        Some(Origin::Module(file)) => format!("{} has the core", file.display()),
+        Some(Origin::Kernel) => "the kernel itself has the core".into(),
+        None if options.backend.is_some() => "BACKEND says so".into(),
+        None => "neither this kernel nor an OFED for it has a peer-memory core".into(),
     };
     report(
         "backend",
@@ -108,7 +109,7 @@ struct Build<'a> {
     survey: &'a Survey,
     options: &'a Options,
     features: Features,
-    toolchain: String,
+    toolchain: Toolchain,
     /// The module's name in the kernel.
     name: &'static str,
 }
@@ -134,7 +135,9 @@ impl Build<'_> {
 
     /// The crate's interface is unstable, so the only probe that counts is the module itself.
     fn set_kernel_crate(&self) -> Result<(), Refusal> {
-        let kdir = self.survey.kernel_crate_dir(self.options)?;
+        let kdir = self
+            .survey
+            .kernel_crate_dir(&Host::new("/"), self.options)?;
         let mut arguments = self.write_config(Runtime::KernelCrate, &kdir, &[])?;
         arguments.push("modules".into());
         probe::kbuild(&self.stage, &arguments).map_err(|evidence| {
@@ -169,10 +172,14 @@ impl Build<'_> {
         let Survey {
             kernel,
             gpu_driver,
+            gpu_source,
             route,
+            header_digest,
         } = self.survey;
         // modpost reads the kernel's own exports by itself, and would object to a repeat.
-        let ofed = route.peer_core().filter(|core| core.ofed_dir.is_some());
+        let ofed = route
+            .peer_core()
+            .filter(|core| core.origin != Origin::Kernel);
         let ofed = ofed.into_iter().flat_map(|core| &core.exports);
         let imports = gpu_driver.exports.iter().chain(ofed);
         let symvers: String = imports.map(|export| export.to_string() + "\n").collect();
@@ -192,19 +199,19 @@ impl Build<'_> {
 
         let common = [
             ("kbuild", &*arguments.join(" ")),
-            ("kdir", make_word(kdir)?),
             ("name", self.name),
             ("version", env!("CARGO_PKG_VERSION")),
             ("backend", &route.backend().name().replace('-', "_")),
             ("runtime", runtime.name()),
-            ("header_digest", &self.survey.header_digest()),
+            ("header_digest", header_digest),
+            ("inputs", &self.survey.inputs(self.options)),
             ("features", &self.features.names()),
-            ("nvidia_src", make_word(&gpu_driver.source)?),
-            ("proprietary", if gpu_driver.proprietary { "y" } else { "" }),
+            ("nvidia_src", make_word(gpu_source)?),
             ("rustc", rustc),
             ("bindgen", make_word(&self.options.bindgen)?),
+            ("bindgen_flags", self.toolchain.bindgen_flags),
             // Only so that a new toolchain changes this file, and so rebuilds all.
-            ("toolchain", &self.toolchain),
+            ("toolchain", &self.toolchain.versions),
         ];
         let lines = common.iter().chain(settings);
         let lines: String = lines

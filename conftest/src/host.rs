@@ -1,11 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The file system that is being looked at.
+//! The file system that is being looked at. Every path in this crate is one on that host.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Component, Path, PathBuf};
 
-/// A machine, or a tree of files laid out like one.
+/// As in the kernel.
+const MAX_LINKS: usize = 40;
+/// `/proc/kallsyms` is the longest text that anyone wants.
+const MAX_TEXT_BYTES: u64 = 128 << 20;
+
+/// A machine, or a tree of files laid out like one. Nothing outside the tree is read.
 pub struct Host {
     root: PathBuf,
 }
@@ -15,22 +22,138 @@ impl Host {
         Self { root: root.into() }
     }
 
-    /// Where the host's absolute `path` is for us.
-    pub(crate) fn path(&self, path: &str) -> PathBuf {
-        self.root.join(path.trim_start_matches('/'))
+    pub fn is_this_machine(&self) -> bool {
+        self.root == Path::new("/")
+    }
+
+    /// `path` with no link in it. An absolute link, or `..`, leads no higher than the host's root.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        self.trace(path.as_ref(), |_, _| ())
+    }
+
+    /// The same, showing `visit` each directory, link and file on the way.
+    pub fn trace(
+        &self,
+        path: &Path,
+        mut visit: impl FnMut(&Path, &fs::Metadata),
+    ) -> io::Result<PathBuf> {
+        let parts = |path: &Path| -> Vec<OsString> {
+            let parts = path.components().filter(|part| *part != Component::CurDir);
+            parts.rev().map(|part| part.as_os_str().into()).collect()
+        };
+        let (mut done, mut pending, mut links) = (PathBuf::from("/"), parts(path), 0);
+        while let Some(part) = pending.pop() {
+            if part == ".." {
+                done.pop();
+                continue;
+            }
+            done.push(part);
+            let local = self.local(&done);
+            // The root itself may be given by a link.
+            let metadata = match done.parent() {
+                Some(_) => local.symlink_metadata()?,
+                None => local.metadata()?,
+            };
+            visit(&done, &metadata);
+            if metadata.is_symlink() {
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(io::Error::other("its links form a loop"));
+                }
+                done.pop();
+                pending.extend(parts(&local.read_link()?));
+            }
+        }
+        Ok(done)
+    }
+
+    fn local(&self, resolved: &Path) -> PathBuf {
+        self.root
+            .join(resolved.strip_prefix("/").unwrap_or(resolved))
+    }
+
+    pub fn metadata(&self, path: impl AsRef<Path>) -> io::Result<fs::Metadata> {
+        self.local(&self.resolve(path)?).metadata()
+    }
+
+    pub fn is_file(&self, path: impl AsRef<Path>) -> bool {
+        self.metadata(path).is_ok_and(|it| it.is_file())
+    }
+
+    pub fn is_dir(&self, path: impl AsRef<Path>) -> bool {
+        self.metadata(path).is_ok_and(|it| it.is_dir())
+    }
+
+    /// What the link at `path` says, whether or not that exists.
+    pub fn link(&self, path: impl AsRef<Path>) -> io::Result<PathBuf> {
+        let path = path.as_ref();
+        let dir = self.resolve(path.parent().unwrap_or(path))?;
+        self.local(&dir).join(file_name(path)).read_link()
+    }
+
+    /// Refuses a pipe or a device, which might never end.
+    pub fn open(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        let local = self.local(&self.resolve(path)?);
+        match local.metadata()?.is_file() {
+            true => File::open(local),
+            false => Err(io::Error::other("not a regular file")),
+        }
+    }
+
+    pub fn text(&self, path: impl AsRef<Path>) -> io::Result<String> {
+        let bytes = read_at_most(self.open(path)?, MAX_TEXT_BYTES)?;
+        Ok(String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into()))
+    }
+
+    /// The entries of `dir`, in order.
+    pub fn list(&self, dir: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
+        let entries = self.local(&self.resolve(&dir)?).read_dir()?;
+        let paths = entries.map(|entry| Ok(dir.as_ref().join(entry?.file_name())));
+        let mut paths = paths.collect::<io::Result<Vec<_>>>()?;
+        paths.sort();
+        Ok(paths)
+    }
+
+    /// The same, or none if it cannot be read.
+    pub fn entries(&self, dir: impl AsRef<Path>) -> Vec<PathBuf> {
+        self.list(dir).unwrap_or_default()
+    }
+
+    /// All under `dir` but the directories. No link below `dir` is followed.
+    pub fn files_under(&self, dir: &Path) -> Vec<PathBuf> {
+        let Ok(top) = self.resolve(dir).map(|dir| self.local(&dir)) else {
+            return Vec::new();
+        };
+        let entries = walkdir::WalkDir::new(&top).min_depth(1).sort_by_file_name();
+        let files = entries
+            .into_iter()
+            .flatten()
+            .filter(|entry| !entry.file_type().is_dir());
+        files
+            .filter_map(|entry| Some(dir.join(entry.path().strip_prefix(&top).ok()?)))
+            .collect()
+    }
+
+    /// The release of the running kernel.
+    pub fn running_kernel(&self) -> io::Result<String> {
+        Ok(self.text("/proc/sys/kernel/osrelease")?.trim_end().into())
     }
 }
 
-/// The entries of `dir` in order, or none if it cannot be read.
-pub(crate) fn entries(dir: &Path) -> Vec<PathBuf> {
-    let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-    let mut paths: Vec<PathBuf> = entries.map(|entry| entry.path()).collect();
-    paths.sort();
-    paths
+pub(crate) fn read_at_most(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    match reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        true => Err(io::Error::other(format!(
+            "it is longer than {} MiB",
+            limit >> 20
+        ))),
+        false => Ok(bytes),
+    }
 }
 
 /// The last part of `path`, as text.
-pub(crate) fn file_name(path: &Path) -> String {
+pub fn file_name(path: &Path) -> String {
     path.file_name()
         .unwrap_or_default()
         .to_string_lossy()

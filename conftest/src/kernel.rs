@@ -2,9 +2,7 @@
 
 //! The kernel that the module is for.
 
-use crate::host::{self, Host};
-use crate::{symvers, Export, Options, Refusal};
-use std::fs;
+use crate::{file_name, symvers, Export, Host, Modules, Options, Refusal};
 use std::path::{Path, PathBuf};
 
 #[derive(Debug)]
@@ -14,13 +12,13 @@ pub struct Kernel {
     /// The headers, where Kbuild starts.
     pub dir: PathBuf,
     pub exports: Vec<Export>,
-    config: String,
+    pub(crate) config: String,
 }
 
 impl Kernel {
     pub(crate) fn find(host: &Host, options: &Options) -> Result<Self, Refusal> {
         let kernel = match &options.kdir {
-            Some(dir) => Self::read(dir).map_err(|evidence| {
+            Some(dir) => Self::read(host, dir).map_err(|evidence| {
                 let remedy = "set KDIR to a directory like /lib/modules/RELEASE/build";
                 Refusal::new("KDIR holds no kernel headers", [evidence], remedy)
             })?,
@@ -78,29 +76,28 @@ impl Kernel {
     }
 
     fn installed(host: &Host, release: Option<String>) -> Result<Self, Refusal> {
-        let running = host.path("/proc/sys/kernel/osrelease");
-        let release = match release {
-            Some(release) => release,
-            None => fs::read_to_string(&running).map_err(Refusal::io("read", &running))?,
-        };
-        let release = release.trim_end_matches('\n');
-        let modules = host.path("/lib/modules");
-        Self::read(&modules.join(release).join("build")).map_err(|evidence| {
-            let others = host::entries(&modules)
+        let running = Refusal::io("read", Path::new("/proc/sys/kernel/osrelease"));
+        let release = &release.map_or_else(|| host.running_kernel().map_err(running), Ok)?;
+        let modules = Modules::parent(host);
+        Self::read(host, &modules.join(release).join("build")).map_err(|evidence| {
+            let others = host
+                .entries(modules)
                 .into_iter()
-                .filter(|dir| dir.join("build/.config").exists() && !dir.ends_with(release))
-                .map(|dir| format!("there are headers for {}", host::file_name(&dir)));
+                .filter(|dir| host.is_file(dir.join("build/.config")) && !dir.ends_with(release))
+                .map(|dir| format!("there are headers for {}", file_name(&dir)));
             Refusal::new(
                 format!("found no headers for kernel {release}"),
                 [evidence].into_iter().chain(others),
-                format!("install linux-headers-{release}, or set KVER or KDIR"),
+                format!(
+                    "install linux-headers-{release} (on EL, kernel-devel), or set KVER or KDIR"
+                ),
             )
         })
     }
 
-    fn read(dir: &Path) -> Result<Self, String> {
+    fn read(host: &Host, dir: &Path) -> Result<Self, String> {
         let blame = |name: &str, error| format!("{}: {error}", dir.join(name).display());
-        let text = |name: &str| fs::read_to_string(dir.join(name)).map_err(|e| blame(name, e));
+        let text = |name: &str| host.text(dir.join(name)).map_err(|e| blame(name, e));
         let config = text(".config")?;
         let header = text("include/generated/utsrelease.h")?;
         let release = header
@@ -110,7 +107,7 @@ impl Kernel {
         Ok(Self {
             release: release.to_owned(),
             dir: dir.to_owned(),
-            exports: symvers::read(dir).map_err(|error| blame("Module.symvers", error))?,
+            exports: symvers::read(host, dir).map_err(|error| blame("Module.symvers", error))?,
             config,
         })
     }

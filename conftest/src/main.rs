@@ -4,11 +4,12 @@
 
 use conftest::{Host, Options, Refusal, Survey};
 use std::env;
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
 
 const USAGE: &str = "\
 usage: rs-peermem-conftest configure CHECKOUT
+       rs-peermem-conftest check MODULE
        rs-peermem-conftest check-imports MODULE KDIR
 The Makefile runs this, with its variables in the environment; see `make help`.";
 
@@ -17,6 +18,7 @@ fn main() -> ExitCode {
     let command = arguments.first().and_then(|command| command.to_str());
     let result = match (command, arguments.as_slice()) {
         (Some("configure"), [_, checkout]) => configure(checkout),
+        (Some("check"), [_, module]) => check(module),
         (Some("check-imports"), [_, module, kdir]) => conftest::check_imports(module, kdir),
         _ => {
             eprintln!("{USAGE}");
@@ -32,10 +34,24 @@ fn main() -> ExitCode {
     }
 }
 
-fn configure(checkout: &std::path::Path) -> Result<(), Refusal> {
+fn configure(checkout: &Path) -> Result<(), Refusal> {
     let options = Options::from_variables(|name| env::var_os(name))?;
     let survey = Survey::of(&Host::new("/"), &options)?;
     conftest::configure(checkout, &survey, &options, |topic, finding| {
         println!("  {topic:<12}{finding}");
     })
+}
+
+fn check(module: &Path) -> Result<(), Refusal> {
+    let (host, options) = (
+        Host::new("/"),
+        Options::from_variables(|name| env::var_os(name))?,
+    );
+    let module = path::absolute(module).map_err(Refusal::io("find", module))?;
+    let finding = match Survey::of(&host, &options)?.check_module(&host, &module, &options)? {
+        true => "each agrees with its provider",
+        false => "each agrees with its provider, but OFED's module is not installed to be asked",
+    };
+    println!("  {:<12}{finding}", "imports");
+    Ok(())
 }

@@ -51,6 +51,8 @@ pub struct Options {
     pub bindgen: PathBuf,
     /// Where `make crate-metadata` leaves a directory for each kernel.
     pub crate_cache: Option<PathBuf>,
+    /// The module is for this very host, so only installed modules count as providers.
+    pub for_installation: bool,
 }
 
 impl Options {
@@ -88,6 +90,7 @@ impl Options {
             rustc: program("RUSTC", "rustc"),
             bindgen: program("BINDGEN", "bindgen"),
             crate_cache: path("CRATE_CACHE"),
+            for_installation: value("RS_PEERMEM_FOR_INSTALLATION").is_some(),
         })
     }
 }

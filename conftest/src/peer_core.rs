@@ -2,21 +2,69 @@
 
 //! The peer-memory core, which OFED has, and some distributions' kernels.
 
-use crate::host::{self, Host};
-use crate::{symvers, Export, Kernel, Options, Refusal};
-use std::fs;
+use crate::host::{file_name, Host};
+use crate::modules::OFED_CONTAINER;
+use crate::{symvers, Export, Kernel, ModuleFile, Modules, Options, Refusal};
 use std::path::{Path, PathBuf};
 
-const SYMBOLS: [&str; 2] = [
+pub const PEER_SYMBOLS: [&str; 2] = [
     "ib_register_peer_memory_client",
     "ib_unregister_peer_memory_client",
 ];
 
+const SET_OFED_DIR: &str = "set OFED_DIR to a directory like /usr/src/ofa_kernel/x86_64/RELEASE";
+
+#[derive(Debug, PartialEq)]
+pub enum Origin {
+    Kernel,
+    /// What OFED's build left for other modules: its headers and its `Module.symvers`.
+    Ofed(PathBuf),
+    /// OFED's module, without those.
+    Module(PathBuf),
+}
+
 #[derive(Debug)]
 pub struct PeerCore {
-    /// OFED's directory, or `None` for a core in the kernel itself.
-    pub ofed_dir: Option<PathBuf>,
+    pub origin: Origin,
     pub exports: Vec<Export>,
+}
+
+/// The installed module that has a core.
+pub struct CoreModule {
+    pub path: PathBuf,
+    pub exports: Vec<Export>,
+    /// Another kernel's, if the module is in `weak-updates`.
+    built_for: Option<String>,
+}
+
+impl CoreModule {
+    pub fn find(host: &Host, modules: &Modules) -> Option<Self> {
+        let container = Modules::inside(host, OFED_CONTAINER, &file_name(&modules.dir));
+        let candidates = [modules, &container].into_iter().flat_map(|modules| {
+            // depmod may not have run yet. The core moved to ib_uverbs in OFED 24.07.
+            let usual = ["ib_uverbs", "ib_core"]
+                .into_iter()
+                .filter_map(|it| modules.named(it));
+            let usual = usual.filter(|file| !modules.is_the_kernels(file));
+            modules
+                .exporter_of(PEER_SYMBOLS[0])
+                .into_iter()
+                .chain(usual)
+        });
+        candidates.collect::<Vec<_>>().into_iter().find_map(|path| {
+            let module = ModuleFile::read(host, &path).ok()?;
+            Some(Self {
+                exports: entry_points(&module.exports)?,
+                built_for: module.release().map(Into::into),
+                path,
+            })
+        })
+    }
+
+    fn agrees_with(&self, exports: &[Export]) -> bool {
+        let crc = |export: &Export| export.crc;
+        self.exports.iter().map(crc).eq(exports.iter().map(crc))
+    }
 }
 
 impl PeerCore {
@@ -25,49 +73,78 @@ impl PeerCore {
     pub(crate) fn find(
         host: &Host,
         kernel: &Kernel,
+        module: Option<&CoreModule>,
         options: &Options,
     ) -> Result<Result<Self, Vec<String>>, Refusal> {
         if let Some(dir) = &options.ofed_dir {
-            return Self::of_ofed(dir).map(Ok).map_err(|evidence| {
-                let remedy = "set OFED_DIR to a directory like /usr/src/ofa_kernel/x86_64/RELEASE";
-                Refusal::new("OFED_DIR has no peer-memory core", [evidence], remedy)
+            return Self::of_ofed(host, dir).map(Ok).map_err(|evidence| {
+                Refusal::new("OFED_DIR has no peer-memory core", [evidence], SET_OFED_DIR)
             });
         }
 
         let release = &kernel.release;
-        let mut evidence = vec![format!("kernel {release} does not export {}", SYMBOLS[0])];
-        let builds = ofed_builds(host);
+        let built_for = module.and_then(|module| module.built_for.as_ref());
+        let mut evidence = vec![format!(
+            "kernel {release} does not export {}",
+            PEER_SYMBOLS[0]
+        )];
+        let (builds, mut doubts) = (ofed_builds(host), Vec::new());
         if builds.is_empty() {
-            evidence.push(format!(
-                "there is no OFED in {}",
-                host.path("/usr/src/ofa_kernel").display()
-            ));
+            evidence.push("there is no OFED in /usr/src/ofa_kernel".into());
         }
-        for dir in builds {
-            match ofed_release(&dir) {
-                Some(found) if found == *release => match Self::of_ofed(&dir) {
-                    Ok(core) => return Ok(Ok(core)),
-                    Err(reason) => evidence.push(reason),
-                },
-                Some(found) => evidence.push(format!("{} is for kernel {found}", dir.display())),
-                None => evidence.push(format!("{} does not name its kernel", dir.display())),
+        for OfedBuild { dir, kernel: found } in builds {
+            let shown = dir.display();
+            if !host.is_dir(&dir) {
+                evidence.push(format!("{shown} is a link to nothing"));
+                continue;
+            }
+            if let Some(other) = found
+                .as_ref()
+                .filter(|it| *it != built_for.unwrap_or(release))
+            {
+                evidence.push(format!("{shown} is for kernel {other}"));
+                continue;
+            }
+            match (Self::of_ofed(host, &dir), module) {
+                (Ok(core), Some(module)) if module.agrees_with(&core.exports) => {
+                    return Ok(Ok(core))
+                }
+                (_, Some(_)) => {}
+                // OFED's packages leave this behind when they are removed.
+                (_, None) if options.for_installation => {
+                    evidence.push(format!("{shown} is there, but no module of that OFED is"));
+                }
+                (Ok(core), None) if found.is_some() => return Ok(Ok(core)),
+                (Ok(_), None) => doubts.push(format!("{shown} does not name its kernel")),
+                (Err(reason), None) => doubts.push(reason),
             }
         }
 
-        let core = entry_points(&kernel.exports).map(|exports| Self {
-            ofed_dir: None,
-            exports,
-        });
-        Ok(core.ok_or(evidence))
+        let in_kernel = entry_points(&kernel.exports);
+        let (origin, exports) = match (module, in_kernel) {
+            (Some(module), Some(exports)) if module.agrees_with(&exports) => {
+                (Origin::Kernel, exports)
+            }
+            (Some(module), _) => (Origin::Module(module.path.clone()), module.exports.clone()),
+            (None, _) if !doubts.is_empty() => {
+                let problem = format!("cannot tell whether OFED has a core for kernel {release}");
+                let remedy = format!("{SET_OFED_DIR}, or BACKEND to dma-buf");
+                return Err(Refusal::new(problem, doubts, remedy));
+            }
+            (None, Some(exports)) => (Origin::Kernel, exports),
+            (None, None) => return Ok(Err(evidence)),
+        };
+        Ok(Ok(Self { origin, exports }))
     }
 
-    fn of_ofed(dir: &Path) -> Result<Self, String> {
+    fn of_ofed(host: &Host, dir: &Path) -> Result<Self, String> {
         let file = dir.join("Module.symvers");
-        let all = symvers::read(dir).map_err(|error| format!("{}: {error}", file.display()))?;
+        let all =
+            symvers::read(host, dir).map_err(|error| format!("{}: {error}", file.display()))?;
         let exports = entry_points(&all)
-            .ok_or_else(|| format!("{} lacks {}", file.display(), SYMBOLS.join(" or ")))?;
+            .ok_or_else(|| format!("{} lacks {}", file.display(), PEER_SYMBOLS.join(" or ")))?;
         Ok(Self {
-            ofed_dir: Some(dir.to_owned()),
+            origin: Origin::Ofed(dir.to_owned()),
             exports,
         })
     }
@@ -80,27 +157,52 @@ fn entry_points(exports: &[Export]) -> Option<Vec<Export>> {
             .find(|export| export.symbol == *symbol)
             .cloned()
     };
-    SYMBOLS.iter().map(find).collect()
+    PEER_SYMBOLS.iter().map(find).collect()
 }
 
-/// The places where OFED's releases have kept the result of their build for one kernel.
-fn ofed_builds(host: &Host) -> Vec<PathBuf> {
-    let parents = ["ofa_kernel/x86_64", "ofa_kernel-dkms/x86_64", "ofa_kernel"];
-    parents
-        .iter()
-        .flat_map(|parent| host::entries(&host.path("/usr/src").join(parent)))
-        .filter(|dir| dir.is_dir() && !dir.ends_with("x86_64"))
-        .collect()
+/// The result of OFED's build for one kernel.
+pub struct OfedBuild {
+    pub dir: PathBuf,
+    /// `default` can be any kernel's, and does not always say.
+    pub kernel: Option<String>,
 }
 
-/// `default` can be any kernel's, and another's symbol versions would fail only at the load.
-fn ofed_release(dir: &Path) -> Option<String> {
-    if !dir.ends_with("default") {
-        return Some(host::file_name(dir));
-    }
-    let settings = fs::read_to_string(dir.join("configure.mk.kernel")).ok()?;
-    settings
-        .lines()
-        .find_map(|line| line.strip_prefix("KVERSION="))
-        .map(Into::into)
+/// From each place where OFED's releases have kept them.
+pub fn ofed_builds(host: &Host) -> Vec<OfedBuild> {
+    const ARCHITECTURES: [&str; 3] = ["x86_64", "aarch64", "ppc64le"];
+    let tops = [
+        "/usr/src/ofa_kernel".into(),
+        "/usr/src/ofa_kernel-dkms".into(),
+        format!("{OFED_CONTAINER}/usr/src/ofa_kernel"),
+    ];
+    let entries = tops.iter().flat_map(|top| host.entries(top));
+    let mut dirs: Vec<PathBuf> = entries
+        .flat_map(|entry| match ARCHITECTURES.contains(&&*file_name(&entry)) {
+            true => host.entries(entry),
+            false => vec![entry],
+        })
+        .filter(|dir| !host.is_file(dir))
+        .collect();
+    dirs.sort_by_key(|dir| dir.ends_with("default"));
+
+    let kernel_of = |dir: &Path| {
+        let mut names = [Some(dir.to_owned()), host.resolve(dir).ok()]
+            .into_iter()
+            .flatten();
+        names
+            .find(|it| !it.ends_with("default"))
+            .map(|it| file_name(&it))
+            .or_else(|| {
+                let settings = host.text(dir.join("configure.mk.kernel")).ok()?;
+                settings
+                    .lines()
+                    .find_map(|line| line.strip_prefix("KVERSION="))
+                    .map(Into::into)
+            })
+    };
+    let builds = dirs.into_iter().map(|dir| OfedBuild {
+        kernel: kernel_of(&dir),
+        dir,
+    });
+    builds.collect()
 }

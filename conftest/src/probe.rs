@@ -58,10 +58,10 @@ impl Features {
         let mut arguments = vec![
             format!("-C{}", make_word(&survey.kernel.dir)?),
             format!("M={}/conftest/probes", make_word(&stage.dir)?),
-            format!("rs_header_digest={}", survey.header_digest()),
-            format!("rs_nvidia_src={}", make_word(&survey.gpu_driver.source)?),
+            format!("rs_header_digest={}", survey.header_digest),
+            format!("rs_nvidia_src={}", make_word(&survey.gpu_source)?),
         ];
-        if let Some(dir) = survey.ofed_dir() {
+        if let Some(dir) = survey.route.ofed_dir() {
             arguments.push(format!("rs_ofed_include={}/include", make_word(dir)?));
         }
         let optional = ["persistent_pins", "core_flags"];

@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::{fmt, io};
 
-/// Why the build cannot go on.
+/// Why the work cannot go on.
 #[derive(Debug)]
 pub struct Refusal {
     pub problem: String,
@@ -16,7 +16,7 @@ pub struct Refusal {
 }
 
 impl Refusal {
-    pub(crate) fn new(
+    pub fn new(
         problem: impl Into<String>,
         evidence: impl IntoIterator<Item = String>,
         remedy: impl Into<String>,
@@ -37,7 +37,7 @@ impl Refusal {
     }
 
     /// For `map_err`, where `verb` says what could not be done to `path`.
-    pub(crate) fn io<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Self + 'a {
+    pub fn io<'a>(verb: &'a str, path: &'a Path) -> impl FnOnce(io::Error) -> Self + 'a {
         move |error| {
             Self::new(
                 format!("cannot {verb} {}", path.display()),

@@ -2,7 +2,8 @@
 
 //! Which backend a host can have.
 
-use crate::{Backend, GpuDriver, Kernel, PeerCore, Refusal};
+use crate::{Backend, GpuDriver, Kernel, Origin, PeerCore, Refusal};
+use std::path::Path;
 
 /// A kernel whose RDMA core imports dma-bufs has both.
 const DMA_BUF_SYMBOLS: [&str; 2] = ["dma_buf_export", "ib_umem_dmabuf_get"];
@@ -56,6 +57,14 @@ impl Route {
         match self {
             Self::PeerMemory(_) => Backend::PeerMemory,
             Self::DmaBuf => Backend::DmaBuf,
+        }
+    }
+
+    /// OFED's directory, if the build is against its headers.
+    pub fn ofed_dir(&self) -> Option<&Path> {
+        match &self.peer_core()?.origin {
+            Origin::Ofed(dir) => Some(dir),
+            _ => None,
         }
     }
 

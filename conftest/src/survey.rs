@@ -2,8 +2,8 @@
 
 //! All that a build depends on, as found on a host.
 
-use crate::{gpu_driver, GpuDriver, Host, Kernel, Options, PeerCore, Refusal, Route};
-use std::fs;
+use crate::{find_gpu_source, gpu_source, CoreModule, GpuDriver, Host, Kernel, Modules, Options};
+use crate::{Backend, Origin, PeerCore, Providers, Refusal, Route};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
@@ -11,49 +11,98 @@ use std::path::{Path, PathBuf};
 pub struct Survey {
     pub kernel: Kernel,
     pub gpu_driver: GpuDriver,
+    /// The directory that holds `nvidia/` and `nvidia-peermem/`.
+    pub gpu_source: PathBuf,
     pub route: Route,
+    /// Changes with the driver's and OFED's headers. make would go by their times, which a package
+    /// or a link can put before those of the last build.
+    pub(crate) header_digest: String,
 }
 
 impl Survey {
     pub fn of(host: &Host, options: &Options) -> Result<Self, Refusal> {
         let kernel = Kernel::find(host, options)?;
         kernel.check_supported()?;
-        let gpu_driver = GpuDriver::find(host, &kernel, options);
-        let route = PeerCore::find(host, &kernel, options).and_then(|core| {
-            Route::choose(options.backend, &kernel, gpu_driver.as_ref().ok(), core)
+        let modules = Modules::of(host, &kernel.release);
+        let driver = GpuDriver::find(host, &modules, options.nvidia_ko.as_deref());
+        let core = match options.backend {
+            Some(Backend::DmaBuf) => Ok(Err(Vec::new())),
+            _ => PeerCore::find(
+                host,
+                &kernel,
+                CoreModule::find(host, &modules).as_ref(),
+                options,
+            ),
+        };
+        let route =
+            core.and_then(|it| Route::choose(options.backend, &kernel, driver.as_ref().ok(), it));
+        let driver = driver.and_then(|driver| {
+            check_versions(&kernel, &driver)?;
+            Ok((
+                find_gpu_source(host, &driver, options.nvidia_src.as_deref())?,
+                driver,
+            ))
         });
-        match (gpu_driver, route) {
-            (Ok(gpu_driver), Ok(route)) => Ok(Self {
-                kernel,
-                gpu_driver,
-                route,
-            }),
-            (Err(first), Err(second)) => Err(first.and(second)),
-            (Err(refusal), _) | (_, Err(refusal)) => Err(refusal),
-        }
-    }
+        let ((gpu_source, gpu_driver), route) = match (driver, route) {
+            (Ok(driver), Ok(route)) => (driver, route),
+            (Err(first), Err(second)) => return Err(first.and(second)),
+            (Err(refusal), _) | (_, Err(refusal)) => return Err(refusal),
+        };
 
-    /// OFED's directory, if the build is for its peer-memory core.
-    pub fn ofed_dir(&self) -> Option<&Path> {
-        self.route.peer_core()?.ofed_dir.as_deref()
-    }
-
-    /// Changes with the driver's and OFED's headers. make would go by their times, which a package
-    /// or a link can put before those of the last build.
-    pub(crate) fn header_digest(&self) -> String {
-        let driver = gpu_driver::HEADERS.map(|header| self.gpu_driver.source.join(header));
-        let ofed = self
+        let of_driver = gpu_source::HEADERS.map(|header| gpu_source.join(header));
+        let of_ofed = route
             .ofed_dir()
             .map(|dir| dir.join("include/rdma/peer_mem.h"));
-        let mut hasher = DefaultHasher::new();
-        for header in driver.into_iter().chain(ofed) {
-            fs::read(header).ok().hash(&mut hasher);
-        }
-        format!("{:x}", hasher.finish())
+        let headers = of_driver
+            .into_iter()
+            .chain(of_ofed)
+            .map(|it| host.text(it).ok());
+        Ok(Self {
+            header_digest: digest(headers.collect::<Vec<_>>()),
+            kernel,
+            gpu_driver,
+            gpu_source,
+            route,
+        })
+    }
+
+    /// Changes with all that calls for a new build. The module carries it as its `inputs`.
+    pub fn inputs(&self, options: &Options) -> String {
+        let (kernel, driver) = (&self.kernel, &self.gpu_driver);
+        let crcs = |core: &PeerCore| core.exports.iter().map(|it| it.crc).collect::<Vec<_>>();
+        digest((
+            (&kernel.release, &kernel.config, &kernel.exports),
+            (&driver.version, driver.proprietary, &driver.exports),
+            (self.route.peer_core().map(crcs), &self.header_digest),
+            (
+                options.drop_in,
+                options.runtime.map(|it| it.name()),
+                &options.rustc,
+            ),
+            env!("CARGO_PKG_VERSION"),
+        ))
+    }
+
+    /// Refuses the module at `path` unless it would load beside the modules that are installed.
+    /// Returns whether all of those were there to be asked.
+    pub fn check_module(
+        &self,
+        host: &Host,
+        path: &Path,
+        options: &Options,
+    ) -> Result<bool, Refusal> {
+        let installed = CoreModule::find(host, &Modules::of(host, &self.kernel.release));
+        let kernel = Some(&self.kernel.exports[..]);
+        let mut providers = Providers::new(kernel, Some(&self.gpu_driver), installed.as_ref());
+        let absent = self.route.peer_core().filter(|core| {
+            installed.is_none() && core.origin != Origin::Kernel && !options.for_installation
+        });
+        providers.assume(absent.map_or(&[], |core| &core.exports));
+        providers.check(host, path).map(|()| absent.is_none())
     }
 
     /// Kernel headers that have the `kernel` crate's metadata, if this host can use the crate.
-    pub fn kernel_crate_dir(&self, options: &Options) -> Result<PathBuf, Refusal> {
+    pub fn kernel_crate_dir(&self, host: &Host, options: &Options) -> Result<PathBuf, Refusal> {
         let release = &self.kernel.release;
         let otherwise = "leave RUNTIME out, to build the freestanding runtime";
         if !self.kernel.has("RUST") {
@@ -84,9 +133,9 @@ impl Survey {
             .collect();
         let metadata = |dir: &Path| dir.join("rust/libkernel.rmeta");
         // The cache holds links to the headers that it was made from, which KDIR may not be.
-        let config = |dir: &Path| dir.join(".config").canonicalize().ok();
+        let config = |dir: &Path| host.resolve(dir.join(".config")).ok();
         let is_usable =
-            |dir: &&PathBuf| metadata(dir).is_file() && config(dir) == config(&self.kernel.dir);
+            |dir: &&PathBuf| host.is_file(metadata(dir)) && config(dir) == config(&self.kernel.dir);
         if let Some(dir) = dirs.iter().find(is_usable) {
             return Ok(dir.clone());
         }
@@ -97,4 +146,22 @@ impl Survey {
             format!("run `make crate-metadata KVER={release}`, or {otherwise}"),
         ))
     }
+}
+
+/// With no CRCs the module would build, and fail only when it is loaded.
+fn check_versions(kernel: &Kernel, driver: &GpuDriver) -> Result<(), Refusal> {
+    if kernel.has("MODVERSIONS") && driver.exports.iter().any(|export| export.crc == 0) {
+        return Err(Refusal::new(
+            "the GPU driver's module has no symbol versions, and the kernel needs them",
+            [format!("it is {}", driver.module.display())],
+            "reinstall the driver, or set NVIDIA_KO to a copy that has not been stripped",
+        ));
+    }
+    Ok(())
+}
+
+fn digest(value: impl Hash) -> String {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    format!("{:x}", hasher.finish())
 }

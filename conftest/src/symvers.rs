@@ -2,10 +2,11 @@
 
 //! `Module.symvers`: who exports a symbol, in which version, and to whom.
 
+use crate::Host;
 use std::path::Path;
-use std::{fmt, fs, io};
+use std::{fmt, io};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Hash, PartialEq)]
 pub struct Export {
     pub symbol: String,
     /// Zero on a kernel without `CONFIG_MODVERSIONS`.
@@ -22,7 +23,10 @@ impl Export {
             crc: u32::from_str_radix(crc, 16).ok()?,
             symbol: fields.next()?.to_owned(),
             module: fields.next()?.to_owned(),
-            gpl_only: fields.next()? == "EXPORT_SYMBOL_GPL",
+            gpl_only: fields
+                .next()?
+                .strip_prefix("EXPORT_SYMBOL")?
+                .starts_with("_GPL"),
         })
     }
 }
@@ -45,8 +49,8 @@ impl fmt::Display for Export {
 }
 
 /// Reads the `Module.symvers` in `dir`.
-pub(crate) fn read(dir: &Path) -> io::Result<Vec<Export>> {
-    let text = fs::read_to_string(dir.join("Module.symvers"))?;
+pub(crate) fn read(host: &Host, dir: &Path) -> io::Result<Vec<Export>> {
+    let text = host.text(dir.join("Module.symvers"))?;
     let lines = text.lines().zip(1..).filter(|(line, _)| !line.is_empty());
     lines
         .map(|(line, number)| {

@@ -2,7 +2,7 @@
 
 //! rustc and bindgen, and what the freestanding runtime needs of them.
 
-use crate::{Kernel, Options, Refusal};
+use crate::{Host, Kernel, Options, Refusal};
 use serde_json::{Map, Value};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,39 +10,83 @@ use std::process::Command;
 
 const OLDEST_RUSTC: (u32, u32) = (1, 85);
 
-/// Checks that both tools run, and returns their versions.
-pub(crate) fn versions(options: &Options) -> Result<String, Refusal> {
-    let remedy = "install rustc and rust-src, 1.85 or later, or set RUSTC";
-    let rustc = ask(&options.rustc, &["--version"])
-        .map_err(|evidence| Refusal::new("cannot run rustc", [evidence], remedy))?;
-    let mut numbers = rustc.split([' ', '.']).flat_map(str::parse::<u32>);
-    if numbers.next().zip(numbers.next()) < Some(OLDEST_RUSTC) {
-        return Err(Refusal::new("rustc is too old", [rustc], remedy));
-    }
-    let bindgen = ask(&options.bindgen, &["--version"]).map_err(|evidence| {
-        Refusal::new(
-            "cannot run bindgen",
-            [evidence],
-            "install bindgen, or set BINDGEN",
-        )
-    })?;
-    let trial = [
-        "--rust-target=1.82",
-        "--allowlist-item=none",
-        "/dev/null",
-        "--",
-        "-xc",
-    ];
-    ask(&options.bindgen, &trial).map_err(|evidence| {
-        let remedy = "install bindgen 0.71 or later, and libclang, or set BINDGEN";
-        Refusal::new(
+/// bindgen's flags have changed. The first of these that it takes are the ones for it.
+const BINDGEN_FLAGS: [&str; 3] = [
+    "--formatter=none --rust-target=1.82",
+    "--formatter=none",
+    "--no-rustfmt-bindings --size_t-is-usize",
+];
+
+pub struct Toolchain {
+    pub(crate) versions: String,
+    pub(crate) bindgen_flags: &'static str,
+}
+
+impl Toolchain {
+    /// Checks that rustc and bindgen run.
+    pub fn probe(options: &Options) -> Result<Self, Refusal> {
+        let remedy = "install rustc and rust-src, 1.85 or later (on Debian 12, rustc-web and \
+                      rust-web-src), or set RUSTC";
+        let rustc = ask(&options.rustc, &["--version"])
+            .map_err(|evidence| Refusal::new("cannot run rustc", [evidence], remedy))?;
+        let mut numbers = rustc.split([' ', '.']).flat_map(str::parse::<u32>);
+        if numbers.next().zip(numbers.next()) < Some(OLDEST_RUSTC) {
+            return Err(Refusal::new("rustc is too old", [rustc], remedy));
+        }
+        let remedy = "install bindgen 0.60 or later, and libclang, or set BINDGEN";
+        let bindgen = ask(&options.bindgen, &["--version"])
+            .map_err(|evidence| Refusal::new("cannot run bindgen", [evidence], remedy))?;
+
+        let mut evidence = Vec::new();
+        for bindgen_flags in BINDGEN_FLAGS {
+            let trial = format!("{bindgen_flags} --allowlist-type=none /dev/null -- -xc");
+            match ask(&options.bindgen, &trial.split(' ').collect::<Vec<_>>()) {
+                Ok(_) => {
+                    let rustc = rustc.split(" (").next().unwrap_or_default();
+                    return Ok(Self {
+                        versions: format!("{rustc}, {bindgen}"),
+                        bindgen_flags,
+                    });
+                }
+                Err(reason) => evidence.extend(reason.lines().next().map(String::from)),
+            }
+        }
+        evidence.dedup();
+        Err(Refusal::new(
             format!("{bindgen} cannot make the bindings"),
-            [evidence],
+            evidence,
             remedy,
-        )
-    })?;
-    let rustc = rustc.split(" (").next().unwrap_or_default();
-    Ok(format!("{rustc}, {bindgen}"))
+        ))
+    }
+}
+
+/// The directory of the libraries that `rustc` runs and compiles.
+pub fn sysroot(rustc: &Path) -> Result<PathBuf, Refusal> {
+    ask(rustc, &["--print=sysroot"])
+        .map(Into::into)
+        .map_err(unusable)
+}
+
+/// The source of the `core` crate under `sysroot`.
+pub fn core_source(host: &Host, sysroot: &Path) -> Result<PathBuf, Refusal> {
+    let core = sysroot.join("lib/rustlib/src/rust/library/core");
+    match host.metadata(core.join("Cargo.toml")) {
+        Ok(_) => Ok(core),
+        Err(error) => Err(Refusal::new(
+            "found no source of Rust's core library",
+            [format!("{}: {error}", core.display())],
+            "install rust-src (on Debian 12, rust-web-src), or run `rustup component add rust-src`",
+        )),
+    }
+}
+
+fn unusable(evidence: String) -> Refusal {
+    let remedy = "set RUSTC to a stock compiler, 1.85 or later";
+    Refusal::new(
+        "rustc cannot describe a target for the kernel",
+        [evidence],
+        remedy,
+    )
 }
 
 /// How to compile `core`, and code that uses it, for one kernel.
@@ -56,23 +100,9 @@ pub(crate) struct Freestanding {
 
 impl Freestanding {
     pub(crate) fn probe(rustc: &Path, kernel: &Kernel) -> Result<Self, Refusal> {
-        let unusable = |evidence: String| {
-            let remedy = "set RUSTC to a stock compiler, 1.85 or later";
-            Refusal::new(
-                "rustc cannot describe a target for the kernel",
-                [evidence],
-                remedy,
-            )
-        };
-        let sysroot = ask(rustc, &["--print=sysroot"]).map_err(unusable)?;
-        let core = Path::new(&sysroot).join("lib/rustlib/src/rust/library/core");
-        let manifest = fs::read_to_string(core.join("Cargo.toml")).map_err(|error| {
-            Refusal::new(
-                "found no source of Rust's core library",
-                [format!("{}: {error}", core.display())],
-                "install the rust-src package, or run `rustup component add rust-src`",
-            )
-        })?;
+        let core = core_source(&Host::new("/"), &sysroot(rustc)?)?;
+        let manifest = core.join("Cargo.toml");
+        let manifest = fs::read_to_string(&manifest).map_err(Refusal::io("read", &manifest))?;
         let stable_flag = "-Cjump-tables=n";
         Ok(Self {
             core_src: core.join("src/lib.rs"),

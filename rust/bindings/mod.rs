@@ -4,6 +4,7 @@
 
 #![allow(
     clippy::all,
+    clippy::restriction,
     dead_code,
     non_camel_case_types,
     non_snake_case,

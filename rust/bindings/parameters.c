@@ -8,6 +8,8 @@
 #include "bindings.h"
 
 MODULE_VERSION(RS_PEERMEM_VERSION);
+/* A digest of what this was built for, which tells when to build it again */
+MODULE_INFO(inputs, RS_PEERMEM_INPUTS);
 
 int rs_peerdirect_support;
 module_param_named(peerdirect_support, rs_peerdirect_support, int, 0444);

@@ -11,7 +11,7 @@
 
 #define SIM_GPU_PAGE 0x10000ULL
 
-/* /dev/sim_gpu. Only the copies use host, and they stay in one allocation. */
+/* /dev/sim_gpu. Only the copies use host. */
 struct sim_gpu_range {
 	__u64 address;
 	__u64 size;

@@ -2,13 +2,13 @@
 
 //! Just enough of a host for discovery. In a path, `RELEASE` stands for the kernel's.
 
+use crate::fake_module::Module;
 use conftest::{Host, Options, Refusal, Survey};
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 use tempfile::TempDir;
 
-pub const RELEASE: &str = "6.12.0-amd64";
+pub use crate::fake_module::RELEASE;
 pub const CORE_SYMVERS: &str = "\
 0x00000001\tib_register_peer_memory_client\tcore/ib_uverbs\tEXPORT_SYMBOL\t
 0x00000002\tib_unregister_peer_memory_client\tcore/ib_uverbs\tEXPORT_SYMBOL\t
@@ -48,74 +48,87 @@ impl FakeHost {
         host
     }
 
-    pub fn survey(&self, variables: &[(&str, &str)]) -> Result<Survey, Refusal> {
-        Survey::of(&Host::new(self.0.path()), &options(variables)?)
+    pub fn host(&self) -> Host {
+        Host::new(self.0.path())
     }
 
+    pub fn survey(&self, variables: &[(&str, &str)]) -> Result<Survey, Refusal> {
+        Survey::of(&self.host(), &options(variables)?)
+    }
+
+    /// As the host itself knows it.
     pub fn path(&self, path: &str) -> String {
-        format!(
-            "{}/{}",
-            self.0.path().display(),
-            path.replace("RELEASE", RELEASE)
-        )
+        format!("/{}", path.replace("RELEASE", RELEASE))
+    }
+
+    /// As the test knows it. Its directory is made.
+    pub fn outer(&self, path: &str) -> String {
+        let path = format!("{}{}", self.0.path().display(), self.path(path));
+        fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
+        path
+    }
+
+    pub fn link(&self, path: &str, target: &str) {
+        std::os::unix::fs::symlink(target.replace("RELEASE", RELEASE), self.outer(path)).unwrap();
     }
 
     pub fn write(&self, path: &str, content: &str) {
-        let path = self.path(path);
-        fs::create_dir_all(Path::new(&path).parent().unwrap()).unwrap();
-        fs::write(path, content).unwrap();
+        fs::write(self.outer(path), content).unwrap();
     }
 
     pub fn remove(&self, dir: &str) {
-        fs::remove_dir_all(self.path(dir)).unwrap();
+        fs::remove_dir_all(self.outer(dir)).unwrap();
     }
 
-    /// Assembles a module with two exports, of which one is nv-p2p's. Returns its path.
+    /// Returns its path.
     pub fn add_driver(&self, name: &str, licence: &str, release: &str) -> String {
-        let source = format!(
-            r#"
-            .section .modinfo, "a"
-            .asciz "name=nvidia", "version=550.1", "license={licence}", "vermagic={release} SMP"
-            .section __ksymtab_strings, "a"
-            first: .asciz "nvidia_get_rm_ops"
-            second: .asciz "nvidia_p2p_get_pages"
-            .section __ksymtab_gpl, "a"
-            .long 0, first - ., 0, 0, second - ., 0
-            .section __kcrctab_gpl, "a"
-            .long 0xffffffff, 0x12345678
-            "#
-        );
-        let module = format!("lib/modules/RELEASE/updates/dkms/{name}.ko");
-        self.write("driver.s", &source);
-        self.write(&module, "");
-        run("as", &[&self.path("driver.s"), "-o", &self.path(&module)]);
-        self.path(&module)
+        let module = Module {
+            licence,
+            release,
+            ..Module::DRIVER
+        };
+        self.add_module(
+            &format!("lib/modules/RELEASE/updates/dkms/{name}.ko"),
+            &module,
+        )
     }
 
-    pub fn compress_driver(&self, program: &str) {
-        let module = self.path("lib/modules/RELEASE/updates/dkms/nvidia-current-open.ko");
-        run(program, &["--keep", &module]);
-        fs::remove_file(module).unwrap();
+    pub fn add_module(&self, path: &str, module: &Module) -> String {
+        module.write(Path::new(&self.outer(path)));
+        self.path(path)
     }
 
     pub fn add_source(&self, name: &str, version: &str) -> String {
+        self.add_source_at(&format!("usr/src/{name}"), version)
+    }
+
+    pub fn add_source_at(&self, dir: &str, version: &str) -> String {
         let kbuild = format!("ccflags-y += -DNV_VERSION_STRING=\\\"{version}\\\"\n");
-        self.write(&format!("usr/src/{name}/Kbuild"), &kbuild);
-        self.write(&format!("usr/src/{name}/nvidia/nv-p2p.h"), "");
-        self.write(&format!("usr/src/{name}/nvidia-peermem/peer_mem.h"), "");
-        self.path(&format!("usr/src/{name}"))
+        self.write(&format!("{dir}/Kbuild"), &kbuild);
+        self.write(&format!("{dir}/nvidia/nv-p2p.h"), "");
+        self.write(&format!("{dir}/nvidia-peermem/peer_mem.h"), "");
+        self.path(dir)
     }
 
     pub fn add_ofed(&self, place: &str) -> String {
         self.write(&format!("usr/src/{place}/Module.symvers"), CORE_SYMVERS);
         self.path(&format!("usr/src/{place}"))
     }
+
+    #[track_caller]
+    pub fn assert_refused(&self, variables: &[(&str, &str)], phrases: &[&str]) {
+        assert_says(&self.survey(variables).unwrap_err(), phrases);
+    }
 }
 
-fn run(program: &str, arguments: &[&str]) {
-    assert!(Command::new(program)
-        .args(arguments)
-        .status()
-        .expect(program)
-        .success());
+#[track_caller]
+pub fn assert_says(refusal: &Refusal, phrases: &[&str]) {
+    let text = refusal.to_string();
+    assert!(
+        text.starts_with("error: ") && text.contains("\n help: "),
+        "{text}"
+    );
+    for phrase in phrases {
+        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
+    }
 }

@@ -3,21 +3,13 @@
 //! Discovery, on trees of files that are laid out like hosts.
 
 mod fake_host;
+mod fake_module;
+mod imports;
+mod layouts;
+mod settings;
 
 use conftest::Backend;
 use fake_host::{FakeHost, RELEASE};
-
-#[track_caller]
-fn assert_refused(host: &FakeHost, variables: &[(&str, &str)], phrases: &[&str]) {
-    let text = host.survey(variables).unwrap_err().to_string();
-    assert!(
-        text.starts_with("error: ") && text.contains("\n help: "),
-        "{text}"
-    );
-    for phrase in phrases {
-        assert!(text.contains(phrase), "{phrase:?} is not in:\n{text}");
-    }
-}
 
 #[test]
 fn a_debian_host_needs_no_variable() {
@@ -29,8 +21,7 @@ fn a_debian_host_needs_no_variable() {
         ("550.1", false)
     );
     assert!(survey
-        .gpu_driver
-        .source
+        .gpu_source
         .ends_with("usr/src/nvidia-current-open-550.1"));
     let lines: Vec<String> = survey
         .gpu_driver
@@ -46,23 +37,12 @@ fn a_debian_host_needs_no_variable() {
 }
 
 #[test]
-fn the_drivers_module_may_be_compressed() {
-    for (program, suffix) in [("gzip", "gz"), ("xz", "xz"), ("zstd", "zst")] {
-        let host = FakeHost::debian();
-        host.compress_driver(program);
-        let module = host.survey(&[]).unwrap().gpu_driver.module;
-        assert_eq!(module.extension().unwrap(), suffix);
-    }
-}
-
-#[test]
 fn a_damaged_driver_is_named() {
     let host = FakeHost::debian();
     host.remove("lib/modules/RELEASE/updates");
     host.write("lib/modules/RELEASE/updates/nvidia.ko", "text");
     host.write("lib/modules/RELEASE/updates/nvidia-current.ko.xz", "text");
-    assert_refused(
-        &host,
+    host.assert_refused(
         &[],
         &["nvidia.ko: not a kernel module", "nvidia-current.ko.xz: "],
     );
@@ -72,8 +52,7 @@ fn a_damaged_driver_is_named() {
 fn two_drivers_leave_the_choice_to_the_user() {
     let host = FakeHost::debian();
     let other = host.add_driver("nvidia-current", "NVIDIA", RELEASE);
-    assert_refused(
-        &host,
+    host.assert_refused(
         &[],
         &["more than one", "nvidia-current.ko", "set NVIDIA_KO"],
     );
@@ -89,7 +68,7 @@ fn two_drivers_leave_the_choice_to_the_user() {
 fn a_driver_for_another_kernel_is_refused() {
     let host = FakeHost::debian();
     host.add_driver("nvidia-current-open", "GPL", "5.10.0");
-    assert_refused(&host, &[], &["it is for kernel 5.10.0"]);
+    host.assert_refused(&[], &["it is for kernel 5.10.0"]);
 }
 
 #[test]
@@ -99,11 +78,9 @@ fn only_the_source_of_the_installed_version_will_do() {
     assert!(host
         .survey(&[])
         .unwrap()
-        .gpu_driver
-        .source
+        .gpu_source
         .ends_with("nvidia-current-open-550.1"));
-    assert_refused(
-        &host,
+    host.assert_refused(
         &[("NVIDIA_SRC", &older)],
         &["version 550.1", "it is version 470.2"],
     );
@@ -119,8 +96,7 @@ fn an_ofed_for_another_kernel_is_not_taken() {
         "usr/src/ofa_kernel/default/configure.mk.kernel",
         "KVERSION=5.4.0\n",
     );
-    assert_refused(
-        &host,
+    host.assert_refused(
         &[],
         &[
             "no backend",
@@ -136,19 +112,10 @@ fn an_ofed_for_another_kernel_is_not_taken() {
     assert!(host
         .survey(&[])
         .unwrap()
+        .route
         .ofed_dir()
         .unwrap()
         .ends_with("default"));
-}
-
-#[test]
-fn each_of_ofeds_places_is_searched() {
-    for place in ["ofa_kernel/RELEASE", "ofa_kernel-dkms/x86_64/RELEASE"] {
-        let host = FakeHost::debian();
-        host.remove("usr/src/ofa_kernel");
-        let dir = host.add_ofed(place);
-        assert_eq!(host.survey(&[]).unwrap().ofed_dir(), Some(dir.as_ref()));
-    }
 }
 
 #[test]
@@ -158,9 +125,9 @@ fn ofed_comes_before_a_core_in_the_kernel() {
         "lib/modules/RELEASE/build/Module.symvers",
         fake_host::CORE_SYMVERS,
     );
-    assert!(host.survey(&[]).unwrap().ofed_dir().is_some());
+    assert!(host.survey(&[]).unwrap().route.ofed_dir().is_some());
     host.remove("usr/src/ofa_kernel");
-    assert!(host.survey(&[]).unwrap().ofed_dir().is_none());
+    assert!(host.survey(&[]).unwrap().route.ofed_dir().is_none());
 }
 
 #[test]
@@ -168,8 +135,7 @@ fn dma_buf_is_chosen_where_there_is_no_core_and_the_kernel_and_the_licence_allow
     let host = FakeHost::debian();
     let backend = |variables| host.survey(variables).unwrap().route.backend();
     let (dma_buf, peer_memory) = (&[("BACKEND", "dma-buf")], &[("BACKEND", "peer-memory")]);
-    assert_refused(
-        &host,
+    host.assert_refused(
         dma_buf,
         &["does not export dma_buf_export", "5.12 or later"],
     );
@@ -183,16 +149,11 @@ fn dma_buf_is_chosen_where_there_is_no_core_and_the_kernel_and_the_licence_allow
 
     host.remove("usr/src/ofa_kernel");
     assert_eq!(backend(&[]), Backend::DmaBuf);
-    assert_refused(
-        &host,
-        peer_memory,
-        &["has no peer-memory core", "DOCA-OFED"],
-    );
+    host.assert_refused(peer_memory, &["has no peer-memory core", "DOCA-OFED"]);
 
     host.add_driver("nvidia-current-open", "NVIDIA", RELEASE);
-    assert_refused(&host, dma_buf, &["GPL-only", "install the open GPU driver"]);
-    assert_refused(
-        &host,
+    host.assert_refused(dma_buf, &["GPL-only", "install the open GPU driver"]);
+    host.assert_refused(
         &[],
         &["no backend", "DOCA-OFED", "install the open GPU driver"],
     );
@@ -205,7 +166,7 @@ fn a_damaged_module_symvers_is_named_with_its_line() {
         "usr/src/ofa_kernel/x86_64/RELEASE/Module.symvers",
         "\nnonsense\n",
     );
-    assert_refused(&host, &[], &["Module.symvers: line 2 is not an export"]);
+    host.assert_refused(&[], &["Module.symvers: line 2 is not an export"]);
 }
 
 #[test]
@@ -214,7 +175,7 @@ fn missing_headers_are_named_with_those_that_are_there() {
         "install linux-headers-9.9",
         &format!("there are headers for {RELEASE}"),
     ];
-    assert_refused(&FakeHost::debian(), &[("KVER", "9.9")], &phrases);
+    FakeHost::debian().assert_refused(&[("KVER", "9.9")], &phrases);
 }
 
 #[test]
@@ -229,15 +190,11 @@ fn a_bad_variable_is_named_and_never_replaced_by_discovery() {
         ("NVIDIA_SRC", "nv-p2p.h"),
         ("OFED_DIR", "No such file"),
     ] {
-        assert_refused(&host, &[(name, "/no/such")], &[name, "/no/such", phrase]);
+        host.assert_refused(&[(name, "/no/such")], &[name, "/no/such", phrase]);
         host.survey(&[(name, "")]).unwrap();
     }
     let kdir = host.path("lib/modules/RELEASE/build");
-    assert_refused(
-        &host,
-        &[("KDIR", &kdir), ("KVER", "9.9")],
-        &["not those of 9.9"],
-    );
+    host.assert_refused(&[("KDIR", &kdir), ("KVER", "9.9")], &["not those of 9.9"]);
 }
 
 #[test]
@@ -249,7 +206,7 @@ fn kernels_on_which_the_module_would_misbehave_are_refused() {
         ("CONFIG_X86_64=y\nCONFIG_CFI_CLANG=y", "CONFIG_CFI_CLANG"),
     ] {
         host.write("lib/modules/RELEASE/build/.config", config);
-        assert_refused(&host, &[], &[phrase]);
+        host.assert_refused(&[], &[phrase]);
     }
 }
 
@@ -261,7 +218,7 @@ fn the_kernel_crate_needs_rust_in_the_kernel_its_metadata_and_an_open_driver() {
     let dir = || {
         host.survey(&variables)
             .unwrap()
-            .kernel_crate_dir(&fake_host::options(&variables).unwrap())
+            .kernel_crate_dir(&host.host(), &fake_host::options(&variables).unwrap())
     };
     assert!(dir().unwrap_err().problem.contains("no Rust support"));
     host.write(
@@ -272,7 +229,7 @@ fn the_kernel_crate_needs_rust_in_the_kernel_its_metadata_and_an_open_driver() {
     host.write("cache/RELEASE/rust/libkernel.rmeta", "");
     assert!(dir().is_err(), "it was made from other headers");
     let config = host.path("lib/modules/RELEASE/build/.config");
-    std::os::unix::fs::symlink(config, host.path("cache/RELEASE/.config")).unwrap();
+    host.link("cache/RELEASE/.config", &config);
     assert!(dir().unwrap().starts_with(&cache));
     host.add_driver("nvidia-current-open", "NVIDIA", RELEASE);
     assert!(dir().unwrap_err().problem.contains("proprietary"));

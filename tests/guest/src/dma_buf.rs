@@ -15,7 +15,7 @@ pub const HOST_PAGE: u64 = 4096;
 
 /// The export's number, for an argument of another size.
 pub fn export_of_size(size: u32) -> u32 {
-    EXPORT & !(0x3fff << 16) | size << 16
+    (EXPORT & !(0x3fff << 16)) | (size << 16)
 }
 
 /// Any command, with any argument.

@@ -139,7 +139,7 @@ fn the_licence_check_tells_the_builds_apart(host: &Host) -> Result<()> {
         verdict.is_ok() == (host.spec.runtime == "freestanding"),
         "{verdict:?}"
     );
-    let driver = ModuleFile::read(&host.doubles.gpu)?;
+    let driver = ModuleFile::read(&conftest::Host::new("/"), &host.doubles.gpu)?;
     ensure!(driver
         .exports
         .iter()
@@ -221,11 +221,11 @@ fn a_missing_or_old_tool_is_named(host: &Host) -> Result<()> {
     let old = dir.path().join("bindgen");
     sh.write_file(
         &old,
-        "#!/bin/sh\n[ $1 = --version ] && echo bindgen 0.60.1\n",
+        "#!/bin/sh\n[ $1 = --version ] && echo bindgen 0.59.2\n",
     )?;
     run(cmd!(sh, "chmod +x {old}"))?;
     let given = format!("BINDGEN={}", old.display());
-    expect_refusal(host, &[&given], &["bindgen 0.60.1 cannot", "0.71 or later"])
+    expect_refusal(host, &[&given], &["bindgen 0.59.2 cannot", "0.60 or later"])
 }
 
 fn the_kernel_crate_is_refused_beside_the_proprietary_driver(host: &Host) -> Result<()> {

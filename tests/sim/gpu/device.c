@@ -11,16 +11,17 @@
 /* The GPU's own copy engine. It shares no code with the NIC's path. */
 static int copy(const struct sim_gpu_range *range, bool in)
 {
-	struct allocation *allocation = find_allocation(range->address, range->size);
 	u64 done, bytes;
 
-	if (!allocation)
-		return -EINVAL;
 	for (done = 0; done < range->size; done += bytes) {
 		u64 address = range->address + done;
+		struct allocation *allocation = find_allocation(address, 1);
 		void __user *host = u64_to_user_ptr(range->host + done);
-		void *gpu = kernel_address(allocation, address);
+		void *gpu;
 
+		if (!allocation)
+			return -EINVAL;
+		gpu = kernel_address(allocation, address);
 		bytes = min(range->size - done, SIM_GPU_PAGE - address % SIM_GPU_PAGE);
 		if (in ? copy_from_user(gpu, host, bytes) : copy_to_user(host, gpu, bytes))
 			return -EFAULT;

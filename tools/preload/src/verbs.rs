@@ -6,7 +6,7 @@ use crate::symbol::symbols;
 use std::ffi::{c_int, c_uint, c_void};
 
 /// Local write; remote write, read and atomics; and relaxed ordering.
-pub const DMA_BUF_ACCESS: c_uint = 0xf | 1 << 20;
+pub const DMA_BUF_ACCESS: c_uint = 0xf | (1 << 20);
 /// Flags that a registration is free to ignore.
 pub const OPTIONAL_ACCESS: c_uint = (1 << 30) - (1 << 20);
 

@@ -86,10 +86,8 @@ scenarios! {
         let (gpu, before) = (GpuBuffer::new(2 * MIB), sim::calls());
         let buffer = export(gpu.address + HOST_PAGE, PAGE).unwrap();
         // SAFETY: The descriptor is open.
-        assert_eq!(
-            unsafe { libc::fcntl(buffer.as_raw_fd(), libc::F_GETFD) },
-            libc::FD_CLOEXEC
-        );
+        let flags = unsafe { libc::fcntl(buffer.as_raw_fd(), libc::F_GETFD) };
+        assert_eq!(flags, libc::FD_CLOEXEC);
         let listing = || {
             let [region] = module::regions().try_into().unwrap();
             ["pin", "state", "pinned_bytes", "device"]

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `/etc/rs-peermem.conf`.
+
+use crate::fake_host::assert_says;
+use conftest::Settings;
+
+#[test]
+fn settings_may_be_written_as_shell_or_make_and_saved_by_any_editor() {
+    for text in [
+        "DROP_IN=no\nOFED_DIR=/opt/ofed#1/${KVER}\n",
+        "\u{feff}DROP_IN=no\r\n\r\nOFED_DIR=/opt/ofed#1/$KVER",
+        "# Why\rDROP_IN = no # because\r\tOFED_DIR := /opt/ofed#1/$(KVER) \r",
+        "DROP_IN=yes\nexport DROP_IN='no'\nOFED_DIR=\"/opt/ofed#1/${KVER}\" # here\nRUSTC= # none\n",
+    ] {
+        let options = Settings::parse(text).unwrap().options("6.1").unwrap();
+        assert!(!options.drop_in && options.for_installation, "{text:?}");
+        assert_eq!(options.ofed_dir, Some("/opt/ofed#1/6.1".into()), "{text:?}");
+        assert_eq!(options.rustc.as_os_str(), "rustc");
+    }
+}
+
+#[test]
+fn a_mistake_in_the_settings_is_named_with_its_line() {
+    for (line, remedy) in [
+        ("DROP_IN", "NAME=value"),
+        ("drop_in=no", "BACKEND, DROP_IN"),
+        ("KVER=6.1", "use one of"),
+        ("DROP_IN=false", "yes, no"),
+        ("RUSTC=\"/opt/rustc", "its quote"),
+        ("RUSTC=~/.cargo/bin/rustc", "whole path"),
+        ("RUSTC=$(which rustc)", "write the value out"),
+    ] {
+        let refusal = Settings::parse(&format!("# First\r\n{line}\n")).unwrap_err();
+        assert_says(&refusal, &["/etc/rs-peermem.conf", "line 2", remedy]);
+    }
+    assert_says(
+        &Settings::parse("D\0R\0").unwrap_err(),
+        &["save it as UTF-8"],
+    );
+}
+
+#[test]
+fn the_settings_that_are_shipped_change_nothing_and_their_examples_are_valid() {
+    let shipped = include_str!("../../../packaging/rs-peermem.conf");
+    let variables = |text: &str| Settings::parse(text).unwrap().variables("6.1");
+    assert_eq!(variables(shipped), variables(""));
+    let examples = shipped.lines().filter(|line| !line.starts_with("# "));
+    let examples: Vec<&str> = examples.map(|line| line.trim_start_matches('#')).collect();
+    assert!(variables(&examples.join("\n")).len() > 9);
+}

@@ -3,10 +3,16 @@
 define help
 make [VARIABLE=VALUE ...]  build rs_peermem.ko for this host
 make preload               build librs_peermem_preload.so, for the dma-buf backend
+make tools                 build the programs and that library, in build/tools
+make install               install them and the module's source, and have DKMS build it
+make uninstall             undo that; both take DESTDIR and PREFIX (/usr/local)
+make deb, make rpm         make packages of the same, in dist
+make deb-module            make a package of rs_peermem.ko alone; also rpm-module
 make crate-metadata        prepare the Rust kernel crate, where the headers lack it
 make demo                  move data through a simulated GPU in a virtual machine
 make test [ONLY=NAME]      run every check, or those whose names contain NAME
 make stress [ONLY=NAME]    race frees and kills under KASAN and lockdep
+make matrix [ONLY=NAME]    try packages, DKMS, upgrades and boots in whole systems
 make clean                 remove what make built
 
 Each of these is discovered unless it is given:
@@ -26,13 +32,16 @@ CARGO_TARGET_DIR ?= target
 CRATE_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rs-peermem/crate
 CONFTEST ?= $(CARGO_TARGET_DIR)/debug/rs-peermem-conftest
 PRELOAD := librs_peermem_preload.so
+PROGRAMS := rs-peermem-conftest rs-peermem-setup
+VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
 # Recipes take these from the environment, where no shell can misread them.
 export KVER KDIR NVIDIA_KO NVIDIA_SRC OFED_DIR BACKEND RUNTIME DROP_IN
-export KSRC CRATE_CACHE CONFTEST ONLY
+export KSRC CRATE_CACHE CONFTEST ONLY CARGO DESTDIR PREFIX LIBDIR
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all module conftest have-cargo preload crate-metadata demo test stress clean help
+.PHONY: all module conftest have-cargo preload crate-metadata demo test stress matrix
+.PHONY: tools install uninstall deb rpm deb-module rpm-module clean help
 
 all: conftest
 	+@"$$CONFTEST" configure .
@@ -68,6 +77,23 @@ preload: have-cargo
 		$(CARGO_TARGET_DIR)/release/librs_peermem_preload.a -pthread -ldl
 	@echo "Built $(PRELOAD)"
 
+# Files, so that `sudo make install` after `make tools` has no use for cargo.
+tools: build/tools/$(PRELOAD)
+
+build/tools/$(PRELOAD): $(shell find Cargo.* Makefile conftest tools -type f 2>/dev/null)
+	@$(MAKE) preload
+	+@$(CARGO) build --locked --release
+	@install -D -t build/tools $(addprefix $(CARGO_TARGET_DIR)/release/,$(PROGRAMS)) $(PRELOAD)
+
+install: tools
+deb rpm: have-cargo
+
+install uninstall:
+	@VERSION=$(VERSION) scripts/install $@ $(PARTS)
+
+deb rpm deb-module rpm-module:
+	@VERSION=$(VERSION) scripts/package $@
+
 crate-metadata:
 	@scripts/crate-metadata "$${KDIR:-/lib/modules/$${KVER:-$$(uname -r)}/build}" \
 		"$$CRATE_CACHE" "$$KSRC"
@@ -75,11 +101,11 @@ crate-metadata:
 demo:
 	@tests/rig/enter cargo run --locked --package rig -- demo
 
-test stress:
+test stress matrix:
 	@tests/rig/enter cargo run --locked --package rig -- $@ "$$ONLY"
 
 clean:
-	rm -rf build rs_peermem.ko $(PRELOAD)
+	rm -rf build dist rs_peermem.ko $(PRELOAD)
 
 help:
 	@: $(info $(help))

@@ -4,6 +4,7 @@
 
 use crate::bindings::{self, mm_struct};
 use crate::region::Cause;
+use core::ffi::c_int;
 use core::ptr::NonNull;
 
 /// Pages on the account of the process that asked for them, until this is dropped.
@@ -39,7 +40,7 @@ impl Charge {
         // SAFETY: These only read the current task, and the capability is a valid one.
         let allowed = unsafe {
             total as u64 <= bindings::rs_memlock_limit() / bindings::rs_page_size
-                || bindings::capable(bindings::CAP_IPC_LOCK as _)
+                || bindings::capable(bindings::CAP_IPC_LOCK as c_int)
         };
         allowed.then_some(charge).ok_or(Cause::MemlockExceeded)
     }

@@ -15,6 +15,8 @@ pub struct Programs {
     pub guest: PathBuf,
     pub others: Vec<PathBuf>,
     pub preload: PathBuf,
+    /// A checkout in which `make tools` has run.
+    pub checkout: PathBuf,
     /// Soft-RoCE's, able to register a dma-buf.
     pub provider: PathBuf,
 }
@@ -38,23 +40,30 @@ impl Programs {
 
         let (rdma_core, provider) = (provision::rdma_core()?, sim.join("provider.so"));
         let tools = Path::new(CACHE).join("checkouts/tools");
-        step("Building the preload library", || {
+        step("Building the tools", || {
             run(cmd!(
                 sh,
                 "cc -O2 -shared -fPIC -I{rdma_core} -I{rdma_core}/build/include
                  -o {provider} {sim}/verbs/provider.c -libverbs"
             ))?;
             copy_sources(".", &tools)?;
-            run(cmd!(sh, "make -C {tools} preload"))
+            run(cmd!(sh, "make -C {tools} tools"))
         })?;
         let guest = Path::new(&sh.var("CARGO_TARGET_DIR")?).join("debug/guest");
         Ok(Self {
             libcuda_dir,
             guest,
             others,
-            preload: tools.join("librs_peermem_preload.so"),
+            preload: tools.join("build/tools/librs_peermem_preload.so"),
+            checkout: tools,
             provider,
         })
+    }
+
+    /// Runs `make` in the checkout.
+    pub fn make(&self, arguments: &[&str]) -> Result<String> {
+        let (sh, checkout) = (Shell::new()?, &self.checkout);
+        run(cmd!(sh, "make -C {checkout} {arguments...}"))
     }
 
     /// The group and the name of each scenario.

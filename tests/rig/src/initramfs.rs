@@ -4,6 +4,7 @@
 
 use crate::doubles::Programs;
 use crate::host::{Driver, Host};
+use crate::provision;
 use crate::task::{attempt, run};
 use crate::variant::Variant;
 use anyhow::Result;
@@ -29,9 +30,24 @@ pub fn build(host: &Host, programs: &Programs, scenarios: &[String], archive: &P
     run(cmd!(sh, "ln -s usr/bin sbin"))?;
     sh.copy_file("/src/tests/guest/init", "init")?;
     sh.write_file("scenarios", scenarios.join("\n"))?;
+    // The rules are not in force until a scenario puts them there.
+    programs.make(&[
+        "install",
+        "PARTS=tools",
+        "PREFIX=/usr",
+        &format!("DESTDIR={STAGE}"),
+    ])?;
+    sh.create_dir("etc/modprobe.d")?;
+    run(cmd!(sh, "mv usr/lib/modprobe.d rules"))?;
+    sh.copy_file(provision::debian_rules()?, "rules/nvidia.conf")?;
     add_programs(&sh, programs)?;
     add_modules(&sh, host)?;
 
+    pack(&sh, archive)
+}
+
+/// Of the shell's directory.
+pub fn pack(sh: &Shell, archive: &Path) -> Result<()> {
     let files = run(cmd!(sh, "find ."))?;
     run(cmd!(sh, "cpio --create --format=newc -O {archive}").stdin(files)).map(drop)
 }
@@ -42,9 +58,10 @@ fn add_programs(sh: &Shell, programs: &Programs) -> Result<()> {
     for executable in &executables {
         sh.copy_file(executable, "usr/bin")?;
     }
-    for name in ["modinfo", "modprobe", "rmmod"] {
+    for name in ["depmod", "lsmod", "modinfo", "modprobe", "rmmod"] {
         run(cmd!(sh, "ln -s kmod usr/bin/{name}"))?;
     }
+    run(cmd!(sh, "ln -s busybox usr/bin/sh"))?;
 
     // libibverbs opens the provider by itself.
     let mut providers = sh.read_dir(Path::new(LIBRARIES).join("libibverbs"))?;
@@ -55,7 +72,6 @@ fn add_programs(sh: &Shell, programs: &Programs) -> Result<()> {
     for provider in &providers {
         sh.copy_file(&programs.provider, provider.strip_prefix("/")?)?;
     }
-    sh.copy_file(&programs.preload, sh.create_dir("usr/lib/rs-peermem")?)?;
 
     let ldd = cmd!(sh, "ldd {executables...} {providers...}");
     let needs = run(ldd.env("LD_LIBRARY_PATH", &programs.libcuda_dir))?;

@@ -15,7 +15,10 @@ pub fn check(tally: &mut Tally<'_>) -> Result<()> {
         run(cmd!(sh, "rustfmt --check --edition=2021 {sources...}")).map(drop)
     });
     tally.check("lint/shellcheck", || {
-        let scripts = run(cmd!(sh, "find .ci scripts tests -type f -perm -u+x"))?;
+        let scripts = run(cmd!(
+            sh,
+            "find .ci packaging scripts tests -type f -perm -u+x ! -name rules"
+        ))?;
         let scripts = scripts.lines();
         run(cmd!(sh, "shellcheck {scripts...}")).map(drop)
     });
@@ -29,6 +32,7 @@ pub fn check(tally: &mut Tally<'_>) -> Result<()> {
 
     for (prefix, package) in [
         ("conftest/", "rs-peermem-conftest"),
+        ("setup/", "rs-peermem-setup"),
         ("host/", "host-tests"),
         ("model/", "model"),
     ] {

@@ -4,10 +4,15 @@
 
 use crate::doubles::Programs;
 use crate::host::{Driver, Host, Spec};
+use crate::initramfs;
 use crate::task::step;
 use crate::variant::Variant;
-use crate::vm::{Boot, Settings};
+use crate::vm::{Boot, Guest};
 use anyhow::Result;
+
+const BOOT_SECONDS: usize = 120;
+const SCENARIO_SECONDS: usize = 20;
+const STRESS_SECONDS: usize = 3600;
 
 pub struct Machine {
     pub name: &'static str,
@@ -27,14 +32,20 @@ pub const USUAL: Machine = Machine {
     groups: |spec| match (spec.debug, spec.variant, spec.driver) {
         (true, Variant::NoOfed, _) => "exports export_refusals dma_buf_stress",
         (true, _, _) => "stress",
+        (_, Variant::Debian, Driver::Open) if spec.series == "6.12" => {
+            "loading programs data lifetime pin_kinds refusals reports control demo modprobe last"
+        }
         (_, Variant::Debian, Driver::Open) => {
-            "loading programs data lifetime pin_kinds refusals reports control demo last"
+            "loading programs data lifetime pin_kinds refusals reports control last"
         }
         (_, Variant::Debian, Driver::Proprietary) => {
             "loading programs lifetime pin_kinds refusals reports"
         }
         (_, Variant::NoOfed, _) if spec.series == "6.1" => "exports export_refusals export_faults",
-        (_, Variant::NoOfed, _) => "exports export_refusals export_faults preload dma_buf_demo",
+        (_, Variant::NoOfed, _) if spec.series == "6.12" => {
+            "exports export_refusals export_faults preload dma_buf_demo modprobe"
+        }
+        (_, Variant::NoOfed, _) => "exports export_refusals export_faults preload",
         _ => "levels",
     },
 };
@@ -56,6 +67,9 @@ pub const ALL: [Machine; 4] = [
         iommu: false,
         arguments: &["DROP_IN=no"],
         groups: |spec| match (spec.debug, spec.variant, spec.driver) {
+            (false, Variant::Debian, Driver::Open) if spec.series == "6.12" => {
+                "loading data modprobe"
+            }
             (false, Variant::Debian, Driver::Open) => "loading data",
             _ => "",
         },
@@ -81,23 +95,52 @@ impl Machine {
     }
 
     pub fn boot(&self, host: &Host, programs: &Programs, scenarios: Vec<String>) -> Result<Boot> {
-        let given = |name: &str| self.arguments.iter().find_map(|it| it.strip_prefix(name));
-        let settings = Settings {
-            iommu: self.iommu,
-            poison: self.poison,
-            module_name: match (host.spec.backend(), given("DROP_IN=")) {
-                ("peer-memory", None) => "nvidia_peermem",
-                _ => "rs_peermem",
-            },
-            runtime: given("RUNTIME=").unwrap_or(host.spec.runtime),
+        let (each, memory) = match host.spec.debug {
+            true => (STRESS_SECONDS, "4G"),
+            false => (SCENARIO_SECONDS, "1G"),
         };
-        Boot::prepare(
-            &self.name_on(host.spec),
-            host,
-            programs,
-            &settings,
-            scenarios,
-        )
+        let guest = Guest {
+            name: &self.name_on(host.spec),
+            kernel: &host.kernel.image()?,
+            arguments: self.kernel_arguments(host),
+            qemu_arguments: Vec::new(),
+            iommu: self.iommu,
+            memory,
+            seconds: BOOT_SECONDS + each * scenarios.len(),
+            scenarios: scenarios.clone(),
+        };
+        Boot::prepare(guest, |archive| {
+            initramfs::build(host, programs, &scenarios, archive)
+        })
+    }
+
+    /// What the guest should find.
+    fn kernel_arguments(&self, host: &Host) -> String {
+        let spec = host.spec;
+        let given = |name: &str| self.arguments.iter().find_map(|it| it.strip_prefix(name));
+        let checks = match (spec.debug, self.poison) {
+            (true, _) => "kasan",
+            (false, true) => "poison slub_debug=FZP,kmalloc-*",
+            (false, false) => "none",
+        };
+        let module_name = match (spec.backend(), given("DROP_IN=")) {
+            ("peer-memory", None) => "nvidia_peermem",
+            _ => "rs_peermem",
+        };
+        let settings = [
+            ("BACKEND", spec.backend()),
+            ("CHECKS", checks),
+            ("DRIVER", spec.driver.name()),
+            ("GPU_MODULE", spec.driver.package()),
+            ("IOMMU", if self.iommu { "on" } else { "off" }),
+            ("MODULE_NAME", module_name),
+            ("NIC", host.kernel.rxe.as_ref().map_or("no", |_| "yes")),
+            ("RUNTIME", given("RUNTIME=").unwrap_or(spec.runtime)),
+            ("VARIANT", spec.variant.name()),
+        ];
+        settings
+            .map(|(key, value)| format!("RIG_{key}={value}"))
+            .join(" ")
     }
 
     pub fn name_on(&self, spec: &Spec) -> String {

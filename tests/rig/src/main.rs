@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `make demo`, `make test` and `make stress`. This runs in the root that `enter` provides.
+//! `make demo`, `make test`, `make stress` and `make matrix`, in the root that `enter` provides.
 
 mod build_checks;
 mod demo;
 mod doubles;
 mod host;
 mod initramfs;
+mod install_checks;
 mod lints;
 mod machine;
+mod matrix;
 mod plants;
 mod preload_checks;
 mod provision;
@@ -32,9 +34,11 @@ fn main() -> Result<ExitCode> {
         ["demo"] => demo::run().map(|()| true)?,
         ["stress"] => suite::stress(""),
         ["stress", filter] => suite::stress(filter),
+        ["matrix"] => matrix::run(""),
+        ["matrix", filter] => matrix::run(filter),
         ["test"] => suite::test(""),
         ["test", filter] => suite::test(filter),
-        _ => bail!("usage: rig demo | {{test | stress}} [PART-OF-A-NAME]"),
+        _ => bail!("usage: rig demo | {{test | stress | matrix}} [PART-OF-A-NAME]"),
     };
     Ok(if passed {
         ExitCode::SUCCESS

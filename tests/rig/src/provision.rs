@@ -124,6 +124,20 @@ impl Kernel {
         })
     }
 
+    /// Those of its packages that the root has, but for the source.
+    pub fn packages(&self) -> Result<String> {
+        let (sh, pattern) = (Shell::new()?, format!("linux-*-{}", self.release));
+        let format = "${db:Status-Status} ${Package}=${Version}\\n";
+        let all = run(cmd!(
+            sh,
+            "dpkg-query --show --showformat {format} {pattern}"
+        ))?;
+        let installed = all
+            .lines()
+            .filter_map(|line| line.strip_prefix("installed "));
+        Ok(installed.collect::<Vec<_>>().join(" "))
+    }
+
     pub fn modules(&self) -> PathBuf {
         Path::new("/lib/modules").join(&self.release)
     }
@@ -152,7 +166,7 @@ pub fn mirror() -> Result<String> {
 }
 
 /// Makes another release's packages available, but only to those who ask for them.
-fn add_suite(sh: &Shell, suite: &str) -> Result<()> {
+pub fn add_suite(sh: &Shell, suite: &str) -> Result<()> {
     let source = format!("deb {} {suite} main contrib non-free\n", mirror()?);
     sh.write_file(format!("/etc/apt/sources.list.d/{suite}.list"), source)?;
     let pin = format!("Package: *\nPin: release n={suite}\nPin-Priority: 50\n");
@@ -179,10 +193,7 @@ pub struct NvidiaSource {
 impl NvidiaSource {
     pub fn fetch() -> Result<Self> {
         let package = cached("nvidia", "Fetching the source of NVIDIA's driver", |sh| {
-            update_lists(sh)?;
-            run(cmd!(sh, "apt-get download nvidia-open-kernel-dkms"))?;
-            let deb = sh.read_dir(".")?;
-            run(cmd!(sh, "dpkg-deb --extract {deb...} .")).map(drop)
+            unpack(sh, "nvidia-open-kernel-dkms")
         })?;
         let dir = fs::read_dir(package.join("usr/src"))?
             .next()
@@ -196,6 +207,23 @@ impl NvidiaSource {
             .to_owned();
         Ok(Self { dir, version })
     }
+}
+
+/// The modprobe rules that come with Debian's open driver.
+pub fn debian_rules() -> Result<PathBuf> {
+    let package = cached(
+        "nvidia-support",
+        "Fetching the driver's modprobe rules",
+        |sh| unpack(sh, "nvidia-open-kernel-support"),
+    )?;
+    Ok(package.join("etc/nvidia/current-open/nvidia-modprobe.conf"))
+}
+
+fn unpack(sh: &Shell, package: &str) -> Result<()> {
+    update_lists(sh)?;
+    run(cmd!(sh, "apt-get download {package}"))?;
+    let deb = sh.read_dir(".")?;
+    run(cmd!(sh, "dpkg-deb --extract {deb...} .")).map(drop)
 }
 
 /// The directory of NVIDIA's `cuda.h`.

@@ -7,7 +7,7 @@ use crate::host::{Driver, Host, Spec};
 use crate::queue::{Finished, Queue};
 use crate::tally::Tally;
 use crate::variant::Variant;
-use crate::{build_checks, lints, machine, plants, preload_checks};
+use crate::{build_checks, install_checks, lints, machine, plants, preload_checks};
 use anyhow::Result;
 
 pub const STOCK: Spec = Spec {
@@ -115,6 +115,7 @@ fn test_hosts(hosts: &'static [Spec], queue: &Queue, tally: &mut Tally<'_>) {
     };
     if hosts.iter().any(|spec| !spec.debug) {
         preload_checks::check(&programs, tally);
+        install_checks::check(&programs, tally);
     }
     for spec in hosts {
         if let Err(error) = test_host(spec, &programs, queue, tally) {

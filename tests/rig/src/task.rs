@@ -80,8 +80,8 @@ pub fn cached(name: &str, title: &str, fill: impl FnOnce(&Shell) -> Result<()>) 
 pub fn copy_sources(from: &str, to: &Path) -> Result<()> {
     let sh = Shell::new()?;
     sh.create_dir(to)?;
-    let skipped =
-        ["/.git", "/build", "/target", "/*.ko", "/*.so"].map(|path| format!("--exclude={path}"));
+    let skipped = ["/.git", "/build", "/dist", "/target", "/*.ko", "/*.so"]
+        .map(|path| format!("--exclude={path}"));
     run(cmd!(
         sh,
         "rsync -rlp --checksum {skipped...} /src/{from}/ {to}/"

@@ -33,7 +33,7 @@ impl Variant {
         }
     }
 
-    /// The driver's source on such a host. It keeps Debian's version number.
+    /// The driver's source on such a host. Only 580 has a version number of its own.
     pub fn nvidia_source(self, debian: &NvidiaSource) -> Result<NvidiaSource> {
         let macro_name = "NVIDIA_P2P_CAP_GET_PAGES_PERSISTENT_API";
         let no_functions = ("_pages_persistent", "_pages_unknown");
@@ -60,15 +60,27 @@ impl Variant {
             );
             header = header.replace(old, new);
         }
-        if sh.read_file(dir.join("nvidia/nv-p2p.h")).ok().as_ref() != Some(&header) {
-            for file in ["Kbuild", "nvidia-peermem/peer_mem.h"] {
-                sh.write_file(dir.join(file), sh.read_file(debian.dir.join(file))?)?;
+        let version = match self {
+            Self::Driver580 => "580.0.0",
+            _ => &debian.version,
+        };
+        let kbuild = sh
+            .read_file(debian.dir.join("Kbuild"))?
+            .replace(&debian.version, version);
+        let peer_mem = "nvidia-peermem/peer_mem.h";
+        let files = [
+            ("Kbuild", kbuild),
+            ("nvidia/nv-p2p.h", header),
+            (peer_mem, sh.read_file(debian.dir.join(peer_mem))?),
+        ];
+        for (file, content) in files {
+            if sh.read_file(dir.join(file)).ok().as_ref() != Some(&content) {
+                sh.write_file(dir.join(file), content)?;
             }
-            sh.write_file(dir.join("nvidia/nv-p2p.h"), header)?;
         }
         Ok(NvidiaSource {
             dir,
-            version: debian.version.clone(),
+            version: version.into(),
         })
     }
 

@@ -2,9 +2,6 @@
 
 //! Boots a host's kernel in QEMU, and collects the guest's results.
 
-use crate::doubles::Programs;
-use crate::host::Host;
-use crate::initramfs;
 use crate::task::{outside, tail, CACHE};
 use anyhow::{anyhow, Result};
 use std::fs::{self, File};
@@ -14,20 +11,21 @@ use xshell::{cmd, Shell, TempDir};
 
 /// Sparse, and so as cheap as the little of it that is touched.
 const GPU_BYTES: u64 = 16 << 30;
-const BOOT_SECONDS: usize = 120;
-const SCENARIO_SECONDS: usize = 20;
-const STRESS_SECONDS: usize = 3600;
 
 /// A scenario's name, and what it said or why it failed.
 pub type Outcome = (String, Result<String>);
 
-/// How a guest is to differ from the usual, and what it should find.
-pub struct Settings<'a> {
+/// What to boot.
+pub struct Guest<'a> {
+    pub name: &'a str,
+    pub kernel: &'a Path,
+    /// For the kernel, and for QEMU.
+    pub arguments: String,
+    pub qemu_arguments: Vec<String>,
     pub iommu: bool,
-    /// Whether freed memory is poisoned, and checked after each scenario.
-    pub poison: bool,
-    pub module_name: &'a str,
-    pub runtime: &'a str,
+    pub memory: &'a str,
+    pub seconds: usize,
+    pub scenarios: Vec<String>,
 }
 
 /// A guest that is ready to start. It needs nothing more of the host that it was made from.
@@ -41,39 +39,45 @@ pub struct Boot {
 }
 
 impl Boot {
+    /// `write_initramfs` gets the path for the archive.
     pub fn prepare(
-        name: &str,
-        host: &Host,
-        programs: &Programs,
-        settings: &Settings<'_>,
-        scenarios: Vec<String>,
+        guest: Guest<'_>,
+        write_initramfs: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Self> {
+        let Guest {
+            name,
+            kernel,
+            mut qemu_arguments,
+            memory,
+            seconds,
+            scenarios,
+            ..
+        } = guest;
         let sh = Shell::new()?;
         let files = sh.create_temp_dir()?;
         let (initramfs, gpu) = (files.path().join("initramfs"), files.path().join("gpu"));
-        initramfs::build(host, programs, &scenarios, &initramfs)?;
+        write_initramfs(&initramfs)?;
         File::create(&gpu)?.set_len(GPU_BYTES)?;
         let logs = sh.create_dir(Path::new(CACHE).join("logs"))?;
         let log = logs.join(name.replace('/', "-") + ".log");
 
-        let (each, memory) = match host.spec.debug {
-            true => (STRESS_SECONDS, "4G"),
-            false => (SCENARIO_SECONDS, "1G"),
-        };
-        let seconds = BOOT_SECONDS + each * scenarios.len();
-        let iommu: &[&str] = if settings.iommu {
-            &["-device", "intel-iommu"]
-        } else {
-            &[]
-        };
+        if guest.iommu {
+            qemu_arguments.insert(0, "-device".into());
+            qemu_arguments.insert(1, "intel-iommu".into());
+        }
+        let arguments = format!(
+            "console=ttyS0 loglevel=5 oops=panic panic=-1 log_buf_len=4M printk.devkmsg=on \
+             intel_iommu={} {}",
+            if guest.iommu { "on" } else { "off" },
+            guest.arguments
+        );
         let (limit, bytes) = (seconds.to_string(), GPU_BYTES.to_string());
-        let (kernel, arguments) = (host.kernel.image()?, kernel_arguments(host, settings));
         let qemu = cmd!(
             sh,
             "timeout --foreground --kill-after=10 {limit} qemu-system-x86_64
              -accel tcg -machine q35 -smp 2 -m {memory}
              -nodefaults -nic none -display none -no-reboot
-             {iommu...}
+             {qemu_arguments...}
              -object memory-backend-file,id=gpu,share=on,mem-path={gpu},size={bytes}
              -device ivshmem-plain,memdev=gpu,addr=4 -device pci-testdev,addr=5
              -serial file:{log} -serial stdio
@@ -129,32 +133,4 @@ impl Boot {
         }
         outcomes
     }
-}
-
-fn kernel_arguments(host: &Host, settings: &Settings<'_>) -> String {
-    let spec = host.spec;
-    let iommu = if settings.iommu { "on" } else { "off" };
-    let checks = match (spec.debug, settings.poison) {
-        (true, _) => "kasan",
-        (false, true) => "poison slub_debug=FZP,kmalloc-*",
-        (false, false) => "none",
-    };
-    let for_the_guest = [
-        ("BACKEND", spec.backend()),
-        ("CHECKS", checks),
-        ("DRIVER", spec.driver.name()),
-        ("GPU_MODULE", spec.driver.package()),
-        ("IOMMU", iommu),
-        ("MODULE_NAME", settings.module_name),
-        ("NIC", host.kernel.rxe.as_ref().map_or("no", |_| "yes")),
-        ("RUNTIME", settings.runtime),
-        ("VARIANT", spec.variant.name()),
-    ];
-    format!(
-        "console=ttyS0 loglevel=5 oops=panic panic=-1 log_buf_len=4M printk.devkmsg=on \
-         intel_iommu={iommu} {}",
-        for_the_guest
-            .map(|(key, value)| format!("RIG_{key}={value}"))
-            .join(" ")
-    )
 }

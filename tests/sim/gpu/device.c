@@ -99,6 +99,14 @@ static int __init gpu_init(void)
 }
 module_init(gpu_init);
 
+static void __exit gpu_exit(void)
+{
+	misc_deregister(&gpu_device);
+	forget_spare_pin();
+	memory_exit();
+}
+module_exit(gpu_exit);
+
 MODULE_DESCRIPTION("A simulated GPU driver, for testing rs_peermem");
 MODULE_VERSION(NV_VERSION_STRING);
 #ifdef SIM_PROPRIETARY

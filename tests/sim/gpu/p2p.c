@@ -60,6 +60,11 @@ static void free_pin(struct pin *pin)
 	kfree(reuse_tables ? xchg(&spare, pin) : pin);
 }
 
+void forget_spare_pin(void)
+{
+	kfree(xchg(&spare, NULL));
+}
+
 static void end_pin(struct pin *pin)
 {
 	mutex_lock(&mappings_lock);

@@ -41,15 +41,15 @@ static struct module *subject, *gpu_driver, *core;
 /* What the GPU driver or the core allocates in a call from the module is its own affair. */
 static bool called_by_subject(void)
 {
-	struct module *module = READ_ONCE(subject);
+	struct module *module = READ_ONCE(subject), *driver = READ_ONCE(gpu_driver);
 	unsigned long frames[20];
 	unsigned int count;
 
-	if (!module || !gpu_driver)
+	if (!module || !driver)
 		return false;
 	count = stack_trace_save(frames, ARRAY_SIZE(frames), 0);
 	for (unsigned int i = 0; i < count; i++) {
-		if (within_module(frames[i], gpu_driver) ||
+		if (within_module(frames[i], driver) ||
 		    (core && within_module(frames[i], core)))
 			return false;
 		if (within_module(frames[i], module))
@@ -101,7 +101,7 @@ static int on_module(struct notifier_block *block, unsigned long state, void *da
 	struct module *module = data;
 
 	if (!strcmp(module->name, "nvidia"))
-		gpu_driver = module;
+		gpu_driver = state == MODULE_STATE_GOING ? NULL : module;
 	if (!strcmp(module->name, "sim_core"))
 		core = module;
 	if (!strcmp(module->name, "nvidia_peermem") || !strcmp(module->name, "rs_peermem"))

@@ -39,6 +39,7 @@ mod last;
 mod levels;
 mod lifetime;
 mod loading;
+mod modprobe;
 mod pin_kinds;
 mod preload;
 mod programs;
@@ -46,12 +47,13 @@ mod races;
 mod refusals;
 mod reports;
 mod stress;
+mod system;
 mod weaknesses;
 
 groups! {
     loading, programs, data, lifetime, pin_kinds, refusals, reports, levels, races, control,
     weaknesses, demo, stress, exports, export_refusals, export_faults, preload, dma_buf_demo,
-    dma_buf_stress, last
+    dma_buf_stress, modprobe, system, last
 }
 
 pub fn named(name: &str) -> Scenario {

@@ -1,0 +1,38 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+
+# Stripping would take the module's signature off.
+%global __os_install_post %{nil}
+%global debug_package %{nil}
+
+Name:           rs-peermem-modules-@RELEASE@
+Version:        @VERSION@
+Release:        1%{?dist}
+Summary:        GPUDirect RDMA for NVIDIA GPUs, built for one kernel
+License:        GPL-2.0-only OR MIT
+Group:          System Environment/Kernel
+Packager:       rs_peermem developers <rs-peermem@rs-peermem.invalid>
+Source0:        rs_peermem.ko
+Requires:       kernel-uname-r = @RELEASE@
+Requires:       kmod
+Requires:       rs-peermem >= %{version}
+Conflicts:      rs-peermem-dkms
+
+%description
+This module loads only on Linux @RELEASE@, and beside
+the same GPU driver and OFED as the machine had that built it.
+
+%install
+install -D -m 644 %{SOURCE0} %{buildroot}/lib/modules/@RELEASE@/extra/rs_peermem.ko
+
+%post
+depmod -a @RELEASE@ || :
+
+%postun
+depmod -a @RELEASE@ || :
+
+%files
+/lib/modules/@RELEASE@/extra/rs_peermem.ko
+
+%changelog
+* Fri Dec 25 2026 rs_peermem developers <rs-peermem@rs-peermem.invalid> - @VERSION@-1
+- The changes are in the project's git history.

@@ -1,0 +1,84 @@
+# SPDX-License-Identifier: GPL-2.0 OR MIT
+
+%global debug_package %{nil}
+%global setup_program %{_libexecdir}/rs-peermem/setup
+
+Name:           rs-peermem
+Version:        @VERSION@
+Release:        1%{?dist}
+Summary:        GPUDirect RDMA for NVIDIA GPUs
+License:        GPL-2.0-only OR MIT
+Group:          System Environment/Kernel
+Packager:       rs_peermem developers <rs-peermem@rs-peermem.invalid>
+Source0:        %{name}-%{version}.tar.gz
+ExclusiveArch:  x86_64
+BuildRequires:  cargo >= 1.85
+BuildRequires:  gcc
+BuildRequires:  make
+Requires:       kmod
+
+%description
+Lets RDMA network cards read and write GPU memory, in place of NVIDIA's own
+module. This package has the programs, the library, and what loads the module
+at boot.
+
+%package dkms
+Summary:        Source of the kernel module for GPUDirect RDMA
+Group:          System Environment/Kernel
+Requires:       %{name} = %{version}-%{release}
+Requires:       /usr/bin/bindgen
+Requires:       dkms
+Requires:       gcc
+Requires:       make
+Requires:       rust >= 1.85
+Requires:       rust-src
+
+%description dkms
+Builds the module for each kernel, and builds it again whenever the GPU driver
+or OFED changes.
+
+%prep
+%setup -q
+
+%build
+make tools
+
+%install
+make install DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{_libdir}
+chmod 755 %{buildroot}%{_libdir}/rs-peermem/*.so
+strip %{buildroot}%{_libdir}/rs-peermem/*.so %{buildroot}%{_libexecdir}/rs-peermem/*
+
+%preun dkms
+%{setup_program} remove || :
+
+%posttrans dkms
+%{setup_program} sync || :
+
+%transfiletriggerin dkms -- /usr/src /lib/modules /usr/lib/modules
+%{setup_program} sync || :
+
+%transfiletriggerpostun dkms -- /usr/src /lib/modules /usr/lib/modules
+%{setup_program} sync || :
+
+%files
+%license LICENSES/*
+%doc %{_datadir}/doc/rs-peermem
+%dir %{_libexecdir}/rs-peermem
+%{setup_program}
+%{_includedir}/rs_peermem.h
+%{_libdir}/rs-peermem
+%{_prefix}/lib/modprobe.d/00-rs-peermem.conf
+%{_prefix}/lib/systemd/system/rs-peermem.service
+%{_prefix}/lib/systemd/system/multi-user.target.wants/rs-peermem.service
+
+%files dkms
+%config(noreplace) %{_sysconfdir}/rs-peermem.conf
+%{_sysconfdir}/kernel/header_postinst.d/rs-peermem
+%{_sysconfdir}/kernel/postinst.d/rs-peermem
+%{_libexecdir}/rs-peermem/conftest
+%{_prefix}/lib/kernel/install.d/45-rs-peermem.install
+%{_usrsrc}/%{name}-%{version}
+
+%changelog
+* Fri Dec 25 2026 rs_peermem developers <rs-peermem@rs-peermem.invalid> - @VERSION@-1
+- The changes are in the project's git history.

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! For `make matrix`, in a system that systemd has booted. Nothing here loads the module.
+
+use crate::harness::{command, setting};
+use crate::{module, perftest};
+use std::path::Path;
+
+const PRELOAD: &str = "/usr/lib/rs-peermem/librs_peermem_preload.so";
+
+scenarios! {
+    fn a_boot_ends_as_the_step_expects() {
+        let journal = command("journalctl", &["--boot", "--unit=rs-peermem"]).unwrap();
+        assert!(!journal.contains("building"), "the module was not ready");
+        let environment: &[_] = match &*setting("BACKEND") {
+            "none" => {
+                assert!(!Path::new(module::PROC).exists());
+                return assert!(journal.contains(&setting("REASON")));
+            }
+            "dma-buf" => &[("LD_PRELOAD", PRELOAD), ("RS_PEERMEM_ROUTE", "module")],
+            _ => &[],
+        };
+        assert_eq!(module::status()["backends"], setting("BACKEND"));
+        perftest::run_with("ib_write_bw", environment).unwrap();
+        assert_eq!(module::status().number("registered"), 2);
+    }
+}

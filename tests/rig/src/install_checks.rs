@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The checks on `make install` and `make deb` that need no system to install into.
+
+use crate::doubles::Programs;
+use crate::tally::Tally;
+use crate::task::{expect_all, run};
+use anyhow::{ensure, Result};
+use std::path::PathBuf;
+use xshell::{cmd, Shell};
+
+pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
+    for prefix in ["/usr", "/usr/local", "/opt/rs-peermem"] {
+        let name = format!(
+            "install/uninstall_undoes_install_in_{}",
+            prefix[1..].replace('/', "_")
+        );
+        tally.check(&name, || install_and_uninstall(programs, prefix));
+    }
+    tally.check(
+        "install/edited_settings_are_kept_and_a_bad_prefix_is_refused",
+        || {
+            let sh = Shell::new()?;
+            let root = sh.create_temp_dir()?;
+            let (settings, destdir) = (
+                root.path().join("etc/rs-peermem.conf"),
+                format!("DESTDIR={}", root.path().display()),
+            );
+            sh.write_file(&settings, "DROP_IN=no\n")?;
+            for verb in ["install", "uninstall"] {
+                expect_all(&programs.make(&[verb, &destdir])?, &["Keeping"])?;
+                ensure!(sh.read_file(&settings)? == "DROP_IN=no\n");
+            }
+            let refused = programs.make(&["install", &destdir, "PREFIX=/a b"]);
+            expect_all(
+                &refused.map_or_else(|error| error.to_string(), |_| String::new()),
+                &["PREFIX is '/a b'"],
+            )
+        },
+    );
+    tally.check("install/lintian_finds_no_error", || {
+        let (sh, debs) = (Shell::new()?, debs(programs)?);
+        run(cmd!(sh, "lintian --fail-on error {debs...}")).map(drop)
+    });
+}
+
+/// Runs `make deb`.
+pub fn debs(programs: &Programs) -> Result<Vec<PathBuf>> {
+    let (sh, dist) = (Shell::new()?, programs.checkout.join("dist"));
+    sh.remove_path(&dist)?;
+    programs.make(&["deb"])?;
+    Ok(sh.read_dir(dist)?)
+}
+
+fn install_and_uninstall(programs: &Programs, prefix: &str) -> Result<()> {
+    let sh = Shell::new()?;
+    let dir = sh.create_temp_dir()?;
+    let root = dir.path().join("a root");
+    let variables = [
+        format!("DESTDIR={}", root.display()),
+        format!("PREFIX={prefix}"),
+    ];
+    programs.make(&["install", &variables[0], &variables[1]])?;
+    let files = || run(cmd!(sh, "find {root} ! -type d -printf /%P\\n"));
+    let installed = files()?;
+    expect_all(
+        &installed,
+        &[
+            &format!("{prefix}/include/rs_peermem.h"),
+            &format!("{prefix}/lib/rs-peermem/librs_peermem_preload.so"),
+            "/modprobe.d/00-rs-peermem.conf",
+            "/multi-user.target.wants/rs-peermem.service",
+            "/etc/kernel/postinst.d/rs-peermem",
+        ],
+    )?;
+
+    // Whatever names a program must name the one that was installed.
+    let pattern = "[^ =\"`]*/libexec/rs-peermem/setup";
+    let named = run(cmd!(sh, "grep -rhoI {pattern} {root}"))?;
+    let program = format!("{prefix}/libexec/rs-peermem/setup");
+    ensure!(
+        installed.contains(&program) && named.lines().all(|it| it == program),
+        "{named}"
+    );
+
+    programs.make(&["uninstall", &variables[0], &variables[1]])?;
+    let left = files()?;
+    ensure!(left.is_empty(), "these are left:\n{left}");
+    Ok(())
+}

@@ -1,0 +1,129 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The builds that CI has no time for.
+
+use super::system::System;
+use crate::doubles::Programs;
+use crate::host::Host;
+use crate::install_checks;
+use crate::provision::NvidiaSource;
+use crate::suite::STOCK;
+use crate::task::{cached, expect_all, jobs, run, step};
+use anyhow::{ensure, Context, Result};
+use conftest::ModuleFile;
+use xshell::{cmd, Shell};
+
+pub fn module_package(programs: &Programs) -> Result<()> {
+    let (sh, host) = (Shell::new()?, Host::set_up(&STOCK)?);
+    let (kernel, release, dist) = (
+        &host.kernel,
+        &host.kernel.release,
+        host.checkout.join("dist"),
+    );
+    sh.remove_path(&dist)?;
+    host.make(&[])?;
+    host.make(&["deb-module"])?;
+    let module = sh.read_dir(dist)?.pop().context("no package")?;
+    run(cmd!(sh, "lintian --fail-on error {module}"))?;
+    let mut tools = install_checks::debs(programs)?;
+    tools.retain(|deb| !deb.to_string_lossy().contains("dkms"));
+
+    // The driver and OFED are prebuilt too.
+    let system = System::new("trixie")?;
+    system.apt(&format!("install linux-image-{release}"))?;
+    let updates = sh.create_dir(system.path(&format!("usr/lib/modules/{release}/updates")))?;
+    sh.copy_file(&host.doubles.gpu, &updates)?;
+    sh.copy_file(host.doubles.core(), &updates)?;
+    system.add_hardware(kernel, &host.doubles, programs)?;
+    system.apt(&format!(
+        "install {} {}",
+        tools[0].display(),
+        module.display()
+    ))?;
+    ensure!(system
+        .run("for it in cc gcc rustc dkms; do command -v $it || true; done")?
+        .is_empty());
+    system.boot("module package", kernel, "peer-memory", "")?;
+    system.apt("purge rs-peermem")?;
+    system.expect_no_file_of_ours()
+}
+
+/// The binary packages are built from the tarball in the source RPM, with no registry at hand.
+pub fn rpms(programs: &Programs) -> Result<()> {
+    let sh = Shell::new()?;
+    run(cmd!(sh, "apt-get update --error-on=any"))?;
+    run(cmd!(sh, "apt-get install -y rpm rpmlint"))?;
+    let (host, dist) = (Host::set_up(&STOCK)?, programs.checkout.join("dist"));
+    host.make(&[])?;
+    sh.copy_file(host.module(), &programs.checkout)?;
+    sh.remove_path(&dist)?;
+    step("  make rpm rpm-module", || {
+        programs.make(&["rpm", "rpm-module"])
+    })?;
+
+    let rpms = sh.read_dir(dist)?;
+    let source = rpms
+        .iter()
+        .find(|it| it.to_string_lossy().ends_with(".src.rpm"))
+        .context("no source RPM")?;
+    let listing = run(cmd!(
+        sh,
+        "sh -c 'rpm2cpio $0 | cpio -i --to-stdout \"*.tar.gz\" | tar -tz' {source}"
+    ))?;
+    expect_all(
+        &listing,
+        &["/vendor/object/Cargo.toml", "/.cargo/config.toml"],
+    )?;
+    ensure!(rpms.len() == 4, "{rpms:?}");
+    let said = run(cmd!(
+        sh,
+        "rpmlint --rpmlintrc /src/packaging/rpm/rpmlintrc {rpms...}"
+    ))?;
+    expect_all(&said, &[" 0 errors"])
+}
+
+/// That driver does not load without a GPU, so nothing is booted.
+pub fn real_driver(_: &Programs) -> Result<()> {
+    let (host, source) = (Host::set_up(&STOCK)?, NvidiaSource::fetch()?.dir);
+    let release = &host.kernel.release;
+    let dir = cached(
+        &format!("nvidia-{release}"),
+        "Building NVIDIA's open driver",
+        |sh| {
+            run(cmd!(sh, "cp -a {source}/. ."))?;
+            // Linux 6.12's stable releases have given this function a fourth argument.
+            let header = run(cmd!(sh, "sh -c 'grep -h -A1 pci_resize_resource /usr/src/linux-headers-6.12*common/include/linux/pci.h'"))?;
+            if header.contains("exclude_bars") {
+                run(cmd!(
+                    sh,
+                    "sed -i 's/\\(pci_resize_resource(.*\\));/\\1, 0);/' nvidia/nv-pci.c"
+                ))?;
+            }
+            let others =
+                "NV_EXCLUDE_KERNEL_MODULES=nvidia-drm nvidia-modeset nvidia-peermem nvidia-uvm";
+            let jobs = jobs();
+            run(cmd!(sh, "make {jobs} modules KERNEL_UNAME={release} {others} CONFIG_DEBUG_INFO_BTF_MODULES="))?;
+            run(cmd!(sh, "strip -g nvidia.ko"))?;
+            run(cmd!(sh, "xz -1 nvidia.ko")).map(drop)
+        },
+    )?;
+
+    let sh = Shell::new()?;
+    let installed = host
+        .kernel
+        .modules()
+        .join("updates/dkms/nvidia-current-open.ko.xz");
+    sh.copy_file(dir.join("nvidia.ko.xz"), installed)?;
+    let symvers = sh.read_file(dir.join("Module.symvers"))?;
+    for backend in ["BACKEND=peer-memory", "BACKEND=dma-buf"] {
+        expect_all(&host.make(&[backend])?, &["each agrees with its provider"])?;
+        let module = ModuleFile::read(&conftest::Host::new("/"), &host.module())?;
+        let mut imports = module
+            .versions
+            .iter()
+            .filter(|(name, _)| conftest::is_nv_p2p(name));
+        ensure!(imports.clone().count() >= 4);
+        ensure!(imports.all(|(name, crc)| symvers.contains(&format!("{crc:#010x}\t{name}\t"))));
+    }
+    Ok(())
+}

@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Systems on which rs_peermem is installed once, and all else then changes.
+
+use super::providers::{self, OFED};
+use super::system::System;
+use crate::doubles::Programs;
+use crate::host::{Driver, Host, Spec};
+use crate::install_checks;
+use crate::machine::USUAL;
+use crate::provision::{self, Kernel};
+use crate::suite::STOCK_WITHOUT_OFED;
+use crate::task::{cached, copy_sources, expect_all, run, step};
+use crate::variant::Variant;
+use anyhow::{ensure, Context, Result};
+use xshell::{cmd, Shell};
+
+const BUILDING: &str = "rs_peermem: building";
+const TOOLCHAIN: &str = "bindgen cargo gcc libc6-dev make rust-src rustc";
+
+pub fn an_admins_year(programs: &Programs) -> Result<()> {
+    let (old, new) = (&Kernel::install("6.12")?, &Kernel::install("7.3")?);
+    let ours: Vec<String> = install_checks::debs(programs)?
+        .iter()
+        .map(|it| it.display().to_string())
+        .collect();
+    let open = providers::gpu_driver(&[old, new], Driver::Open, Variant::Debian)?;
+    let newer = providers::gpu_driver(&[new], Driver::Open, Variant::Driver580)?;
+    let closed = providers::gpu_driver(&[new], Driver::Proprietary, Variant::Debian)?;
+    let ofed = providers::ofed(&[old, new])?;
+
+    let system = System::new("trixie")?;
+    let add_hardware = |kernel: &Kernel| {
+        system.add_hardware(
+            kernel,
+            &providers::doubles(kernel, Driver::Open, Variant::Debian)?,
+            programs,
+        )
+    };
+    system.apt(&format!("install {} {open}", old.packages()?))?;
+    add_hardware(old)?;
+    let play = |name: &str, apt: &str, kernel: &Kernel, backend: &str| {
+        println!("Step: {name}");
+        let said = system.apt(apt)?;
+        let release = &kernel.release;
+        expect_all(
+            &said,
+            &[&format!(
+                "{BUILDING} the {backend} backend for kernel {release}"
+            )],
+        )?;
+        ensure!(
+            said.matches(BUILDING).count() == 1,
+            "it built more than once:\n{said}"
+        );
+        add_hardware(kernel)?;
+        system.boot(name, kernel, backend, "")
+    };
+
+    play(
+        "install before OFED",
+        &format!("install {}", ours.join(" ")),
+        old,
+        "dma-buf",
+    )?;
+    play("add OFED", &format!("install {ofed}"), old, "peer-memory")?;
+    play(
+        "upgrade the kernel",
+        &format!("install {}", new.packages()?),
+        new,
+        "peer-memory",
+    )?;
+    let said = system.apt(&format!(
+        "purge ~n^linux-.*{}",
+        old.release.replace('+', ".")
+    ))?;
+    ensure!(!said.contains(BUILDING), "{said}");
+
+    let versions = || system.run(&format!("modinfo -k {} -F inputs rs_peermem", new.release));
+    let before = versions()?;
+    play(
+        "upgrade the driver",
+        &format!("install {newer}"),
+        new,
+        "peer-memory",
+    )?;
+    ensure!(versions()? != before);
+    play(
+        "switch to the proprietary driver",
+        &format!("install {closed}"),
+        new,
+        "peer-memory",
+    )?;
+
+    println!("Step: remove OFED");
+    let said = system.apt(&format!("remove {OFED}"))?;
+    expect_all(
+        &said,
+        &[
+            "no backend",
+            "install the open GPU driver",
+            "would not load, and is removed",
+        ],
+    )?;
+    system.boot("remove OFED", new, "none", "dma-buf is GPL-only")?;
+
+    println!("Step: purge");
+    system.apt("purge rs-peermem rs-peermem-dkms")?;
+    system.expect_no_file_of_ours()?;
+    system.boot("purge", new, "none", "No entries")
+}
+
+pub fn a_clone_installs_with_dkms_2_8(programs: &Programs) -> Result<()> {
+    let dkms = cached("dkms-2.8", "Fetching Debian 11's DKMS", |sh| {
+        provision::add_suite(sh, "bullseye")?;
+        run(cmd!(sh, "apt-get download dkms/bullseye")).map(drop)
+    })?;
+    let (kernel, system) = (Kernel::install("6.12")?, System::new("trixie")?);
+    system.apt(&format!(
+        "install {} {TOOLCHAIN} {}/*.deb",
+        kernel.packages()?,
+        dkms.display()
+    ))?;
+    ensure!(system.run("dpkg-query -W dkms")?.contains("2.8."));
+    let driver = providers::gpu_driver(&[&kernel], Driver::Open, Variant::Debian)?;
+    system.apt(&format!(
+        "install {driver} {}",
+        providers::ofed(&[&kernel])?
+    ))?;
+
+    let clone = programs.checkout.display();
+    let install = |verb| {
+        let script =
+            format!("cp -a {clone} /root/clone; make -C /root/clone {verb}; rm -r /root/clone");
+        step(&format!("  make {verb}"), || system.run(&script))
+    };
+    system.run("echo RUSTC=/no/rustc >/etc/rs-peermem.conf")?;
+    expect_all(&install("install")?, &["not built", "cannot run rustc"])?;
+    check_hooks(&system, &kernel, "/usr/local")?;
+
+    system.apt(&format!("remove {OFED}"))?;
+    let said = step("  sync", || {
+        system.run("/usr/local/libexec/rs-peermem/setup sync")
+    })?;
+    expect_all(
+        &said,
+        &["building the dma-buf backend", "installed for kernel"],
+    )?;
+    install("uninstall")?;
+    system.expect_no_file_of_ours()
+}
+
+/// With DKMS 3.0, Rust from `rustc-web`, and bindgen 0.60.
+pub fn debian_12(programs: &Programs) -> Result<()> {
+    static SPEC: Spec = Spec {
+        series: "6.1",
+        ..STOCK_WITHOUT_OFED
+    };
+    let (host, system) = (Host::set_up(&SPEC)?, System::new("bookworm")?);
+    let (kernel, release) = (&host.kernel, &host.kernel.release);
+    let driver = providers::gpu_driver(&[kernel], Driver::Open, Variant::Debian)?;
+    system.apt(&format!(
+        "install {} build-essential cargo-web debhelper {driver}",
+        kernel.packages()?
+    ))?;
+
+    copy_sources(".", &system.path("root/clone"))?;
+    let cargo = "CARGO_HOME=/cache/home/.cargo CARGO_TARGET_DIR=/cache/target-bookworm";
+    let script =
+        format!("{cargo} make -C /root/clone deb; mv /root/clone/dist /opt; rm -r /root/clone");
+    step("  make deb", || system.run(&script))?;
+    expect_all(
+        &system.apt("install /opt/dist/*.deb")?,
+        &["installed for kernel"],
+    )?;
+
+    let module = system.run(&format!("modinfo -k {release} -n rs_peermem"))?;
+    Shell::new()?.copy_file(system.path(module.trim()), host.module())?;
+    let mut scenarios = programs.scenarios()?;
+    scenarios.retain(|(group, _)| group == "exports");
+    let boot = USUAL.boot(
+        &host,
+        programs,
+        scenarios.into_iter().map(|(_, name)| name).collect(),
+    )?;
+    for (name, outcome) in step("  Booting with that module", || Ok(boot.run()))? {
+        outcome.context(name)?;
+    }
+
+    system.run("echo RUSTC=/no/rustc >/etc/rs-peermem.conf")?;
+    let said = system.apt(&format!("install {}", providers::ofed(&[kernel])?))?;
+    expect_all(&said, &["cannot run rustc", "will still load, and is kept"])?;
+    check_hooks(&system, kernel, "/usr")?;
+    system.apt("purge rs-peermem rs-peermem-dkms")?;
+    system.expect_no_file_of_ours()
+}
+
+/// A kernel's hooks never fail. They build the module after its providers, if they safely can.
+fn check_hooks(system: &System, kernel: &Kernel, prefix: &str) -> Result<()> {
+    let release = &kernel.release;
+    let hooks = |settings: &str| {
+        system.run(&format!("echo '{settings}' >/etc/rs-peermem.conf"))?;
+        let script = format!("run-parts --exit-on-error --arg={release} --arg=/boot/vmlinuz-{release} /etc/kernel/postinst.d");
+        step(&format!("  The kernel's hooks, with {settings}"), || {
+            system.run(&script)
+        })
+    };
+    system.run("install -D -o 1000 /usr/bin/rustc /home/user/bin/rustc")?;
+    expect_all(
+        &hooks("RUSTC=/home/user/bin/rustc")?,
+        &["another user could change the compiler"],
+    )?;
+    expect_all(
+        &hooks("BACKEND=both")?,
+        &["line 1", "auto, peer-memory, dma-buf"],
+    )?;
+
+    // As on a new kernel, where one run of the hooks has all three to build.
+    system.run(&format!(
+        "{prefix}/libexec/rs-peermem/setup remove; for provider in /usr/src/mlnx-* /usr/src/nvidia-*; do \
+         name=${{provider##*/}}; dkms unbuild -m ${{name%-*}} -v ${{name##*-}} -k {release}; done"
+    ))?;
+    ensure!(system.module_name(release)? == "none");
+    expect_all(
+        &hooks("# nothing")?,
+        &["building the peer-memory backend", "installed for kernel"],
+    )?;
+    ensure!(system.module_name(release)? == "nvidia_peermem");
+    ensure!(!hooks("# nothing again")?.contains(BUILDING));
+    Ok(())
+}

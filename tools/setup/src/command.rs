@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Runs the host's programs.
+
+use std::process::{Command, Stdio};
+
+/// Where programs are looked for, whatever the caller's own `PATH` is.
+pub const PATH: &str = "/usr/sbin:/usr/bin:/sbin:/bin";
+
+pub fn new(program: &str, arguments: &[&str]) -> Command {
+    let mut command = Command::new(program);
+    command
+        .args(arguments)
+        .env("PATH", PATH)
+        .env("LC_ALL", "C")
+        .stdin(Stdio::null());
+    command
+}
+
+/// What `program` prints. The error is the lines of its complaint.
+pub fn run(program: &str, arguments: &[&str]) -> Result<String, Vec<String>> {
+    let output = new(program, arguments).output();
+    let output = output.map_err(|error| vec![format!("{program}: {error}")])?;
+    if output.status.success() {
+        return Ok(String::from_utf8_lossy(&output.stdout).into());
+    }
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    let lines = complaint.lines().filter(|line| !line.is_empty());
+    Err(lines.map(Into::into).collect())
+}

@@ -1,0 +1,137 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Decides when DKMS builds the module.
+//!
+//! DKMS's own `AUTOINSTALL` cannot wait for a provider that may or may not be there, never builds
+//! again when one changes, and fails the kernel's installation with any build. So `dkms.conf`
+//! leaves that out, and hooks that run after DKMS's own come here.
+
+use crate::{build, command};
+use conftest::{file_name, Host, ModuleFile, Modules, Options, Providers, Refusal, Survey};
+use rustix::fs::{flock, FlockOperation};
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+const PACKAGE: &str = "rs-peermem";
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+const TREE: &str = "/var/lib/dkms/rs-peermem";
+const LOCK: &str = "/run/rs-peermem.lock";
+
+/// Whether there is a source for DKMS to build.
+pub fn is_installed(host: &Host) -> bool {
+    host.is_file(format!("/usr/src/{PACKAGE}-{VERSION}/dkms.conf"))
+}
+
+/// Brings the kernels `releases` up to date, or else all. One that cannot have the module is
+/// skipped with the reason, which is no error.
+pub fn sync(host: &Host, releases: &[&str]) -> Result<(), Refusal> {
+    if !is_installed(host) {
+        return Ok(());
+    }
+    let _lock = lock()?;
+    let settings = build::settings(host)?;
+    let mut kernels = host.entries(Modules::parent(host));
+    kernels.retain(|dir| host.is_dir(dir.join("kernel")));
+    let kernels: Vec<String> = kernels.iter().map(|dir| file_name(dir)).collect();
+    let all: Vec<&str> = kernels.iter().map(String::as_str).collect();
+
+    for release in if releases.is_empty() { &all } else { releases } {
+        let mut options = settings.options(release)?;
+        if let Err(refusal) = sync_kernel(host, release, &mut options) {
+            eprintln!("rs_peermem: not built for kernel {release}\n{refusal}");
+            remove_if_unloadable(host, release, &options);
+        }
+    }
+    Ok(())
+}
+
+fn sync_kernel(host: &Host, release: &str, options: &mut Options) -> Result<(), Refusal> {
+    let survey = Survey::of(host, options)?;
+    let installed = Modules::of(host, release).named("rs_peermem");
+    let installed = installed.and_then(|path| ModuleFile::read(host, &path).ok());
+    if installed.is_some_and(|it| it.info("inputs") == Some(&survey.inputs(options))) {
+        return Ok(());
+    }
+    build::check_tools(host, &survey, options)?;
+
+    let backend = survey.route.backend().name();
+    eprintln!("rs_peermem: building the {backend} backend for kernel {release}");
+    // Not every DKMS can build again what it has built. This fails if there is nothing to remove.
+    let _ = dkms("remove", VERSION, &["-k", release]);
+    dkms("install", VERSION, &["-k", release, "--force"]).map_err(|mut evidence| {
+        let log = host
+            .text(format!("{TREE}/{VERSION}/build/make.log"))
+            .unwrap_or_default();
+        let errors = log.lines().skip_while(|line| !line.contains("error"));
+        evidence.extend(errors.take(12).map(Into::into));
+        let remedy = "mend that, and run this again; DKMS itself is in the package dkms";
+        Refusal::new(
+            "DKMS could not build and install the module",
+            evidence,
+            remedy,
+        )
+    })?;
+    eprintln!("rs_peermem: installed for kernel {release}");
+    Ok(())
+}
+
+/// A module that still suits its providers stays, as when only the compiler has gone.
+fn remove_if_unloadable(host: &Host, release: &str, options: &Options) {
+    let modules = Modules::of(host, release);
+    let Some(path) = modules.named("rs_peermem") else {
+        return;
+    };
+    let providers = Providers::installed(host, &modules, options.nvidia_ko.as_deref());
+    if providers.check(host, &path).is_ok() {
+        eprintln!("rs_peermem: the last build for {release} will still load, and is kept");
+    } else if dkms("remove", VERSION, &["-k", release]).is_ok() {
+        eprintln!("rs_peermem: the last build for {release} would not load, and is removed");
+    }
+}
+
+/// Of every version.
+pub fn remove_all(host: &Host) -> Result<(), Refusal> {
+    let _lock = lock()?;
+    let mut versions = host.entries(TREE);
+    versions.retain(|dir| host.link(dir.join("source")).is_ok());
+    for version in versions.iter().map(|dir| file_name(dir)) {
+        dkms("remove", &version, &["--all"]).map_err(|evidence| {
+            let remedy = format!("delete {TREE}, and each rs_peermem.ko under /lib/modules");
+            Refusal::new(
+                format!("DKMS could not remove version {version}"),
+                evidence,
+                remedy,
+            )
+        })?;
+    }
+    // DKMS leaves it if a build has failed.
+    let _ = fs::remove_dir(TREE);
+    fs::remove_file(LOCK).map_err(Refusal::io("remove", Path::new(LOCK)))
+}
+
+fn dkms(verb: &str, version: &str, arguments: &[&str]) -> Result<(), Vec<String>> {
+    command::run(
+        "dkms",
+        &[&[verb, "-m", PACKAGE, "-v", version], arguments].concat(),
+    )
+    .map(drop)
+}
+
+/// DKMS has one build directory for all kernels, and the boot unit may meet a package's hook.
+fn lock() -> Result<File, Refusal> {
+    if !rustix::process::geteuid().is_root() {
+        return Err(Refusal::new(
+            "only root can run DKMS",
+            [],
+            "run this with sudo",
+        ));
+    }
+    let file = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(LOCK);
+    file.and_then(|file| Ok(flock(&file, FlockOperation::LockExclusive).map(|()| file)?))
+        .map_err(Refusal::io("lock", Path::new(LOCK)))
+}

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The commands behind the rules in `00-rs-peermem.conf`.
+//!
+//! modprobe has one set of rules for all kernels, but the module is NVIDIA's stand-in on one, has
+//! its own name on another, and is missing on a third. So each rule decides here, and otherwise
+//! does what the rule that it hides would have done.
+
+use crate::command;
+use crate::explain::Witness;
+use conftest::{Host, Refusal, Rules};
+
+const OURS: &str = "rs_peermem";
+const NVIDIAS: &str = "nvidia_peermem";
+const PROC: &str = "/proc/driver/rs_peermem";
+const PARAMETERS: [&str; 2] = ["peerdirect_support", "persistent_api_support"];
+
+/// What the running kernel's module will be called once it is loaded, if there is one.
+pub fn installed_name() -> Option<String> {
+    let name = command::run("modinfo", &["--field=name", OURS]).ok()?;
+    Some(name.trim().into())
+}
+
+fn is_loaded(host: &Host, name: &str) -> bool {
+    host.is_file(format!("/sys/module/{name}/initstate"))
+}
+
+/// As modprobe sees them, and so with those of the kernel's command line.
+fn rules() -> Rules {
+    Rules::parse(&command::run("modprobe", &["--showconfig"]).unwrap_or_default())
+}
+
+pub fn load(host: &Host, name: &str, options: &[&str]) -> Result<(), Refusal> {
+    let installed = installed_name();
+    let is_drop_in = installed.as_deref() == Some(NVIDIAS);
+    if name != OURS && !is_drop_in {
+        return as_before("install", name, options);
+    }
+    if host.is_dir(PROC) {
+        return Ok(());
+    }
+    if installed.is_none() {
+        return Err(Refusal::new(
+            "rs_peermem is not built for the running kernel",
+            [format!("the kernel is {}", crate::running_kernel(host)?)],
+            "run `sudo systemctl restart rs-peermem`, which builds it, or logs why it cannot",
+        ));
+    }
+    if let Some(rival) = [NVIDIAS, "nv_peer_mem"]
+        .into_iter()
+        .find(|it| is_loaded(host, it))
+    {
+        return Err(Refusal::new(
+            "rs_peermem was not loaded, because NVIDIA's own module is",
+            [format!("/sys/module/{rival} exists, and {PROC} does not")],
+            format!("when no job is using it, run: rmmod {rival} && modprobe {OURS}"),
+        ));
+    }
+
+    // Those for NVIDIA's module first, by either of its names, so that the others can override.
+    let rules = rules();
+    let inherited = rules.0.iter().filter(|rule| {
+        let is_nvidias = rule.module.starts_with("nvidia") && rule.module.ends_with("_peermem");
+        is_drop_in && rule.verb == "options" && is_nvidias
+    });
+    let mut arguments = vec!["--ignore-install", OURS];
+    let configured = inherited
+        .map(|rule| &*rule.rest)
+        .chain(rules.all("options", OURS));
+    arguments.extend(
+        configured
+            .flat_map(str::split_whitespace)
+            .chain(options.iter().copied()),
+    );
+
+    let witness = Witness::from_now();
+    // Or else the driver that depmod chose would be loaded, which Debian may not have selected. If
+    // no rule or file has that name, the module's own dependency on the driver will do.
+    let _ = command::run("modprobe", &["nvidia"]);
+    match command::run("modprobe", &arguments) {
+        Ok(_) if host.is_dir(PROC) => Ok(()),
+        Ok(_) => Err(witness.explain(host, vec![format!("there is no {PROC}")])),
+        Err(complaint) => Err(witness.explain(host, complaint)),
+    }
+}
+
+pub fn unload(host: &Host, name: &str) -> Result<(), Refusal> {
+    let loaded = [OURS, NVIDIAS].into_iter().find(|it| is_loaded(host, it));
+    let loaded = loaded.filter(|_| host.is_dir(PROC));
+    let value = |module, key| {
+        host.text(format!("/sys/module/{module}/parameters/{key}"))
+            .ok()
+    };
+    let options = PARAMETERS.map(|key| Some(format!("{key}={}", value(loaded?, key)?.trim())));
+    if let Some(loaded) = loaded {
+        command::run("rmmod", &[loaded]).map_err(|complaint| {
+            let remedy = format!("end the processes that are listed in {PROC}/regions");
+            Refusal::new("cannot unload rs_peermem", complaint, remedy)
+        })?;
+    }
+    if name == OURS {
+        return Ok(());
+    }
+    // The module was only in the driver's way. If that stays all the same, so does the module.
+    as_before("remove", name, &[]).inspect_err(|_| {
+        let options: Vec<&str> = options.iter().flatten().map(String::as_str).collect();
+        if let Some(Err(refusal)) = loaded.map(|_| load(host, OURS, &options)) {
+            eprintln!("{refusal}");
+        }
+    })
+}
+
+/// Does what modprobe would do without our rule to `verb` the module `name`.
+fn as_before(verb: &str, name: &str, options: &[&str]) -> Result<(), Refusal> {
+    let (rules, options) = (rules(), options.join(" "));
+    let hidden = rules
+        .all(verb, name)
+        .find(|rule| !rule.contains("rs-peermem/setup"));
+    let script = match (hidden, verb) {
+        (Some(rule), _) => rule.replace("$CMDLINE_OPTS", &options),
+        (None, "remove") => format!("modprobe --remove --ignore-remove {name}"),
+        (None, _) => format!("modprobe --ignore-install {name} {options}"),
+    };
+    match command::new("sh", &["-c", &script]).status() {
+        Ok(status) if status.success() => Ok(()),
+        _ => Err(Refusal::new(
+            format!("could not {verb} {name}"),
+            [format!("the system's own way is: {}", script.trim())],
+            match verb {
+                "remove" => "end what is using the GPU driver; lsmod shows the modules that are",
+                _ => {
+                    "rs_peermem answers to this name only on a kernel for which it is built \
+                      with the peer-memory backend and DROP_IN=yes"
+                }
+            },
+        )),
+    }
+}

@@ -30,7 +30,7 @@ pub const USUAL: Machine = Machine {
     poison: false,
     arguments: &[],
     groups: |spec| match (spec.debug, spec.variant, spec.driver) {
-        (true, Variant::NoOfed, _) => "exports export_refusals dma_buf_stress",
+        (true, Variant::NoOfed, _) => "dma_buf_stress",
         (true, _, _) => "stress",
         (_, Variant::Debian, Driver::Open) if spec.series == "6.12" => {
             "loading programs data lifetime pin_kinds refusals reports control demo modprobe last"

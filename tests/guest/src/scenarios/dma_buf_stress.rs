@@ -3,8 +3,10 @@
 //! `make stress`, for the dma-buf backend.
 
 use super::stress::cycles;
+use super::{export_refusals, exports};
 use crate::cuda::GpuBuffer;
 use crate::dma_buf::{export, Import};
+use crate::harness::command;
 use crate::module;
 use crate::sim::{self, IMPORTER, MIB, PAGE};
 use std::env;
@@ -12,7 +14,28 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
+/// DMA-API debugging objects to a page that is mapped twice at once, which is what these are about.
+const MAP_A_PAGE_TWICE: [&str; 3] = [
+    "each_attachment_has_its_own_mapping_and_each_map_its_own_table",
+    "an_export_outlives_the_free_of_its_memory",
+    "threads_attach_to_one_export_at_once",
+];
+
 scenarios! {
+    /// As one, since each search for leaks takes most of a minute.
+    fn the_exports_and_their_refusals_pass_under_the_checkers() {
+        let all = [exports::ALL, export_refusals::ALL].concat();
+        for (name, _) in all
+            .iter()
+            .filter(|(name, _)| !MAP_A_PAGE_TWICE.contains(name))
+        {
+            let knobs = sim::Knobs::save();
+            command("guest", &["run", name]).expect(name);
+            knobs.restore();
+            module::unload_any().unwrap();
+        }
+    }
+
     fn the_dma_buf_backend_is_loaded_and_unloaded_200_times() {
         for _ in 0..200 {
             module::load();

@@ -209,7 +209,8 @@ scenarios! {
                 Ok(buffer) => {
                     assert_eq!(dma_buf::size(&buffer), length);
                     made += 1;
-                    held.push((Import::new(&buffer).unwrap(), length));
+                    Import::new(&buffer).unwrap();
+                    held.push((buffer, length));
                 }
                 Err(errno) => _ = errnos.insert(errno),
             }

@@ -32,7 +32,7 @@ CARGO_TARGET_DIR ?= target
 CRATE_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rs-peermem/crate
 CONFTEST ?= $(CARGO_TARGET_DIR)/debug/rs-peermem-conftest
 PRELOAD := librs_peermem_preload.so
-PROGRAMS := rs-peermem-conftest rs-peermem-setup
+PROGRAMS := rs-peermem rs-peermem-conftest rs-peermem-setup
 VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
 # Recipes take these from the environment, where no shell can misread them.
@@ -83,6 +83,7 @@ tools: build/tools/$(PRELOAD)
 build/tools/$(PRELOAD): $(shell find Cargo.* Makefile conftest tools -type f 2>/dev/null)
 	@$(MAKE) preload
 	+@$(CARGO) build --locked --release
+	@$(CARGO_TARGET_DIR)/release/rs-peermem generate build/tools
 	@install -D -t build/tools $(addprefix $(CARGO_TARGET_DIR)/release/,$(PROGRAMS)) $(PRELOAD)
 
 install: tools

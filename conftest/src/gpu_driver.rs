@@ -62,22 +62,12 @@ impl GpuDriver {
 
     /// The files that `modprobe nvidia` may load. This opens none of them.
     ///
-    /// Debian renames the file, to `nvidia-current-open.ko` for one, and has a rule for the one in
-    /// use. The driver's other modules are left out only to save reading them.
+    /// Debian may have several, and has a rule for the one in use.
     pub fn candidates(host: &Host, modules: &Modules) -> Vec<PathBuf> {
-        let siblings = [
-            "_drm", "_fs", "_modeset", "_p2p", "_peermem", "_uvm", "_vfio",
-        ];
-        let is_driver = |name: &str| {
-            name == "nvidia"
-                || name.starts_with("nvidia_")
-                    && !name.starts_with("nvidia_wmi")
-                    && !siblings.iter().any(|sibling| name.ends_with(sibling))
-        };
-        let mut files = modules.matching(is_driver);
+        let mut files = modules.matching(is_gpu_driver);
         if files.is_empty() {
             let release = crate::file_name(&modules.dir);
-            return Modules::inside(host, GPU_CONTAINER, &release).matching(is_driver);
+            return Modules::inside(host, GPU_CONTAINER, &release).matching(is_gpu_driver);
         }
 
         let rules = Rules::of(host);
@@ -123,4 +113,19 @@ impl GpuDriver {
 
 pub fn is_nv_p2p(symbol: &str) -> bool {
     symbol.starts_with("nvidia_p2p_")
+}
+
+/// Debian renames the file, to `nvidia-current-open.ko` for one, so any such name may be it.
+pub fn is_gpu_driver(name: &str) -> bool {
+    let siblings = [
+        "_drm",
+        "_fs",
+        "_modeset",
+        "_p2p",
+        "_peermem",
+        "_uvm",
+        "_vfio",
+        "_backlight",
+    ];
+    name == "nvidia" || name.starts_with("nvidia_") && !siblings.iter().any(|it| name.ends_with(it))
 }

@@ -38,7 +38,7 @@ impl fmt::Display for Mismatch {
 pub struct Providers {
     /// The first of a name counts.
     exports: Vec<Export>,
-    proprietary: bool,
+    pub proprietary: bool,
     /// Without the kernel's headers, its own exports go unchecked.
     knows_the_kernel: bool,
 }
@@ -81,7 +81,7 @@ impl Providers {
     }
 
     /// For a core that is known only by its `Module.symvers`, as on a machine that only builds.
-    pub(crate) fn assume(&mut self, exports: &[Export]) {
+    pub fn assume(&mut self, exports: &[Export]) {
         self.exports.extend_from_slice(exports);
     }
 

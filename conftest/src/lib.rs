@@ -29,7 +29,7 @@ mod symvers;
 mod toolchain;
 
 pub use configure::configure;
-pub use gpu_driver::{is_nv_p2p, GpuDriver};
+pub use gpu_driver::{is_gpu_driver, is_nv_p2p, GpuDriver};
 pub use gpu_source::find_gpu_source;
 pub use host::{file_name, Host};
 pub use imports::{check_imports, Mismatch, Providers};

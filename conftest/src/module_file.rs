@@ -37,7 +37,8 @@ pub struct ModuleFile {
     pub imports: Vec<String>,
     /// The CRC that it expects of each import, under `CONFIG_MODVERSIONS`.
     pub versions: HashMap<String, u32>,
-    pub is_signed: bool,
+    /// In PKCS #7.
+    pub signature: Option<Vec<u8>>,
 }
 
 impl ModuleFile {
@@ -85,7 +86,7 @@ impl ModuleFile {
                 .map(Into::into)
                 .collect(),
             versions: read_versions(&elf),
-            is_signed: bytes.ends_with(b"~Module signature appended~\n"),
+            signature: signature(bytes).map(Into::into),
         };
         let name = module.info("name").ok_or("it has no name")?.to_owned();
         for suffix in ["", "_gpl"] {
@@ -94,6 +95,15 @@ impl ModuleFile {
         }
         Ok(module)
     }
+}
+
+/// It is followed by twelve bytes, which end with its length, and by a marker.
+fn signature(file: &[u8]) -> Option<&[u8]> {
+    let (rest, header) = file
+        .strip_suffix(b"~Module signature appended~\n")?
+        .split_last_chunk::<12>()?;
+    let len = u32::from_be_bytes(*header.last_chunk()?) as usize;
+    rest.get(rest.len().checked_sub(len)?..)
 }
 
 /// The content of a section; nothing if it is absent.

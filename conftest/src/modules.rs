@@ -58,12 +58,14 @@ impl Modules {
         self.files.iter().filter(passes).cloned().collect()
     }
 
+    /// The files that depmod has listed.
+    pub fn chosen(&self) -> impl Iterator<Item = PathBuf> + '_ {
+        let paths = self.chosen.lines().filter_map(|line| line.split_once(':'));
+        paths.map(|(path, _)| self.dir.join(path))
+    }
+
     pub fn is_chosen(&self, file: &Path) -> bool {
-        let mut chosen = self
-            .chosen
-            .lines()
-            .filter_map(|line| line.split(':').next());
-        chosen.any(|path| self.dir.join(path) == file)
+        self.chosen().any(|path| path == file)
     }
 
     /// The file that `modprobe name` would load. Without depmod's word, one that was added later
@@ -77,14 +79,12 @@ impl Modules {
         file.starts_with(self.dir.join("kernel"))
     }
 
-    /// The file that depmod found to export `symbol`.
-    pub fn exporter_of(&self, symbol: &str) -> Option<PathBuf> {
+    /// The name of the module that depmod found to export `symbol`.
+    pub fn exporter_of(&self, symbol: &str) -> Option<&str> {
         let prefix = format!("alias symbol:{symbol} ");
-        self.named(
-            self.symbols
-                .lines()
-                .find_map(|line| line.strip_prefix(&prefix))?,
-        )
+        self.symbols
+            .lines()
+            .find_map(|line| line.strip_prefix(&prefix))
     }
 }
 

@@ -48,6 +48,7 @@ impl CoreModule {
             let usual = usual.filter(|file| !modules.is_the_kernels(file));
             modules
                 .exporter_of(PEER_SYMBOLS[0])
+                .and_then(|name| modules.named(name))
                 .into_iter()
                 .chain(usual)
         });
@@ -165,6 +166,15 @@ pub struct OfedBuild {
     pub dir: PathBuf,
     /// `default` can be any kernel's, and does not always say.
     pub kernel: Option<String>,
+}
+
+impl OfedBuild {
+    /// The core's entry points, as its `Module.symvers` has them.
+    pub fn exports(&self, host: &Host) -> Option<Vec<Export>> {
+        PeerCore::of_ofed(host, &self.dir)
+            .ok()
+            .map(|core| core.exports)
+    }
 }
 
 /// From each place where OFED's releases have kept them.

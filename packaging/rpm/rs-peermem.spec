@@ -46,6 +46,7 @@ make tools
 %install
 make install DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{_libdir}
 chmod 755 %{buildroot}%{_libdir}/rs-peermem/*.so
+strip %{buildroot}%{_bindir}/rs-peermem
 strip %{buildroot}%{_libdir}/rs-peermem/*.so %{buildroot}%{_libexecdir}/rs-peermem/*
 
 %preun dkms
@@ -65,6 +66,11 @@ strip %{buildroot}%{_libdir}/rs-peermem/*.so %{buildroot}%{_libexecdir}/rs-peerm
 %doc %{_datadir}/doc/rs-peermem
 %dir %{_libexecdir}/rs-peermem
 %{setup_program}
+%{_bindir}/rs-peermem
+%{_datadir}/bash-completion/completions/rs-peermem
+%{_datadir}/fish/vendor_completions.d/rs-peermem.fish
+%{_datadir}/zsh/site-functions/_rs-peermem
+%{_mandir}/man1/rs-peermem*.1*
 %{_includedir}/rs_peermem.h
 %{_libdir}/rs-peermem
 %{_prefix}/lib/modprobe.d/00-rs-peermem.conf

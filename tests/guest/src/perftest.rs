@@ -39,7 +39,9 @@ pub fn run_with(program: &str, environment: &[(&str, &str)]) -> Result<String, S
 }
 
 fn start(program: &str, peer: &[&str], environment: &[(&str, &str)]) -> Child {
-    Command::new(program)
+    let mut words = program.split(' ');
+    Command::new(words.next().unwrap())
+        .args(words)
         .envs(environment.iter().copied())
         .args([
             "--use_cuda=0",

@@ -68,6 +68,8 @@ fn install_and_uninstall(programs: &Programs, prefix: &str) -> Result<()> {
         &[
             &format!("{prefix}/include/rs_peermem.h"),
             &format!("{prefix}/lib/rs-peermem/librs_peermem_preload.so"),
+            &format!("{prefix}/share/man/man1/rs-peermem-doctor.1"),
+            "/completions/rs-peermem",
             "/modprobe.d/00-rs-peermem.conf",
             "/multi-user.target.wants/rs-peermem.service",
             "/etc/kernel/postinst.d/rs-peermem",

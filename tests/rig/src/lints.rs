@@ -33,6 +33,7 @@ pub fn check(tally: &mut Tally<'_>) -> Result<()> {
     for (prefix, package) in [
         ("conftest/", "rs-peermem-conftest"),
         ("setup/", "rs-peermem-setup"),
+        ("cli/", "rs-peermem"),
         ("host/", "host-tests"),
         ("model/", "model"),
     ] {

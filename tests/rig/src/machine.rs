@@ -29,11 +29,12 @@ pub const USUAL: Machine = Machine {
     iommu: true,
     poison: false,
     arguments: &[],
-    groups: |spec| match (spec.debug, spec.variant, spec.driver) {
+    groups: |spec| {
+        match (spec.debug, spec.variant, spec.driver) {
         (true, Variant::NoOfed, _) => "dma_buf_stress",
         (true, _, _) => "stress",
         (_, Variant::Debian, Driver::Open) if spec.series == "6.12" => {
-            "loading programs data lifetime pin_kinds refusals reports control demo modprobe last"
+            "loading programs data lifetime pin_kinds refusals reports control demo modprobe command last"
         }
         (_, Variant::Debian, Driver::Open) => {
             "loading programs data lifetime pin_kinds refusals reports control last"
@@ -43,10 +44,11 @@ pub const USUAL: Machine = Machine {
         }
         (_, Variant::NoOfed, _) if spec.series == "6.1" => "exports export_refusals export_faults",
         (_, Variant::NoOfed, _) if spec.series == "6.12" => {
-            "exports export_refusals export_faults preload dma_buf_demo modprobe"
+            "exports export_refusals export_faults preload dma_buf_demo modprobe command"
         }
         (_, Variant::NoOfed, _) => "exports export_refusals export_faults preload",
         _ => "levels",
+    }
     },
 };
 

@@ -21,6 +21,10 @@ EXPORT_SYMBOL(sim_nic);
 static struct resource bar;
 static void *bar_mapping;
 
+static unsigned int corrupt;
+module_param(corrupt, uint, 0644);
+MODULE_PARM_DESC(corrupt, "Spoil one byte of each access to GPU memory");
+
 static char pause_at[32];
 module_param_string(pause_at, pause_at, sizeof(pause_at), 0644);
 MODULE_PARM_DESC(pause_at, "The next task to reach the point of this name stops there");
@@ -63,6 +67,8 @@ void sim_dma_end(void *access)
 
 	if (frame < SIM_GPU_FRAMES && !test_bit(frame, sim_frames_used))
 		pr_err_ratelimited("VIOLATION: DMA to freed GPU memory\n");
+	if (frame < SIM_GPU_FRAMES && corrupt)
+		++*(u8 *)access;
 }
 EXPORT_SYMBOL(sim_dma_end);
 

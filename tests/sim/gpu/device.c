@@ -4,6 +4,8 @@
  */
 #include <linux/miscdevice.h>
 #include <linux/module.h>
+#include <linux/proc_fs.h>
+#include <linux/seq_file.h>
 #include <linux/uaccess.h>
 
 #include "gpu.h"
@@ -86,6 +88,20 @@ static struct miscdevice gpu_device = {
 	.mode = 0666,
 };
 
+static int show_information(struct seq_file *file, void *data)
+{
+	seq_puts(file, "Model: \t\t Simulated GPU\n");
+	return 0;
+}
+
+/* The rig puts the GPU at this address. */
+static void describe_gpu(void)
+{
+	struct proc_dir_entry *gpus = proc_mkdir("gpus", proc_mkdir("driver/nvidia", NULL));
+
+	proc_create_single("information", 0444, proc_mkdir("0000:00:04.0", gpus), show_information);
+}
+
 static int __init gpu_init(void)
 {
 	int error = memory_init();
@@ -95,12 +111,15 @@ static int __init gpu_init(void)
 	error = misc_register(&gpu_device);
 	if (error)
 		memory_exit();
+	else
+		describe_gpu();
 	return error;
 }
 module_init(gpu_init);
 
 static void __exit gpu_exit(void)
 {
+	remove_proc_subtree("driver/nvidia", NULL);
 	misc_deregister(&gpu_device);
 	forget_spare_pin();
 	memory_exit();

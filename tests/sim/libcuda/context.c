@@ -75,6 +75,17 @@ CUresult cuDeviceGetByPCIBusId(CUdevice *device, const char *id)
 	return cuDeviceGet(device, strcasecmp(id, "0000:00:04.0") ? -1 : 0);
 }
 
+CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device)
+{
+	snprintf(id, size, "0000:00:04.0");
+	return need_device(device);
+}
+
+CUresult cuCtxSynchronize(void)
+{
+	return need_context();
+}
+
 CUresult cuDeviceGetName(char *name, int size, CUdevice device)
 {
 	snprintf(name, size, "Simulated GPU");

@@ -3,7 +3,6 @@
 //! A second try at a registration that has failed, by way of a dma-buf.
 
 use crate::cuda::DeviceMemory;
-use crate::module;
 use crate::settings::{self, Route};
 use crate::verbs::{self, InitAttr, Mr, Pd};
 use std::ffi::{c_int, c_uint, c_void};
@@ -96,7 +95,7 @@ impl Registration {
         for route in routes {
             let buffer = match route {
                 Route::Cuda => memory.export(pages.start, pages.length),
-                Route::Module => module::export(pages.start, pages.length),
+                Route::Module => rs_peermem_ioctl::export(pages.start, pages.length),
             };
             let name = route.name();
             match buffer.and_then(|buffer| self.register(&buffer, self.address - pages.start)) {

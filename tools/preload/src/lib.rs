@@ -13,7 +13,6 @@
 
 mod convert;
 mod cuda;
-mod module;
 mod settings;
 mod symbol;
 mod verbs;

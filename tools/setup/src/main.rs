@@ -61,7 +61,14 @@ fn boot(host: &Host) -> Result<(), Refusal> {
         eprintln!("rs_peermem: only the tools are installed, so there is nothing to load");
         return Ok(());
     }
-    load::load(host, "rs_peermem", &[])
+    load::load(host, "rs_peermem", &[]).inspect_err(|_| run_the_doctor())
+}
+
+/// It is in the same prefix, and writes straight to the journal.
+fn run_the_doctor() {
+    let this = env::current_exe().unwrap_or_default();
+    let doctor = this.with_file_name("../../bin/rs-peermem");
+    let _ = command::new(&doctor.to_string_lossy(), &["doctor"]).status();
 }
 
 fn running_kernel(host: &Host) -> Result<String, Refusal> {

@@ -27,6 +27,7 @@ macro_rules! groups {
     };
 }
 
+mod command;
 mod control;
 mod data;
 mod demo;
@@ -53,7 +54,7 @@ mod weaknesses;
 groups! {
     loading, programs, data, lifetime, pin_kinds, refusals, reports, levels, races, control,
     weaknesses, demo, stress, exports, export_refusals, export_faults, preload, dma_buf_demo,
-    dma_buf_stress, modprobe, system, last
+    dma_buf_stress, modprobe, command, system, last
 }
 
 pub fn named(name: &str) -> Scenario {

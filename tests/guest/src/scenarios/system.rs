@@ -15,7 +15,8 @@ scenarios! {
         let environment: &[_] = match &*setting("BACKEND") {
             "none" => {
                 assert!(!Path::new(module::PROC).exists());
-                return assert!(journal.contains(&setting("REASON")));
+                let has_a_finding = journal.contains("error[") || journal.contains("No entries");
+                return assert!(journal.contains(&setting("REASON")) && has_a_finding);
             }
             "dma-buf" => &[("LD_PRELOAD", PRELOAD), ("RS_PEERMEM_ROUTE", "module")],
             _ => &[],

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-const DEVICE: &str = "/dev/rs_peermem";
+pub const DEVICE: &str = "/dev/rs_peermem";
 const EXPORT: libc::Ioctl = libc::_IOW::<Export>(0xd9, 1);
 
 #[repr(C)]

@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `rs-peermem`, on a host with either backend.
+
+use crate::cuda::GpuBuffer;
+use crate::harness::setting;
+use crate::sim::{self, BUS, MIB};
+use crate::verbs::Nic;
+use crate::{module, perftest};
+use std::process::Command;
+use std::{env, thread};
+
+/// Asserts the exit status, and that each of `phrases` is in the output.
+#[track_caller]
+fn expect(arguments: &str, status: i32, phrases: &[&str]) -> String {
+    let output = Command::new("rs-peermem")
+        .args(arguments.split(' '))
+        .env_remove("LD_PRELOAD")
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(
+        output.status.code() == Some(status) && phrases.iter().all(|it| said.contains(it)),
+        "{said}"
+    );
+    said
+}
+
+scenarios! {
+    fn selftest_passes_by_each_open_route_and_fails_on_corrupt_data() {
+        expect("selftest --nic=none", 2, &["no such RDMA device"]);
+        module::load();
+        let route = match &*setting("BACKEND") {
+            "dma-buf" => "dma-buf-module  passed",
+            _ => "peer-memory     passed",
+        };
+        let said = expect(
+            "selftest --size=70001",
+            0,
+            &[route, "dma-buf-cuda    passed", "skipped", "[3/3]"],
+        );
+        assert_eq!(module::status().number("registered"), 1, "{said}");
+        expect(
+            "selftest --size=4096 --json",
+            0,
+            &[r#""passed": true"#, r#""link_layer": "Ethernet""#],
+        );
+
+        sim::set(BUS, "corrupt", 1);
+        let said = expect("selftest --size=70001", 1, &["Some tests failed"]);
+        assert_eq!(
+            said.matches("write to the GPU corrupted data").count(),
+            2,
+            "{said}"
+        );
+    }
+
+    fn selftest_keeps_to_its_time_limit() {
+        sim::set(BUS, "pause_at", "imported");
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                crate::race::wait_until("it is stuck", || sim::count(BUS, "paused") == 1);
+                thread::sleep(std::time::Duration::from_secs(5));
+                crate::race::resume();
+            });
+            expect(
+                "selftest --size=4096 --timeout=4",
+                1,
+                &["FAILED: the time limit ran out"],
+            );
+        });
+    }
+
+    fn status_and_the_doctor_read_the_real_files() {
+        expect("status", 1, &["not loaded"]);
+        module::load();
+        env::set_var("RS_PEERMEM_ROUTE", "module");
+        let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
+        let _mr = nic.register(gpu.address, gpu.size).unwrap();
+        nic.register(gpu.address, 2 * gpu.size).unwrap_err();
+        expect(
+            "status",
+            0,
+            &[
+                &setting("BACKEND"),
+                "guest    1        2 MiB",
+                "runs past its end",
+            ],
+        );
+        expect(
+            "status --prometheus",
+            0,
+            &["rs_peermem_pinned_bytes 2097152"],
+        );
+
+        // Only its hooks let this soft-RoCE reach the GPU, and the doctor cannot know of them.
+        expect("snapshot /rig.tar.gz", 0, &[]);
+        let said = expect("doctor", 1, &["nic-unsupported", "rxe0"]);
+        assert_eq!(expect("doctor --root /rig.tar.gz", 1, &[]), said);
+        let text = crate::harness::command("busybox", &["base64", "/rig.tar.gz"]).unwrap();
+        // So that the console's log has it, for `tests/hosts`.
+        text.lines().for_each(|line| {
+            std::fs::write("/dev/kmsg", format!("<4>snapshot: {line}\n")).unwrap()
+        });
+    }
+
+    fn run_lets_ib_write_bw_pass_without_the_module() {
+        env::remove_var("LD_PRELOAD");
+        perftest::run("ib_write_bw").unwrap_err();
+        perftest::run("rs-peermem run -- ib_write_bw").unwrap();
+    }
+}

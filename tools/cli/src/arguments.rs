@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The command line, from which the man pages and the completions are also made.
+
+use crate::doctor::{RouteName, Severity};
+use anyhow::Result;
+use clap::{value_parser, Args, CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use std::ffi::OsString;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+/// Says why GPUDirect RDMA does not work on a host, and how to mend that
+#[derive(Parser)]
+#[command(name = "rs-peermem", version, disable_help_subcommand = true)]
+pub struct Arguments {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Give a verdict for each route, then what is wrong and the fix
+    ///
+    /// It changes nothing, and needs no root. The exit status is 0 if some route works, 1 if none
+    /// does, and 2 if it could not run or could not tell.
+    Doctor(Doctor),
+    /// Write what doctor reads to a small archive, for a bug report
+    ///
+    /// It has no host name, serial number, GUID, UUID, kernel address or user's process.
+    Snapshot(Snapshot),
+    /// Draw the PCIe tree of GPUs and NICs, and find the best NIC for each GPU
+    Topo(Topo),
+    /// Show who has pinned how much, and the recent failures
+    ///
+    /// The exit status is 1 if the module is not loaded, except with --prometheus.
+    Status(Status),
+    /// Move real data between each GPU and NIC by each open route, and check the bytes
+    ///
+    /// The exit status is 0 if all that could be tried passed, 1 if any failed or nothing could be
+    /// tried, and 2 if it could not run.
+    Selftest(Selftest),
+    /// Run a program with the preload library, which turns ibv_reg_mr on GPU memory into dma-buf
+    Run {
+        /// The program and its arguments
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    /// Write the man pages and the completions, for `make tools`
+    #[command(hide = true)]
+    Generate { dir: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// Look at the host whose files are under this directory, or at a snapshot
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    pub root: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Exit with 1 unless this route works; may be given twice
+    #[arg(long, value_name = "ROUTE")]
+    pub require: Vec<RouteName>,
+    /// Exit with 1 if a finding is at least this severe
+    #[arg(long, value_name = "SEVERITY")]
+    pub fail_on: Option<Severity>,
+}
+
+#[derive(Args)]
+pub struct Snapshot {
+    /// The archive, which must not exist; - is standard output
+    #[arg(default_value = "rs-peermem-snapshot.tar.gz")]
+    pub file: PathBuf,
+    /// The same as FILE
+    #[arg(short, long, value_name = "FILE", conflicts_with = "file")]
+    pub output: Option<PathBuf>,
+    /// Record the host whose files are under this directory
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    pub root: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Topo {
+    /// Look at the host whose files are under this directory, or at a snapshot
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    pub root: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Status {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Print metrics, for node_exporter's textfile collector
+    #[arg(long, conflicts_with = "json")]
+    pub prometheus: bool,
+    /// Look at the host whose files are under this directory
+    #[arg(long, value_name = "DIR", default_value = "/")]
+    pub root: PathBuf,
+}
+
+#[derive(Args, Clone)]
+pub struct Selftest {
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Test only this GPU, as CUDA numbers them
+    #[arg(long, value_name = "N")]
+    pub gpu: Option<i32>,
+    /// Test only this RDMA device
+    #[arg(long, value_name = "NAME")]
+    pub nic: Option<String>,
+    /// The GID to use on a RoCE port, in place of its IPv4 one
+    #[arg(long, value_name = "N")]
+    pub gid_index: Option<u8>,
+    /// The size of each transfer
+    #[arg(long, value_name = "BYTES", default_value_t = 8 << 20, value_parser = value_parser!(u32).range(1..=1 << 30))]
+    pub size: u32,
+    /// Give up after this long, in all
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
+    pub timeout: u32,
+}
+
+pub fn generate(dir: &Path) -> Result<ExitCode> {
+    fs::create_dir_all(dir)?;
+    clap_mangen::generate_to(Arguments::command(), dir)?;
+    for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
+        clap_complete::generate_to(shell, &mut Arguments::command(), "rs-peermem", dir)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The files of the peer-memory clients, and whether they would load.
+
+use super::{signature, Running, System};
+use conftest::{
+    is_nv_p2p, module_name, ofed_builds, Host, Mismatch, ModuleFile, Modules, Providers,
+};
+use serde::{Deserialize, Serialize};
+use std::cell::LazyCell;
+use std::path::{Path, PathBuf};
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Client {
+    /// As modprobe knows it.
+    pub name: String,
+    /// Under the kernel's directory of modules.
+    pub file: String,
+    pub is_dma_buf_backend: bool,
+    /// It imports nothing of nv-p2p or of the core, and fails every load.
+    pub is_stub: bool,
+    /// The rest is looked at only if the client is needed, and is not loaded. Each of these is an
+    /// import, and the file that now has another version of it.
+    pub changed: Vec<(String, String)>,
+    /// Its GPL-only imports, if the GPU driver is proprietary.
+    pub gpl_only: Vec<String>,
+    pub is_signed: bool,
+    pub is_trusted: Option<bool>,
+}
+
+impl Client {
+    /// rs_peermem comes first.
+    pub fn all(host: &Host, modules: &Modules, system: &System, running: &Running) -> Vec<Self> {
+        // This reads the GPU driver, which is large.
+        let providers = LazyCell::new(|| providers(host, modules, system, running));
+        let is_a_client = |name: &str| name.ends_with("_peermem") || name == "nv_peer_mem";
+        let read = |path: PathBuf| {
+            let (module, name) = (ModuleFile::read(host, &path).ok()?, module_name(&path)?);
+            let imports = |test: fn(&str) -> bool| module.imports.iter().any(|it| test(it));
+            let has_a_core = imports(|symbol| symbol.ends_with("_peer_memory_client"));
+            let mut client = Self {
+                file: path.strip_prefix(&modules.dir).ok()?.display().to_string(),
+                is_dma_buf_backend: !has_a_core && imports(|symbol| symbol == "dma_buf_export"),
+                is_stub: !has_a_core
+                    && !imports(is_nv_p2p)
+                    && module.info("depends").is_none_or(str::is_empty),
+                is_signed: module.signature.is_some(),
+                name,
+                ..Self::default()
+            };
+            let is_needed = running.has_peer_core == Some(true) || client.is_dma_buf_backend;
+            let is_idle = running.clients().is_empty() && running.rs_peermem_backend.is_none();
+            if is_needed && is_idle && !client.is_stub {
+                client.note(providers.mismatches(&module), &modules.dir);
+                let signature = module.signature.as_deref();
+                client.is_trusted =
+                    signature.map_or(Some(false), |it| signature::is_trusted(host, it, &path));
+            }
+            Some(client)
+        };
+        let mut clients: Vec<Self> = modules
+            .matching(is_a_client)
+            .into_iter()
+            .filter_map(read)
+            .collect();
+        clients.sort_by_key(|client| (client.name != "rs_peermem", client.is_stub));
+        clients
+    }
+
+    /// A missing import says only that its provider is missing, which other facts say better.
+    fn note(&mut self, mismatches: Vec<Mismatch>, dir: &Path) {
+        for mismatch in mismatches {
+            match mismatch {
+                Mismatch::Missing { .. } => {}
+                Mismatch::GplOnly { symbol } => self.gpl_only.push(symbol),
+                Mismatch::Version { symbol, provider } => {
+                    let provider = Path::new(&provider);
+                    let file = provider
+                        .strip_prefix(dir)
+                        .map(|it| it.display().to_string());
+                    self.changed.push((
+                        symbol,
+                        file.unwrap_or_else(|_| conftest::file_name(provider)),
+                    ));
+                }
+            }
+        }
+    }
+}
+
+fn providers(host: &Host, modules: &Modules, system: &System, running: &Running) -> Providers {
+    let mut providers = Providers::installed(host, modules, None);
+    let builds = ofed_builds(host)
+        .into_iter()
+        .filter(|build| build.kernel == system.kernel);
+    builds
+        .filter_map(|build| build.exports(host))
+        .for_each(|exports| providers.assume(&exports));
+    if let Some(is_open) = running.driver_is_open {
+        providers.proprietary = !is_open;
+    }
+    providers
+}

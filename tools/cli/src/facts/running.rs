@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the running kernel has loaded.
+
+use super::{exists, value};
+use conftest::{Host, PEER_SYMBOLS};
+use serde::{Deserialize, Serialize};
+
+const OF_INTEREST: [&str; 8] = [
+    "ib_",
+    "mlx",
+    "nouveau",
+    "nv_peer_mem",
+    "nvidia",
+    "rdma_",
+    "rs_peermem",
+    "iw_cm",
+];
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Module {
+    pub name: String,
+    pub users: Vec<String>,
+    /// `O` for one from outside the kernel's tree, `P` for a proprietary one.
+    pub taint: String,
+}
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Running {
+    /// Those of the GPU and of RDMA, and their users.
+    pub modules: Option<Vec<Module>>,
+    pub has_peer_core: Option<bool>,
+    pub imports_dma_bufs: Option<bool>,
+    pub driver_version: Option<String>,
+    pub driver_is_open: Option<bool>,
+    /// `None` if rs_peermem is not loaded.
+    pub rs_peermem_backend: Option<String>,
+    pub has_memory_peers: Option<bool>,
+}
+
+impl Running {
+    pub fn of(host: &Host) -> Self {
+        let symbols = host
+            .text("/proc/kallsyms")
+            .ok()
+            .filter(|text| !text.is_empty());
+        let has = |symbol: &str| {
+            let symbols = symbols.as_ref()?;
+            let mut found = symbols
+                .match_indices(symbol)
+                .map(|(start, _)| (start, start + symbol.len()));
+            Some(found.any(|(start, end)| {
+                symbols[..start].ends_with(' ')
+                    && symbols[end..]
+                        .chars()
+                        .next()
+                        .is_none_or(char::is_whitespace)
+            }))
+        };
+        let banner = value(host, "/proc/driver/nvidia/version");
+        let in_banner = || {
+            let is_version = |word: &&str| {
+                word.contains('.') && word.bytes().all(|it| b"0123456789.".contains(&it))
+            };
+            banner
+                .as_ref()?
+                .split_whitespace()
+                .find(is_version)
+                .map(Into::into)
+        };
+        let status = value(host, "/proc/driver/rs_peermem/status").unwrap_or_default();
+        let mut running = Self {
+            modules: modules(host),
+            has_peer_core: has(PEER_SYMBOLS[0]),
+            imports_dma_bufs: has("ib_umem_dmabuf_get"),
+            driver_version: value(host, "/sys/module/nvidia/version").or_else(in_banner),
+            driver_is_open: None,
+            rs_peermem_backend: status
+                .lines()
+                .find_map(|it| it.strip_prefix("backends="))
+                .map(Into::into),
+            has_memory_peers: exists(host, "/sys/kernel/mm/memory_peers"),
+        };
+        let by_taint = running
+            .module("nvidia")
+            .map(|driver| !driver.taint.contains('P'));
+        let by_banner = banner.map(|banner| banner.contains("Open Kernel Module"));
+        running.driver_is_open = [by_taint, by_banner]
+            .into_iter()
+            .flatten()
+            .reduce(|a, b| a && b);
+        running
+    }
+
+    pub fn module(&self, name: &str) -> Option<&Module> {
+        self.modules
+            .iter()
+            .flatten()
+            .find(|module| module.name == name)
+    }
+
+    /// The peer-memory clients that are loaded, by their true names.
+    pub fn clients(&self) -> Vec<&'static str> {
+        let is_loaded = |name| self.module(name).is_some();
+        let is_ours = self.rs_peermem_backend.as_deref() == Some("peer-memory");
+        let has_nvidias_name = is_ours && !is_loaded("rs_peermem");
+        let clients = [
+            ("rs_peermem", is_ours),
+            (
+                "nvidia_peermem",
+                is_loaded("nvidia_peermem") && !has_nvidias_name,
+            ),
+            ("nv_peer_mem", is_loaded("nv_peer_mem")),
+        ];
+        clients
+            .into_iter()
+            .filter_map(|(name, is_live)| is_live.then_some(name))
+            .collect()
+    }
+}
+
+/// A line is like `ib_core 1 2 rdma_cm,ib_uverbs, Live 0xffff (OE)`.
+fn modules(host: &Host) -> Option<Vec<Module>> {
+    let parse = |line: &str| {
+        let fields: Vec<&str> = line.split_whitespace().collect();
+        let users = fields
+            .get(3)?
+            .split(',')
+            .filter(|user| user.starts_with(char::is_alphanumeric));
+        let taint = fields.last()?.strip_prefix('(').unwrap_or_default();
+        Some(Module {
+            name: fields[0].into(),
+            users: users.map(Into::into).collect(),
+            taint: taint.chars().filter(char::is_ascii_uppercase).collect(),
+        })
+    };
+    let all: Vec<Module> = host
+        .text("/proc/modules")
+        .ok()?
+        .lines()
+        .filter_map(parse)
+        .collect();
+    let is_of_interest =
+        |module: &&Module| OF_INTEREST.iter().any(|it| module.name.starts_with(it));
+    let users: Vec<&String> = all
+        .iter()
+        .filter(is_of_interest)
+        .flat_map(|it| &it.users)
+        .collect();
+    let kept = all
+        .iter()
+        .filter(|module| is_of_interest(module) || users.contains(&&module.name));
+    let with_its_taint = |module: &Module| Module {
+        taint: value(host, format!("/sys/module/{}/taint", module.name))
+            .unwrap_or(module.taint.clone()),
+        ..module.clone()
+    };
+    Some(kept.map(with_its_taint).collect())
+}

@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `rs-peermem`: says why GPUDirect RDMA does not work on a host, and how to mend that.
+
+mod arguments;
+mod doctor;
+mod facts;
+mod output;
+mod run;
+mod selftest;
+mod snapshot;
+mod status;
+mod topo;
+
+use anyhow::{ensure, Context, Result};
+use arguments::{Arguments, Command};
+use clap::Parser;
+use conftest::Host;
+use facts::Facts;
+use std::path::Path;
+use std::process::ExitCode;
+
+/// The exit status of a command that could not do its work.
+const COULD_NOT_RUN: u8 = 2;
+
+fn main() -> ExitCode {
+    let result = match Arguments::parse().command {
+        Command::Doctor(options) => {
+            facts_of(&options.root).and_then(|it| doctor::run(&it, &options))
+        }
+        Command::Snapshot(options) => {
+            facts_of(&options.root).and_then(|it| snapshot::run(it, &options))
+        }
+        Command::Topo(options) => facts_of(&options.root).and_then(|it| topo::run(&it)),
+        Command::Status(options) => {
+            host_at(&options.root).and_then(|it| status::run(&it, &options))
+        }
+        Command::Selftest(options) => selftest::run(&options),
+        Command::Run { command } => run::run(&command),
+        Command::Generate { dir } => arguments::generate(&dir),
+    };
+    result.unwrap_or_else(|error| {
+        output::progress(&format!("error: {error:#}"));
+        COULD_NOT_RUN.into()
+    })
+}
+
+fn host_at(root: &Path) -> Result<Host> {
+    root.read_dir()
+        .with_context(|| format!("cannot read {}", root.display()))?;
+    Ok(Host::new(root))
+}
+
+/// `root` is a host's directory, or a snapshot.
+fn facts_of(root: &Path) -> Result<Facts> {
+    let metadata = root
+        .metadata()
+        .with_context(|| format!("cannot read {}", root.display()))?;
+    if metadata.is_dir() {
+        return Ok(Facts::gather(&host_at(root)?));
+    }
+    ensure!(
+        metadata.is_file(),
+        "{} is neither a directory nor a snapshot",
+        root.display()
+    );
+    snapshot::read(root).with_context(|| format!("cannot use {} as a snapshot", root.display()))
+}

@@ -1,0 +1,102 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! All that is printed goes through here, so that nothing read from a host can steer a terminal.
+
+use anstyle::Style;
+use anyhow::{Context, Result};
+use serde::Serialize;
+use std::io::{self, ErrorKind, Write};
+
+/// Text for standard output.
+#[derive(Default)]
+pub struct Page(String);
+
+impl Page {
+    pub fn line(&mut self, text: impl AsRef<str>) {
+        self.styled(&[(Style::new(), text.as_ref())]);
+    }
+
+    pub fn styled(&mut self, parts: &[(Style, &str)]) {
+        for (style, text) in parts {
+            self.0 += &format!("{style}{}{style:#}", escape(text));
+        }
+        self.0.truncate(self.0.trim_end_matches(' ').len());
+        self.0.push('\n');
+    }
+
+    /// Rows, with their columns lined up.
+    pub fn table(&mut self, rows: &[Vec<String>]) {
+        let width = |cell: &String| escape(cell).chars().count();
+        let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
+        let widest = |column| {
+            rows.iter()
+                .filter_map(|row| row.get(column))
+                .map(width)
+                .max()
+        };
+        let widths: Vec<usize> = (0..columns).filter_map(widest).collect();
+        for row in rows {
+            let cells = row.iter().zip(&widths);
+            let padded =
+                cells.map(|(cell, room)| cell.clone() + &" ".repeat(room + 2 - width(cell)));
+            self.line(padded.collect::<String>());
+        }
+    }
+
+    /// In colour only on a terminal, and without `NO_COLOR`.
+    pub fn print(&self) -> Result<()> {
+        write(anstream::stdout(), self.0.as_bytes())
+    }
+}
+
+/// Spells out control characters, and those that reorder the text around them.
+fn escape(text: &str) -> String {
+    let escape = |c: char| match is_dangerous(c) {
+        true => c.escape_default().collect(),
+        false => String::from(c),
+    };
+    text.chars().map(escape).collect()
+}
+
+fn is_dangerous(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    // JSON itself escapes only the control characters below a space.
+    let escape = |c: char| match c != '\n' && is_dangerous(c) {
+        true => format!("\\u{:04x}", u32::from(c)),
+        false => String::from(c),
+    };
+    let text: String = serde_json::to_string_pretty(value)?
+        .chars()
+        .map(escape)
+        .collect();
+    write(io::stdout(), (text + "\n").as_bytes())
+}
+
+/// A reader that has seen enough is no error, and does not change the exit status.
+pub fn write(mut out: impl Write, bytes: &[u8]) -> Result<()> {
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write the output"),
+    }
+}
+
+/// A line on standard error.
+pub fn progress(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", escape(line));
+}
+
+/// `word` as one word of a shell command.
+pub fn quote(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| "''".into(), Into::into)
+}
+
+pub fn bytes(count: u64) -> String {
+    let units = ["bytes", "KiB", "MiB", "GiB", "TiB"];
+    let power = (count.max(1).ilog2() as usize / 10).min(units.len() - 1);
+    let value = format!("{:.1}", count as f64 / (1u64 << (10 * power)) as f64);
+    format!("{} {}", value.trim_end_matches(".0"), units[power])
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `rs-peermem snapshot`, and the reading of one.
+//!
+//! A snapshot is a gzipped tar archive of two files: its format's version, and [`Facts`] as JSON.
+
+use crate::arguments;
+use crate::facts::Facts;
+use crate::output;
+use anyhow::{bail, ensure, Context, Result};
+use flate2::{read::GzDecoder, write::GzEncoder, Compression};
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, IsTerminal, Read, Write};
+use std::path::{Component, Path};
+use std::process::ExitCode;
+
+const VERSION: u32 = 1;
+const VERSION_FILE: &str = "rs-peermem-snapshot/version";
+const FACTS_FILE: &str = "rs-peermem-snapshot/facts.json";
+
+const MAX_PACKED_BYTES: u64 = 1 << 20;
+const MAX_UNPACKED_BYTES: u64 = 4 << 20;
+const MAX_ENTRIES: usize = 16;
+/// Of the devices, the modules or the kernels.
+const MAX_ITEMS: usize = 1024;
+const MAX_GPUS: usize = 64;
+const MAX_DEPTH: usize = 32;
+
+/// What drivers and udev call RDMA devices, less the numbers and the letters between those.
+const USUAL_NAMES: &str =
+    "bnxt_re cxgb efa erdma hfi hns ib ionic irdma mana mlx ocrdma qedr rdma roce rxe siw";
+
+pub fn run(mut facts: Facts, options: &arguments::Snapshot) -> Result<ExitCode> {
+    for (index, nic) in facts.rdma.iter_mut().flatten().enumerate() {
+        if !is_impersonal(&nic.name) {
+            nic.name = format!("nic{index}");
+        }
+    }
+    let archive = pack(&facts)?;
+    let path = options.output.as_ref().unwrap_or(&options.file);
+    if path == Path::new("-") {
+        ensure!(
+            !io::stdout().is_terminal(),
+            "the archive is not for a terminal; redirect it"
+        );
+        return output::write(io::stdout(), &archive).map(|()| ExitCode::SUCCESS);
+    }
+    let blame = || format!("cannot write {}", path.display());
+    let written = File::create_new(path)
+        .with_context(blame)?
+        .write_all(&archive);
+    written
+        .inspect_err(|_| drop(fs::remove_file(path)))
+        .with_context(blame)?;
+    output::progress(&format!(
+        "Wrote {} ({})",
+        path.display(),
+        output::bytes(archive.len() as u64)
+    ));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// udev can name a device after its GUID, and an administrator after anything.
+fn is_impersonal(name: &str) -> bool {
+    let Some(rest) = USUAL_NAMES
+        .split(' ')
+        .find_map(|usual| name.strip_prefix(usual))
+    else {
+        return false;
+    };
+    let rest = rest.replace("_bond", "");
+    let is_short = |part: &str| part.len() <= 5 && part.bytes().all(|byte| byte.is_ascii_digit());
+    rest.len() <= 16
+        && rest
+            .split(['_', 'P', 'f', 'o', 'p', 's', 'v'])
+            .all(is_short)
+}
+
+/// The same facts give the same bytes.
+fn pack(facts: &Facts) -> Result<Vec<u8>> {
+    let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::best()));
+    for (path, text) in [
+        (VERSION_FILE, VERSION.to_string()),
+        (FACTS_FILE, serde_json::to_string_pretty(facts)?),
+    ] {
+        let (mut header, text) = (tar::Header::new_ustar(), text + "\n");
+        header.set_size(text.len() as u64);
+        header.set_mode(0o644);
+        header.set_mtime(0);
+        archive.append_data(&mut header, path, text.as_bytes())?;
+    }
+    Ok(archive.into_inner()?.finish()?)
+}
+
+/// Nothing is unpacked to the disk.
+pub fn read(path: &Path) -> Result<Facts> {
+    let file = File::open(path)?;
+    ensure!(
+        file.metadata()?.len() <= MAX_PACKED_BYTES,
+        "it is larger than {}",
+        output::bytes(MAX_PACKED_BYTES)
+    );
+    let mut unpacked = Vec::new();
+    let read = GzDecoder::new(file)
+        .take(MAX_UNPACKED_BYTES + 1)
+        .read_to_end(&mut unpacked);
+    read.context("it is damaged, or is not gzipped")?;
+    ensure!(
+        unpacked.len() as u64 <= MAX_UNPACKED_BYTES,
+        "it unpacks to more than {}",
+        output::bytes(MAX_UNPACKED_BYTES)
+    );
+
+    let files = files(&unpacked)?;
+    let file = |name: &str| files.get(name).with_context(|| format!("it has no {name}"));
+    match file(VERSION_FILE)?.trim().parse::<u32>() {
+        Ok(VERSION) => {}
+        Ok(newer) if newer > VERSION => {
+            bail!("its format is version {newer}; use a newer rs-peermem")
+        }
+        _ => bail!("{VERSION_FILE} is damaged"),
+    }
+    let facts: Facts = serde_json::from_str(file(FACTS_FILE)?)
+        .with_context(|| format!("{FACTS_FILE} is damaged"))?;
+
+    let (devices, modules) = (
+        facts.pci.iter().flatten(),
+        facts.running.modules.iter().flatten(),
+    );
+    let users = modules.clone().map(|module| module.users.len()).sum();
+    let counts = [
+        devices.clone().count(),
+        facts.nics().count(),
+        modules.count(),
+        users,
+        facts.installed.kernels.len(),
+    ];
+    ensure!(
+        counts.iter().all(|count| *count <= MAX_ITEMS),
+        "it lists more than {MAX_ITEMS} devices, modules or kernels"
+    );
+    ensure!(
+        facts.gpus().count() <= MAX_GPUS,
+        "it lists more than {MAX_GPUS} GPUs"
+    );
+    ensure!(
+        devices.clone().all(|it| it.above.len() <= MAX_DEPTH),
+        "a device is more than {MAX_DEPTH} bridges deep"
+    );
+    Ok(facts)
+}
+
+fn files(unpacked: &[u8]) -> Result<HashMap<String, String>> {
+    let (mut archive, mut files) = (tar::Archive::new(unpacked), HashMap::new());
+    for (index, entry) in archive.entries()?.enumerate() {
+        ensure!(
+            index < MAX_ENTRIES,
+            "it has more than {MAX_ENTRIES} entries"
+        );
+        let mut entry = entry.context("it is damaged, or is no tar archive")?;
+        let (path, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+        let stays_inside = path
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
+        ensure!(stays_inside, "the path {} leads out of it", path.display());
+        ensure!(
+            kind.is_file() || kind.is_dir(),
+            "{} is a link or a special file",
+            path.display()
+        );
+        let name = path
+            .strip_prefix(".")
+            .unwrap_or(&path)
+            .display()
+            .to_string();
+        if [VERSION_FILE, FACTS_FILE].contains(&&*name) {
+            let text =
+                io::read_to_string(&mut entry).with_context(|| format!("{name} is damaged"))?;
+            files.insert(name, text);
+        }
+    }
+    Ok(files)
+}

@@ -1,0 +1,248 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What holds for any host: the exit status, the JSON, and care with what was read.
+
+use crate::tree::{assert_says, stdout, Tree, GPU, NIC, PROGRAM};
+use serde_json::{json, Value};
+use std::fs;
+use std::process::{Command, Stdio};
+
+#[test]
+fn require_and_fail_on_make_the_exit_status_stricter() {
+    let host = Tree::debian();
+    for (arguments, status) in [
+        ("", 0),
+        ("--require dma-buf --fail-on error", 0),
+        ("--require peer-memory", 1),
+        ("--require dma-buf --require peer-memory", 1),
+        ("--fail-on warning", 1),
+        ("--fail-on info", 1),
+        ("--require rdma", 2),
+    ] {
+        let arguments: Vec<&str> = ["doctor"]
+            .into_iter()
+            .chain(arguments.split_whitespace())
+            .collect();
+        assert_eq!(
+            host.run(&arguments).status.code(),
+            Some(status),
+            "{arguments:?}"
+        );
+    }
+    let output = Command::new(PROGRAM)
+        .args(["doctor", "--root", "/no/such"])
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(2));
+    assert_says(
+        &String::from_utf8_lossy(&output.stderr),
+        &["cannot read /no/such"],
+    );
+}
+
+#[test]
+fn the_json_has_its_documented_shape() {
+    let report: Value =
+        serde_json::from_slice(&Tree::debian().run(&["doctor", "--json"]).stdout).unwrap();
+    let states = ["peer-memory", "dma-buf"].map(|route| &report["routes"][route]["state"]);
+    assert_eq!(
+        (&report["schema"], states),
+        (&json!(1), [&json!("shut"), &json!("works")])
+    );
+    let finding = report["findings"][0].as_object().unwrap();
+    assert_eq!(
+        finding.keys().collect::<Vec<_>>(),
+        ["code", "evidence", "fix", "severity", "summary"]
+    );
+    assert_eq!(finding["severity"], "warning");
+}
+
+#[test]
+fn what_is_unrecorded_is_not_checked_and_is_no_finding() {
+    for (path, what) in [
+        ("sys/bus", "the PCI devices"),
+        ("sys/class", "the RDMA devices"),
+    ] {
+        let host = Tree::healthy();
+        host.remove(path);
+        assert_says(
+            &host.expect(&[], 2),
+            &["peer memory  not checked", &format!("Not checked: {what}")],
+        );
+    }
+    for path in [
+        "proc/kallsyms",
+        "proc/modules",
+        "proc/self",
+        "lib",
+        "usr",
+        "etc",
+        "sys/kernel",
+        "proc/sys",
+    ] {
+        let host = Tree::healthy();
+        host.remove("etc/os-release");
+        host.remove(path);
+        // With /usr gone and /etc there, nothing loads the module.
+        host.expect(
+            if path == "usr" {
+                &["not-loaded-at-boot"]
+            } else {
+                &[]
+            },
+            0,
+        );
+    }
+    let host = Tree::healthy();
+    fs::read_dir(host.root())
+        .unwrap()
+        .for_each(|entry| fs::remove_dir_all(entry.unwrap().path()).unwrap());
+    host.expect(&[], 2);
+}
+
+#[test]
+fn no_link_leads_out_of_the_root() {
+    let (inside, outside) = (Tree::healthy(), Tree::healthy());
+    outside.write("proc/cpuinfo", "flags: hypervisor");
+    let target = outside.path("proc/cpuinfo").display().to_string();
+    for link in [
+        target.clone(),
+        format!("../../../../../..{target}"),
+        "cpuinfo".into(),
+        "/dev/zero".into(),
+    ] {
+        inside.link("proc/cpuinfo", &link);
+        inside.expect(&[], 0);
+    }
+    inside.write(&target[1..], "flags: hypervisor");
+    inside.link("proc/cpuinfo", &target);
+    inside.expect(&["virtual-machine"], 0);
+}
+
+#[test]
+fn the_gpu_drivers_file_is_opened_only_when_a_check_needs_it() {
+    for (host, is_needed) in [
+        (Tree::healthy(), false),
+        (Tree::debian(), false),
+        (Tree::idle(), true),
+    ] {
+        let path = host.path("lib/modules/RELEASE/updates/dkms/nvidia.ko.xz");
+        // SAFETY: The path is a C string, and the descriptor is new and so ours.
+        let mut events = unsafe {
+            let watch = libc::inotify_init1(libc::IN_NONBLOCK);
+            let path = std::ffi::CString::new(path.to_str().unwrap()).unwrap();
+            assert!(libc::inotify_add_watch(watch, path.as_ptr(), libc::IN_OPEN) > 0);
+            <fs::File as std::os::fd::FromRawFd>::from_raw_fd(watch)
+        };
+        host.run(&["doctor"]);
+        assert_eq!(
+            std::io::Read::read(&mut events, &mut [0; 256]).is_ok(),
+            is_needed
+        );
+    }
+}
+
+#[test]
+fn the_hosts_text_stays_text_in_a_terminal_and_in_a_shell() {
+    let host = Tree::healthy();
+    host.write(
+        &format!("proc/driver/nvidia/gpus/{GPU}/information"),
+        "Model: H100\u{1b}]0;x\u{7}\u{9b}\u{202e}\n",
+    );
+    let name = "x'; touch owned #\u{1b}[2J";
+    fs::rename(
+        host.path("sys/class/infiniband/mlx5_0"),
+        host.path(&format!("sys/class/infiniband/{name}")),
+    )
+    .unwrap();
+    host.set(NIC, "current_link_width", "1");
+    for arguments in [&["doctor"][..], &["doctor", "--json"], &["topo"]] {
+        let text = stdout(&host.run(arguments));
+        assert!(
+            text.contains("owned")
+                && text
+                    .bytes()
+                    .all(|it| it == b'\n' || (32..127).contains(&it)),
+            "{text:?}"
+        );
+    }
+    let report: Value = serde_json::from_slice(&host.run(&["doctor", "--json"]).stdout).unwrap();
+    let script = report["try"]
+        .as_str()
+        .unwrap()
+        .replace("ib_write_bw", "printf '%s\\n'");
+    let words = Command::new("sh")
+        .args(["-c", &script])
+        .current_dir(host.root())
+        .output()
+        .unwrap();
+    assert_eq!(stdout(&words), format!("-d\n{name}\n--use_cuda=0\n"));
+}
+
+#[test]
+fn no_color_and_a_closed_pipe_are_honoured() {
+    let host = Tree::debian();
+    let command = |subcommand: &str| {
+        let mut command = Command::new(PROGRAM);
+        command
+            .args([subcommand, "--root"])
+            .arg(host.root())
+            .env_remove("NO_COLOR")
+            .env("CLICOLOR_FORCE", "1");
+        command
+    };
+    assert!(command("doctor").output().unwrap().stdout.contains(&0x1b));
+    assert!(!command("doctor")
+        .env("NO_COLOR", "1")
+        .output()
+        .unwrap()
+        .stdout
+        .contains(&0x1b));
+
+    for subcommand in ["doctor", "topo"] {
+        let mut reader = Command::new("true").stdin(Stdio::piped()).spawn().unwrap();
+        let pipe = reader.stdin.take().unwrap();
+        reader.wait().unwrap();
+        let output = command(subcommand).stdout(pipe).output().unwrap();
+        assert_eq!((output.status.code(), output.stderr), (Some(0), Vec::new()));
+    }
+}
+
+/// The manual's own scripts, with stand-ins for Slurm's programs.
+#[test]
+fn the_snippets_for_slurm_and_node_exporter_work() {
+    let manual = include_str!("../../../../Documentation/monitoring.md");
+    let scripts: Vec<&str> = manual
+        .split("```sh\n")
+        .skip(1)
+        .map(|it| it.split("```").next().unwrap())
+        .collect();
+    let run = |host: &Tree, script: &str| {
+        let stand_ins = format!("rs_peermem() {{ {PROGRAM} \"$@\" --root .; }}; scontrol() {{ printf '%s\\n' \"$@\"; }}\n");
+        let script = script
+            .replace("rs-peermem ", "rs_peermem ")
+            .replace("/var/lib/prometheus/node-exporter", "etc");
+        let output = Command::new("sh")
+            .args(["-c", &(stand_ins + &script)])
+            .env("SLURMD_NODENAME", "node7")
+            .current_dir(host.root())
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success() && output.stderr.is_empty(),
+            "{output:?}"
+        );
+        stdout(&output)
+    };
+    assert_eq!(run(&Tree::healthy(), scripts[0]), "");
+    assert_eq!(
+        run(&Tree::idle(), scripts[0]),
+        "update\nNodeName=node7\nState=DRAIN\nReason=rs-peermem: client-not-loaded\n"
+    );
+
+    let host = Tree::idle();
+    run(&host, scripts[1]);
+    assert!(fs::read_to_string(host.path("etc/rs_peermem.prom"))
+        .unwrap()
+        .ends_with("\nrs_peermem_up 0\n"));
+}

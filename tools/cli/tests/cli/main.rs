@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The program, run on trees of files that are laid out like hosts.
+
+#[path = "../../../../conftest/tests/survey/fake_module.rs"]
+#[allow(dead_code)]
+mod fake_module;
+
+mod conduct;
+mod field_cases;
+mod findings;
+mod run;
+mod snapshot;
+mod status;
+mod topo;
+mod tree;

@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What a snapshot leaves out, and which snapshots are refused. `Tree::expect` checks the rest.
+
+use crate::tree::{assert_says, stdout, Tree, GPU, NIC, PROGRAM};
+use flate2::{read::GzDecoder, write::GzEncoder, Compression};
+use std::fs;
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::Command;
+
+const VERSION: &str = "rs-peermem-snapshot/version";
+const FACTS: &str = "rs-peermem-snapshot/facts.json";
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+/// A path that ends in `@` is a link.
+fn archive(entries: &[(&str, &str)]) -> Vec<u8> {
+    let mut builder = tar::Builder::new(Vec::new());
+    for (path, text) in entries {
+        let mut header = tar::Header::new_old();
+        header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+        header.set_entry_type(if path.ends_with('@') {
+            tar::EntryType::Symlink
+        } else {
+            tar::EntryType::Regular
+        });
+        header.set_size(text.len() as u64);
+        header.set_cksum();
+        builder.append(&header, text.as_bytes()).unwrap();
+    }
+    gzip(&builder.into_inner().unwrap())
+}
+
+#[test]
+fn nothing_that_identifies_a_host_or_a_user_is_recorded() {
+    let host = Tree::healthy();
+    for path in [
+        "etc/hostname",
+        "proc/sys/kernel/hostname",
+        "sys/class/dmi/id/product_name",
+    ] {
+        host.write(path, "secret-node");
+    }
+    host.write(
+        "proc/version",
+        "Linux version 6.12.0-amd64 (root@secret-node)",
+    );
+    host.write(
+        "proc/driver/nvidia/version",
+        "NVRM version: NVIDIA UNIX Open Kernel Module 550.1 (root@secret-node)",
+    );
+    host.append("etc/os-release", "PRETTY_NAME=secret-node\n");
+    host.write("etc/rs-peermem.conf", "RUSTC=/home/secret-user/rustc\n");
+    host.write("usr/src/rs-peermem-0.1.0/dkms.conf", "");
+    host.write("sys/class/dmi/id/product_serial", "secret-serial");
+    host.set(GPU, "vpd", "secret-serial");
+    host.write(
+        "sys/class/infiniband/mlx5_0/node_guid",
+        "0002:c903:00a1:b2c3",
+    );
+    for name in [
+        "ibx0002c90300a1b2c3",
+        "rocex0002090300112233",
+        "secret-node-ib",
+    ] {
+        host.link(
+            &format!("sys/class/infiniband/{name}/device"),
+            &format!("/sys/bus/pci/devices/{NIC}"),
+        );
+    }
+    host.write("proc/31337/comm", "secret-job\n");
+    host.write("proc/31337/limits", "Max locked memory 65536 65536 bytes\n");
+    host.write(
+        "proc/driver/rs_peermem/regions",
+        "pid=31337 uid=1000 comm=secret-job\n",
+    );
+    host.load("secret_module", "-", "");
+
+    let packed = host.run(&["snapshot", "-"]).stdout;
+    let text = io::read_to_string(GzDecoder::new(&packed[..])).unwrap();
+    assert_says(&text, &["mlx5_0", "NVIDIA H100", GPU]);
+    for planted in ["secret", "5ecre7", "c903", "112233", "ffffffff", "31337"] {
+        assert!(!text.contains(planted), "{planted} is in:\n{text}");
+    }
+    assert!(packed.len() < 4096);
+}
+
+#[test]
+fn a_snapshot_overwrites_nothing() {
+    let host = Tree::healthy();
+    let output = host.run(&[
+        "snapshot",
+        "-o",
+        host.path("etc/os-release").to_str().unwrap(),
+    ]);
+    assert_eq!(output.status.code(), Some(2));
+    assert_says(
+        &fs::read_to_string(host.path("etc/os-release")).unwrap(),
+        &["ID=debian"],
+    );
+}
+
+#[test]
+fn a_bad_archive_is_refused_with_the_limit_that_it_broke() {
+    let host = Tree::healthy();
+    let good = host.run(&["snapshot", "-"]).stdout;
+    let mut flipped = good.clone();
+    flipped[good.len() - 6] ^= 1;
+    let crowd = format!(r#"{{"rdma": [{}{{}}]}}"#, "{},".repeat(2000));
+    for (bytes, phrase) in [
+        (Vec::new(), "is not gzipped"),
+        (good[..good.len() / 2].to_vec(), "damaged"),
+        (flipped, "damaged"),
+        (gzip(&[7; 600]), "no tar archive"),
+        (vec![0; 2 << 20], "larger than 1 MiB"),
+        (gzip(&vec![0; 32 << 20]), "unpacks to more than 4 MiB"),
+        (archive(&[("../x", "")]), "../x leads out"),
+        (archive(&[("/etc/x", "")]), "/etc/x leads out"),
+        (archive(&[("x@", "")]), "is a link"),
+        (archive(&[("x", ""); 17]), "more than 16 entries"),
+        (
+            archive(&[(FACTS, "{}")]),
+            "it has no rs-peermem-snapshot/version",
+        ),
+        (
+            archive(&[(VERSION, "2"), (FACTS, "{}")]),
+            "version 2; use a newer",
+        ),
+        (
+            archive(&[(VERSION, "1"), (FACTS, r#"{"pci": 1}"#)]),
+            "facts.json is damaged",
+        ),
+        (
+            archive(&[(VERSION, "1"), (FACTS, &crowd)]),
+            "more than 1024",
+        ),
+    ] {
+        fs::write(host.path("bad"), bytes).unwrap();
+        let output = Command::new(PROGRAM)
+            .args(["doctor", "--root"])
+            .arg(host.path("bad"))
+            .output()
+            .unwrap();
+        assert_says(&String::from_utf8_lossy(&output.stderr), &[phrase]);
+        assert_eq!(output.status.code(), Some(2));
+    }
+}
+
+/// These are of format 1, which every later release must open.
+#[test]
+fn each_recorded_host_has_the_findings_that_it_had() {
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/hosts");
+    for (host, codes, device) in [
+        ("rig", "nic-unsupported", "GPU0, Simulated GPU"),
+        ("h100-vm", "no-rdma-device", "GPU0, NVIDIA H100 80GB HBM3"),
+    ] {
+        let run = |subcommand| {
+            stdout(
+                &Command::new(PROGRAM)
+                    .args([subcommand, "--root"])
+                    .arg(dir.join(format!("{host}.tar.gz")))
+                    .output()
+                    .unwrap(),
+            )
+        };
+        let said = run("doctor");
+        let found: Vec<&str> = said
+            .lines()
+            .filter_map(|line| Some(line.split_once("]: ")?.0.split_once('[')?.1))
+            .collect();
+        assert_eq!(found.join(" "), codes);
+        assert_says(&run("topo"), &[device]);
+    }
+}

@@ -20,7 +20,7 @@ impl<'a> Tally<'a> {
     }
 
     pub fn wants(&self, name: &str) -> bool {
-        name.contains(self.filter)
+        self.filter.split(',').any(|part| name.contains(part))
     }
 
     /// Runs `check` if it is wanted.

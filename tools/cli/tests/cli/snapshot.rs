@@ -157,7 +157,7 @@ fn each_recorded_host_has_the_findings_that_it_had() {
     let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/hosts");
     for (host, codes, device) in [
         ("rig", "nic-unsupported", "GPU0, Simulated GPU"),
-        ("h100-vm", "no-rdma-device", "GPU0, NVIDIA H100 80GB HBM3"),
+        ("h200-vm", "no-rdma-device", "GPU0, NVIDIA H200"),
     ] {
         let run = |subcommand| {
             stdout(

@@ -5,7 +5,7 @@
 use super::distro::Distro;
 use super::routes::{self, Routes, State};
 use super::{Finding, Severity};
-use crate::facts::{Client, Facts};
+use crate::facts::{Client, Facts, RdmaDevice};
 
 pub fn check(facts: &Facts, routes: &Routes) -> Vec<Finding> {
     let (distro, client) = (Distro::of(facts), facts.clients.first());
@@ -16,7 +16,16 @@ pub fn check(facts: &Facts, routes: &Routes) -> Vec<Finding> {
             .note("It was built before OFED was there. Build it again, or install rs-peermem-dkms, which keeps up by itself:")
             .run(distro.rebuild(&stub.name))
     };
-    match routes::has_a_core(facts) {
+    if routes::lacks_uverbs(facts) {
+        let finding = Finding::error("no-route", "no program can open an RDMA device");
+        return vec![finding
+            .because("ib_uverbs is not loaded")
+            .run("sudo modprobe ib_uverbs")];
+    }
+    // With no NIC to ask it, a core is as good as none.
+    let has_a_core =
+        routes::has_a_core(facts).map(|has| has && any_nic(facts, routes::takes_peer_memory));
+    match has_a_core {
         None => Vec::new(),
         Some(true) if !faults.is_empty() => faults,
         Some(true) => {
@@ -32,7 +41,7 @@ pub fn check(facts: &Facts, routes: &Routes) -> Vec<Finding> {
                 });
                 faults
                     .into_iter()
-                    .chain([dma_buf_only(&distro)])
+                    .chain([dma_buf_only(facts, &distro)])
                     .chain(stub)
                     .collect()
             }
@@ -164,20 +173,28 @@ fn not_loaded(
     }
 }
 
-fn dma_buf_only(distro: &Distro<'_>) -> Finding {
-    Finding::warning(
+fn any_nic(facts: &Facts, test: impl Fn(&RdmaDevice) -> bool) -> bool {
+    facts.rdma.is_none() || facts.nics().any(test)
+}
+
+fn dma_buf_only(facts: &Facts, distro: &Distro<'_>) -> Finding {
+    let finding = Finding::warning(
         "dma-buf-only",
         "ibv_reg_mr on a GPU pointer fails with \"Bad address\" (EFAULT) here; only dma-buf works",
     )
-    .because("the RDMA stack has no peer-memory core, and the GPU driver is the open one")
     .note(
         "NCCL, UCX, libfabric and NVSHMEM use dma-buf by themselves. Start any other program with:",
     )
-    .run("rs-peermem run -- ib_write_bw --use_cuda=0")
-    .note(format!(
-        "Or, from NVIDIA's DOCA repository: {}",
-        distro.install_ofed_modules().trim_start_matches("# ")
-    ))
+    .run("rs-peermem run -- ib_write_bw --use_cuda=0");
+    if !any_nic(facts, routes::takes_peer_memory) {
+        return finding.because("no NIC here has a driver that asks a peer-memory core");
+    }
+    finding
+        .because("the RDMA stack has no peer-memory core, and the GPU driver is the open one")
+        .note(format!(
+            "Or, from NVIDIA's DOCA repository: {}",
+            distro.install_ofed_modules().trim_start_matches("# ")
+        ))
 }
 
 /// The cheapest fix comes first.
@@ -189,21 +206,19 @@ fn no_route(facts: &Facts, routes: &Routes, stub: Option<&Client>, distro: &Dist
     let mut finding = Finding::error("no-route", "neither route to GPU memory is open")
         .because_all(reasons.into_iter().chain(stub));
     let running = &facts.running;
-    if running.imports_dma_bufs == Some(false)
-        && running.modules.is_some()
-        && running.module("ib_uverbs").is_none()
-    {
-        return finding
-            .because("ib_uverbs is not loaded")
-            .run("sudo modprobe ib_uverbs");
-    }
     if running.driver_is_open == Some(false)
         && running.imports_dma_bufs != Some(false)
         && facts.gpus().all(routes::suits_the_open_driver)
+        && any_nic(facts, |nic| routes::takes_dma_bufs(facts, nic))
     {
         finding = finding
             .note("Cheapest: NVIDIA's open modules, which open dma-buf. Then reboot, and use `rs-peermem run`.")
             .run(distro.install_open_driver());
+    }
+    if !any_nic(facts, routes::takes_peer_memory) {
+        return finding.note(
+            "No NIC here takes peer memory, and dma-buf needs the open driver: Turing or later.",
+        );
     }
     if distro.is_ubuntu() {
         finding = finding

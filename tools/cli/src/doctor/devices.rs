@@ -37,7 +37,7 @@ pub fn hopeless_platform(facts: &Facts) -> Option<Vec<Finding>> {
     })
 }
 
-pub fn missing(facts: &Facts) -> Vec<Finding> {
+pub fn missing_gpus(facts: &Facts) -> Vec<Finding> {
     let no_gpu = (facts.pci.is_some() && facts.gpus().next().is_none()).then(|| {
         Finding::error("no-gpu", "there is no NVIDIA GPU")
             .because("no PCI device has vendor 10de and a display class")
@@ -60,7 +60,6 @@ pub fn missing(facts: &Facts) -> Vec<Finding> {
         .into_iter()
         .chain(no_gpu_driver(facts))
         .chain(unsupported)
-        .chain(no_rdma_device(facts))
         .collect()
 }
 
@@ -83,7 +82,8 @@ fn no_gpu_driver(facts: &Facts) -> Option<Finding> {
             )
         }));
     let kernel = facts.installed.kernel(facts.system.kernel.as_ref());
-    let finding = match kernel.is_some_and(|kernel| !kernel.has_gpu_driver) {
+    let is_loaded = facts.running.module("nvidia").is_some();
+    let finding = match !is_loaded && kernel.is_some_and(|kernel| !kernel.has_gpu_driver) {
         true if routes::suits_the_open_driver(first) => finding.run(distro.install_open_driver()),
         true => finding.run(distro.install_driver_source(false)),
         false => finding,
@@ -98,11 +98,11 @@ fn no_gpu_driver(facts: &Facts) -> Option<Finding> {
             .run(format!("sudo driverctl unset-override {}", crate::output::quote(&gpu.address)))
             .note("and take it out of any vfio-pci.ids, on the kernel's command line or in modprobe.d.")
     } else {
-        finding.run("sudo modprobe nvidia || sudo dmesg | grep NVRM")
+        distro.mind_signatures(finding.run("sudo modprobe nvidia || sudo dmesg | grep NVRM"))
     })
 }
 
-fn no_rdma_device(facts: &Facts) -> Option<Finding> {
+pub fn no_rdma_device(facts: &Facts) -> Option<Finding> {
     facts.rdma.as_ref().filter(|nics| nics.is_empty())?;
     let finding = Finding::error("no-rdma-device", "there is no RDMA device")
         .because("/sys/class/infiniband has none");
@@ -143,11 +143,15 @@ pub fn unsupported_nics(facts: &Facts) -> Vec<Finding> {
                     "{driver} imports no dma-buf, and there is no peer-memory core"
                 ))
                 .note("A ConnectX-3 needs MLNX_OFED 4.9, the last release that has its driver."),
-            (_, true) => finding
-                .because(format!(
+            (_, true) => {
+                let finding = finding.because(format!(
                     "{driver} takes only dma-bufs, and that route is shut"
-                ))
-                .run(Distro::of(facts).install_open_driver()),
+                ));
+                match facts.gpus().all(routes::suits_the_open_driver) {
+                    true => finding.run(Distro::of(facts).install_open_driver()),
+                    false => finding.note("The open driver, which dma-buf needs, is for Turing and later. Use another NIC."),
+                }
+            }
             _ => finding
                 .because(format!(
                     "{driver} neither asks the peer-memory core nor imports dma-bufs"

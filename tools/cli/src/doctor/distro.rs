@@ -2,6 +2,7 @@
 
 //! How each family of distributions spells a fix.
 
+use super::Finding;
 use crate::facts::{version_numbers, Facts, System};
 use crate::output::quote;
 
@@ -19,6 +20,8 @@ pub struct Distro<'a> {
     family: Family,
     system: &'a System,
     driver_branch: Option<u64>,
+    driver_is_open: bool,
+    pub driver_is_prebuilt: bool,
 }
 
 impl<'a> Distro<'a> {
@@ -39,6 +42,8 @@ impl<'a> Distro<'a> {
         Self {
             family: found.map_or(Other, |(_, family)| family),
             system: &facts.system,
+            driver_is_open: facts.running.driver_is_open == Some(true),
+            driver_is_prebuilt: facts.installed.dkms_has_gpu_driver == Some(false),
             driver_branch: version_numbers(version).first().copied(),
         }
     }
@@ -137,6 +142,17 @@ impl<'a> Distro<'a> {
         }
     }
 
+    /// For a finding whose fix is to load a module that DKMS may have built.
+    pub fn mind_signatures(&self, finding: Finding) -> Finding {
+        if !self.system.enforces_signatures {
+            return finding;
+        }
+        finding
+            .because("the kernel demands signed modules")
+            .note("If a load says \"Key was rejected\", enrol DKMS's key, and reboot:")
+            .run(self.enrol_key())
+    }
+
     pub fn add_kernel_argument(&self, argument: &str) -> String {
         match self.family {
             Family::RedHat => format!("sudo grubby --update-kernel=ALL --args={argument}"),
@@ -152,6 +168,17 @@ impl<'a> Distro<'a> {
     pub fn rebuild(&self, client: &str) -> String {
         match client {
             "rs_peermem" => "sudo systemctl restart rs-peermem".into(),
+            "nv_peer_mem" => {
+                "# nv_peer_mem is no longer maintained. Remove it, and install rs-peermem-dkms."
+                    .into()
+            }
+            _ if self.driver_is_prebuilt => match (self.family, self.driver_branch) {
+                (Family::Ubuntu, Some(branch)) => self.install(&format!(
+                    "nvidia-dkms-{branch}{}",
+                    if self.driver_is_open { "-open" } else { "" }
+                )),
+                _ => self.install_driver_source(self.driver_is_open),
+            },
             _ => "for it in $(dkms status | grep -o '^nvidia[^,]*' | sort -u); do \
                   sudo dkms unbuild $it; sudo dkms install $it; done"
                 .into(),

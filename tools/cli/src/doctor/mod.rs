@@ -57,15 +57,20 @@ fn findings(facts: &Facts, routes: &Routes) -> Vec<Finding> {
     if let Some(findings) = devices::hopeless_platform(facts) {
         return findings;
     }
-    let ofed = ofed::check(facts);
-    let mut findings = devices::missing(facts);
-    let has_the_parts = findings.is_empty() || routes.any_works();
-    if !routes::lacks_a_gpu(facts) || facts.gpus().any(routes::is_capable) {
-        findings.extend(ofed.clone());
-    }
-    if has_the_parts && ofed.is_none() {
-        findings.extend(devices::unsupported_nics(facts));
-        if routes.any_works() || findings.len() < facts.nics().count().max(1) {
+    let ofed =
+        ofed::check(facts).filter(|_| facts.pci.is_none() || facts.gpus().any(routes::is_capable));
+    let has_a_gpu = facts.pci.is_none() || facts.gpus().any(routes::is_usable);
+    let has_a_nic = facts.rdma.is_none() || facts.nics().next().is_some();
+    let goes_on = has_a_gpu && has_a_nic && ofed.is_none();
+
+    // A broken OFED can be why there is no RDMA device.
+    let mut findings = devices::missing_gpus(facts);
+    findings.extend(ofed.into_iter().chain(devices::no_rdma_device(facts)));
+    if goes_on {
+        let unsupported = devices::unsupported_nics(facts);
+        let has_a_hope = unsupported.len() < facts.nics().count().max(1);
+        findings.extend(unsupported);
+        if has_a_hope {
             findings.extend(client::check(facts, routes));
         }
     }
@@ -107,6 +112,10 @@ fn not_checked(facts: &Facts) -> Vec<&'static str> {
             "the running kernel's installed modules (/lib/modules)",
         ),
         (
+            facts.clients.iter().any(|it| it.is_unreadable),
+            "a peer-memory client whose file is damaged or unreadable",
+        ),
+        (
             facts.system.memlock.is_none(),
             "memlock limits (/proc/PID/limits)",
         ),
@@ -129,22 +138,34 @@ fn not_checked(facts: &Facts) -> Vec<&'static str> {
         .collect()
 }
 
-/// For the nearest pair.
+/// For the nearest pair that the route serves.
 fn trial(facts: &Facts, routes: &Routes) -> Option<String> {
+    let mut pairs = tuning::pairs(facts);
     let option = match (routes.peer_memory.state, routes.dma_buf.state) {
         (State::Works, _) => "",
         (_, State::Works) => " --use_cuda_dmabuf",
         _ => return None,
     };
-    let (gpu, nic, _) = tuning::pairs(facts)
+    pairs.retain(|(_, nic, _)| match option {
+        "" => routes::takes_peer_memory(nic),
+        _ => routes::takes_dma_bufs(facts, nic),
+    });
+    let (gpu, nic, _) = pairs
         .into_iter()
-        .min_by_key(|(gpu, _, nic)| gpu.distance(nic))?;
-    let index = facts
+        .min_by_key(|(gpu, nic, device)| (nic.is_down, gpu.distance(device)))?;
+    // CUDA numbers GPUs of different kinds in an order of its own.
+    let gpu = match facts
         .gpus()
-        .filter(|it| routes::is_usable(it))
-        .position(|it| it.address == gpu.address)?;
+        .all(|other| other.id == gpu.id && routes::is_usable(other))
+    {
+        true => format!(
+            "={}",
+            facts.gpus().position(|it| it.address == gpu.address)?
+        ),
+        false => format!("_bus_id={}", quote(&gpu.address)),
+    };
     Some(format!(
-        "ib_write_bw -d {} --use_cuda={index}{option}",
+        "ib_write_bw -d {} --use_cuda{gpu}{option}",
         quote(&nic.name)
     ))
 }

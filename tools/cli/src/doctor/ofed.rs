@@ -27,7 +27,7 @@ pub fn check(facts: &Facts) -> Option<Finding> {
     let kernel = installed.kernel(facts.system.kernel.as_ref())?;
     let release = &kernel.release;
     if kernel.has_ofed {
-        return Some(not_running(facts, &distro));
+        return Some(distro.mind_signatures(not_running(facts, &distro)));
     }
 
     let with_modules = installed

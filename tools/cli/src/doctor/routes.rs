@@ -101,6 +101,7 @@ impl Routes {
             (any_gpu(is_capable), "no GPU here supports GPUDirect RDMA"),
             (any_gpu(is_usable), "NVIDIA's driver has no GPU"),
             (any_nic(&|_| true), "there is no RDMA device"),
+            (Some(!lacks_uverbs(facts)), "ib_uverbs is not loaded"),
         ];
         let is_known = running.modules.is_some() || !clients.is_empty();
         let peer_memory = [
@@ -164,6 +165,12 @@ pub fn has_a_core(facts: &Facts) -> Option<bool> {
     by_a_client.or(facts.running.has_peer_core)
 }
 
+pub fn lacks_uverbs(facts: &Facts) -> bool {
+    let running = &facts.running;
+    let by_the_list = running.module("ib_core").is_some() && running.module("ib_uverbs").is_none();
+    by_the_list && running.has_uverbs == Some(false)
+}
+
 pub fn is_gb10(facts: &Facts) -> bool {
     facts
         .gpus()
@@ -173,10 +180,6 @@ pub fn is_gb10(facts: &Facts) -> bool {
 /// With a card in it, such a board is like any other host.
 pub fn is_tegra(facts: &Facts) -> bool {
     facts.system.is_tegra && facts.gpus().next().is_none()
-}
-
-pub fn lacks_a_gpu(facts: &Facts) -> bool {
-    facts.pci.is_some() && !facts.gpus().any(is_usable)
 }
 
 pub fn is_capable(gpu: &PciDevice) -> bool {

@@ -156,15 +156,22 @@ fn link_degraded(facts: &Facts) -> Vec<Finding> {
         .map(|gpu| ("GPU", gpu))
         .chain(nics(facts).map(|(nic, device)| (&*nic.name, device)));
     for (name, device) in ends {
-        links.insert(&device.address, (name, device.width));
+        // A card's functions share its link.
+        let slot = device.address.split('.').next();
+        links
+            .entry(slot)
+            .or_insert((&device.address, name, device.width));
         for switch in device
             .switches()
             .filter_map(|address| facts.device(address))
         {
-            links.insert(&switch.address, ("switch", switch.width));
+            links.insert(
+                Some(&switch.address),
+                (&switch.address, "switch", switch.width),
+            );
         }
     }
-    let findings = links.into_iter().filter_map(|(address, (name, width))| {
+    let findings = links.into_values().filter_map(|(address, name, width)| {
         let (now, most) = width.filter(|(now, most)| now < most)?;
         Some(
             Finding::warning(

@@ -79,6 +79,10 @@ fn next_kernel_unready(facts: &Facts) -> Option<Finding> {
     if !next.has_headers {
         finding = finding.run(Distro::of(facts).install_headers(release));
     }
+    if !next.has_gpu_driver && Distro::of(facts).driver_is_prebuilt {
+        finding = finding
+            .note("The GPU driver comes prebuilt here. Install its package for that kernel.");
+    }
     finding = finding.run(format!("sudo dkms autoinstall -k {}", quote(release)));
     if now.has_rs_peermem {
         finding = finding.run(format!(

@@ -8,6 +8,7 @@ use conftest::{
 };
 use serde::{Deserialize, Serialize};
 use std::cell::LazyCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 #[derive(Default, Deserialize, Serialize)]
@@ -17,6 +18,7 @@ pub struct Client {
     pub name: String,
     /// Under the kernel's directory of modules.
     pub file: String,
+    pub is_unreadable: bool,
     pub is_dma_buf_backend: bool,
     /// It imports nothing of nv-p2p or of the core, and fails every load.
     pub is_stub: bool,
@@ -36,7 +38,14 @@ impl Client {
         let providers = LazyCell::new(|| providers(host, modules, system, running));
         let is_a_client = |name: &str| name.ends_with("_peermem") || name == "nv_peer_mem";
         let read = |path: PathBuf| {
-            let (module, name) = (ModuleFile::read(host, &path).ok()?, module_name(&path)?);
+            let name = module_name(&path)?;
+            let Ok(module) = ModuleFile::read(host, &path) else {
+                return Some(Self {
+                    name,
+                    is_unreadable: true,
+                    ..Self::default()
+                });
+            };
             let imports = |test: fn(&str) -> bool| module.imports.iter().any(|it| test(it));
             let has_a_core = imports(|symbol| symbol.ends_with("_peer_memory_client"));
             let mut client = Self {
@@ -59,10 +68,14 @@ impl Client {
             }
             Some(client)
         };
-        let mut clients: Vec<Self> = modules
+        let names: BTreeSet<String> = modules
             .matching(is_a_client)
-            .into_iter()
-            .filter_map(read)
+            .iter()
+            .filter_map(|it| module_name(it))
+            .collect();
+        let mut clients: Vec<Self> = names
+            .iter()
+            .filter_map(|name| read(modules.named(name)?))
             .collect();
         clients.sort_by_key(|client| (client.name != "rs_peermem", client.is_stub));
         clients

@@ -8,11 +8,10 @@ use conftest::{GpuDriver, Host, Modules, Settings, PEER_SYMBOLS};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
-const OFED_PROGRAMS: [&str; 4] = [
+const OFED_PROGRAMS: [&str; 3] = [
     "/usr/bin/ofed_info",
     "/etc/init.d/openibd",
     "/etc/rc.d/init.d/openibd",
-    "/etc/infiniband/openib.conf",
 ];
 const UNIT_DIRS: [&str; 4] = [
     "/etc/systemd/system",
@@ -37,6 +36,8 @@ pub struct Installed {
     /// Oldest first.
     pub kernels: Vec<Kernel>,
     pub has_ofed_programs: bool,
+    /// `Some(false)` for a driver that came prebuilt.
+    pub dkms_has_gpu_driver: Option<bool>,
     /// The kernels for which OFED has left a `Module.symvers` with a core.
     pub ofed_built_for: Vec<String>,
     pub ofed_default_dangles: bool,
@@ -75,6 +76,11 @@ impl Installed {
         ofed_built_for.dedup();
         let installed = Self {
             has_ofed_programs: OFED_PROGRAMS.iter().any(|path| host.is_file(path)),
+            dkms_has_gpu_driver: exists(host, "/var/lib/dkms").map(|_| {
+                host.entries("/var/lib/dkms")
+                    .iter()
+                    .any(|it| file_name(it).starts_with("nvidia"))
+            }),
             ofed_built_for,
             ofed_default_dangles: builds
                 .iter()
@@ -100,8 +106,12 @@ impl Kernel {
             .filter_map(|it| Some((module_name(&it)?, it)))
             .collect();
         let exporter = modules.exporter_of(PEER_SYMBOLS[0]);
+        // Other vendors replace ib_core too, with one that has no peer-memory core.
+        let may_be_ofeds =
+            exporter.is_some() || modules.exporter_of("ib_register_client").is_none();
         let is_ofeds = |(name, file): &(String, PathBuf)| {
-            (name == "ib_core" || exporter == Some(name)) && !modules.is_the_kernels(file)
+            (name == "ib_core" && may_be_ofeds || exporter == Some(name))
+                && !modules.is_the_kernels(file)
         };
         Self {
             has_headers: host.is_dir(modules.dir.join("build")),

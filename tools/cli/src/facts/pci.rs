@@ -45,6 +45,8 @@ pub struct RdmaDevice {
     /// Both are `None` for a software device.
     pub pci: Option<String>,
     pub driver: Option<String>,
+    /// It has ports, and none is active.
+    pub is_down: bool,
 }
 
 /// From near to far.
@@ -152,7 +154,15 @@ pub fn rdma_devices(host: &Host) -> Option<Vec<RdmaDevice>> {
         let device = host.resolve(dir.join("device")).unwrap_or_default();
         // A subfunction lies below its PCI device.
         let on_pci = device.ancestors().find(|dir| is_address(&file_name(dir)));
+        let states = host
+            .entries(dir.join("ports"))
+            .into_iter()
+            .filter_map(|it| value(host, it.join("state")));
         RdmaDevice {
+            is_down: states
+                .map(|state| !state.contains("ACTIVE"))
+                .reduce(|a, b| a && b)
+                .unwrap_or(false),
             name: file_name(dir),
             pci: on_pci.map(file_name),
             driver: on_pci.and_then(|dir| driver_of(host, dir)),
@@ -170,13 +180,12 @@ pub fn devices(host: &Host, nics: &[RdmaDevice]) -> Option<Vec<PciDevice>> {
         .collect();
     let is_an_rdma_device =
         |address: &str| nics.iter().any(|nic| nic.pci.as_deref() == Some(address));
+    let vendor = |address: &str| parse_hex(&value(host, format!("{DEVICES}/{address}/vendor"))?);
     // A server has hundreds, of which most need no more than one look.
     let is_worth_reading = |address: &&String| {
-        let vendor =
-            value(host, format!("{DEVICES}/{address}/vendor")).and_then(|it| parse_hex(&it));
         [NVIDIA, MELLANOX]
             .map(|it| Some(it.into()))
-            .contains(&vendor)
+            .contains(&vendor(address))
             || is_an_rdma_device(address)
             || host.is_dir(format!("/proc/driver/nvidia/gpus/{address}"))
     };
@@ -186,6 +195,11 @@ pub fn devices(host: &Host, nics: &[RdmaDevice]) -> Option<Vec<PciDevice>> {
         .filter(is_worth_reading);
     let mut devices: Vec<PciDevice> = worth_reading.map(|it| PciDevice::read(host, it)).collect();
     devices.retain(|it| it.is_gpu || it.is_nic || is_an_rdma_device(&it.address));
+
+    // Any that cannot be read might be the GPU.
+    if devices.iter().all(|it| !it.is_gpu) && addresses.iter().any(|it| vendor(it).is_none()) {
+        return None;
+    }
 
     let bridges: BTreeSet<String> = devices
         .iter()

@@ -33,6 +33,7 @@ pub struct Running {
     pub modules: Option<Vec<Module>>,
     pub has_peer_core: Option<bool>,
     pub imports_dma_bufs: Option<bool>,
+    pub has_uverbs: Option<bool>,
     pub driver_version: Option<String>,
     pub driver_is_open: Option<bool>,
     /// `None` if rs_peermem is not loaded.
@@ -42,10 +43,13 @@ pub struct Running {
 
 impl Running {
     pub fn of(host: &Host) -> Self {
-        let symbols = host
-            .text("/proc/kallsyms")
-            .ok()
-            .filter(|text| !text.is_empty());
+        let symbols = host.text("/proc/kallsyms").ok();
+        let starts_well = |text: &String| {
+            text.split(' ')
+                .next()
+                .is_some_and(|it| u64::from_str_radix(it, 16).is_ok())
+        };
+        let symbols = symbols.filter(starts_well);
         let has = |symbol: &str| {
             let symbols = symbols.as_ref()?;
             let mut found = symbols
@@ -75,6 +79,7 @@ impl Running {
             modules: modules(host),
             has_peer_core: has(PEER_SYMBOLS[0]),
             imports_dma_bufs: has("ib_umem_dmabuf_get"),
+            has_uverbs: exists(host, "/sys/class/infiniband_verbs"),
             driver_version: value(host, "/sys/module/nvidia/version").or_else(in_banner),
             driver_is_open: None,
             rs_peermem_backend: status
@@ -125,6 +130,7 @@ impl Running {
 fn modules(host: &Host) -> Option<Vec<Module>> {
     let parse = |line: &str| {
         let fields: Vec<&str> = line.split_whitespace().collect();
+        fields.get(1)?.parse::<u64>().ok()?;
         let users = fields
             .get(3)?
             .split(',')
@@ -136,12 +142,9 @@ fn modules(host: &Host) -> Option<Vec<Module>> {
             taint: taint.chars().filter(char::is_ascii_uppercase).collect(),
         })
     };
-    let all: Vec<Module> = host
-        .text("/proc/modules")
-        .ok()?
-        .lines()
-        .filter_map(parse)
-        .collect();
+    let text = host.text("/proc/modules").ok()?;
+    let lines = text.lines().filter(|line| !line.is_empty());
+    let all: Vec<Module> = lines.map(parse).collect::<Option<_>>()?;
     let is_of_interest =
         |module: &&Module| OF_INTEREST.iter().any(|it| module.name.starts_with(it));
     let users: Vec<&String> = all

@@ -6,6 +6,7 @@
 #[allow(dead_code)]
 mod fake_module;
 
+mod advice;
 mod conduct;
 mod field_cases;
 mod findings;

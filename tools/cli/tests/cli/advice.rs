@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Hosts with more than one thing odd about them, where the plain advice would mislead.
+
+use crate::fake_module::Module;
+use crate::tree::{assert_says, Tree, BRIDGES, CORE_SYMVERS, GPU, NIC, STUB};
+
+const BESIDE: [&str; 3] = ["pci0000:00", "0000:00:02.0", "0000:02:07.0"];
+
+#[test]
+fn one_useless_gpu_hides_nothing_and_is_not_the_one_to_try() {
+    let host = Tree::idle();
+    host.add_gpu(&BESIDE, 0x2204, "NVIDIA GeForce RTX 3090");
+    assert_says(
+        &host.expect(&["gpu-unsupported", "client-not-loaded"], 0),
+        &["--use_cuda_bus_id=0000:03:00.0"],
+    );
+    host.write("sys/module/nvidia/taint", "P");
+    host.remove("lib/modules/RELEASE/updates/dkms/rs_peermem.ko.xz");
+    host.expect(&["gpu-unsupported", "client-not-loaded"], 1);
+}
+
+#[test]
+fn the_nic_to_try_is_one_that_is_up_and_a_card_has_one_link() {
+    let host = Tree::healthy();
+    host.add_nic(
+        &[
+            "pci0000:00",
+            BRIDGES[0],
+            BRIDGES[1],
+            BRIDGES[3],
+            "0000:04:00.1",
+        ],
+        "mlx5_1",
+        "mlx5_core",
+    );
+    host.write("sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN\n");
+    [NIC, "0000:04:00.1"]
+        .iter()
+        .for_each(|function| host.set(function, "current_link_width", "8"));
+    assert_says(&host.expect(&["link-degraded"], 0), &["-d mlx5_1"]);
+}
+
+#[test]
+fn only_the_client_that_modprobe_would_load_is_judged() {
+    let host = Tree::idle();
+    host.remove("lib/modules/RELEASE/updates/dkms/rs_peermem.ko.xz");
+    host.add_module("extra/nvidia-peermem.ko", STUB);
+    host.add_module("updates/nvidia-peermem.ko", Module::CLIENT);
+    host.write(
+        "lib/modules/RELEASE/modules.dep",
+        "updates/nvidia-peermem.ko:\n",
+    );
+    host.expect(&["client-not-loaded"], 0);
+    host.write(
+        "lib/modules/RELEASE/modules.dep",
+        "extra/nvidia-peermem.ko:\n",
+    );
+    host.write("var/lib/dkms/zfs/x", "");
+    assert_says(
+        &host.expect(&["stub-peermem", "client-not-loaded"], 0),
+        &["apt install nvidia-open-kernel-dkms"],
+    );
+}
+
+#[test]
+fn no_advice_is_given_that_the_nic_or_the_gpu_could_not_use() {
+    let host = Tree::debian();
+    host.link(&format!("sys/bus/pci/devices/{NIC}/driver"), "../efa");
+    assert!(!host.expect(&["dma-buf-only"], 0).contains("ofed"));
+    host.write("sys/module/nvidia/taint", "P");
+    assert!(!host.expect(&["no-route"], 1).contains("ofed"));
+    host.set(GPU, "device", "0x1db4");
+    assert!(!host.expect(&["no-route"], 1).contains("install"));
+}
+
+#[test]
+fn the_cause_comes_first_and_secure_boot_is_minded() {
+    let host = Tree::debian();
+    host.write(
+        "usr/src/ofa_kernel/x86_64/6.11.0/Module.symvers",
+        CORE_SYMVERS,
+    );
+    host.remove("sys/class/infiniband");
+    host.expect(&["ofed-wrong-kernel", "no-rdma-device"], 1);
+
+    let host = Tree::debian();
+    host.install_ofed();
+    host.write("sys/module/module/parameters/sig_enforce", "Y\n");
+    assert_says(
+        &host.expect(&["ofed-not-running"], 0),
+        &["mokutil --import"],
+    );
+    host.write(
+        "lib/modules/RELEASE/modules.symbols",
+        "alias symbol:ib_register_client ib_core\n",
+    );
+    host.remove("usr/bin/ofed_info");
+    host.expect(&["dma-buf-only"], 0);
+}
+
+#[test]
+fn nothing_works_without_ib_uverbs() {
+    let host = Tree::healthy();
+    host.write(
+        "proc/modules",
+        "nvidia 1 1 - Live 0x0 (O)\nib_core 1 1 - Live 0x0 (O)\n",
+    );
+    assert_says(&host.expect(&["no-route"], 1), &["sudo modprobe ib_uverbs"]);
+}
+
+#[test]
+fn a_garbled_file_is_not_checked() {
+    for (host, path, status) in [
+        (Tree::debian(), "proc/kallsyms", 2),
+        (Tree::idle(), "proc/modules", 2),
+    ] {
+        host.write(path, "not what it should be at all\n");
+        assert_says(&host.expect(&[], status), &[&format!("(/{path})")]);
+    }
+    let host = Tree::debian();
+    host.remove("proc/driver");
+    host.set(GPU, "vendor", "?");
+    assert_says(&host.expect(&[], 2), &["Not checked: the PCI devices"]);
+    let host = Tree::healthy();
+    host.write("lib/modules/RELEASE/updates/dkms/rs_peermem.ko.xz", "?");
+    assert_says(&host.expect(&[], 0), &["damaged or unreadable"]);
+}

@@ -40,19 +40,21 @@ pub struct CoreModule {
 impl CoreModule {
     pub fn find(host: &Host, modules: &Modules) -> Option<Self> {
         let container = Modules::inside(host, OFED_CONTAINER, &file_name(&modules.dir));
-        let candidates = [modules, &container].into_iter().flat_map(|modules| {
-            // depmod may not have run yet. The core moved to ib_uverbs in OFED 24.07.
-            let usual = ["ib_uverbs", "ib_core"]
-                .into_iter()
-                .filter_map(|it| modules.named(it));
-            let usual = usual.filter(|file| !modules.is_the_kernels(file));
-            modules
-                .exporter_of(PEER_SYMBOLS[0])
-                .and_then(|name| modules.named(name))
-                .into_iter()
-                .chain(usual)
-        });
-        candidates.collect::<Vec<_>>().into_iter().find_map(|path| {
+        // depmod may not have run yet. The core moved to ib_uverbs in OFED 24.07.
+        let mut names: Vec<String> = vec!["ib_uverbs".into(), "ib_core".into()];
+        let of_builds = ofed_builds(host)
+            .into_iter()
+            .filter_map(|it| it.exports(host)?.pop());
+        names.extend(of_builds.map(|export| file_name(Path::new(&export.module))));
+
+        let mut candidates = Vec::new();
+        for modules in [modules, &container] {
+            let indexed = modules.exporter_of(PEER_SYMBOLS[0]);
+            candidates.extend(indexed.and_then(|name| modules.named(name)));
+            let named = names.iter().filter_map(|name| modules.named(name));
+            candidates.extend(named.filter(|file| !modules.is_the_kernels(file)));
+        }
+        candidates.into_iter().find_map(|path| {
             let module = ModuleFile::read(host, &path).ok()?;
             Some(Self {
                 exports: entry_points(&module.exports)?,

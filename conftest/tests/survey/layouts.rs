@@ -277,6 +277,20 @@ fn the_installed_core_counts_for_more_than_what_ofeds_build_left() {
 }
 
 #[test]
+fn a_core_that_depmod_has_not_seen_is_found_by_the_name_that_its_build_gives() {
+    let host = without_ofed();
+    host.write(
+        "usr/src/ofa_kernel/x86_64/RELEASE/Module.symvers",
+        &CORE_SYMVERS.replace("ib_uverbs", "ib_peer"),
+    );
+    host.add_module("lib/modules/RELEASE/updates/dkms/ib_peer.ko", &Module::CORE);
+    let survey = host
+        .survey(&[("RS_PEERMEM_FOR_INSTALLATION", "1")])
+        .unwrap();
+    assert!(survey.route.ofed_dir().is_some());
+}
+
+#[test]
 fn what_a_removed_ofed_left_behind_does_not_count_for_an_installation() {
     let host = without_ofed();
     host.add_ofed("ofa_kernel/x86_64/RELEASE");

@@ -18,7 +18,7 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
         tally.check(&name, || install_and_uninstall(programs, prefix));
     }
     tally.check(
-        "install/edited_settings_are_kept_and_a_bad_prefix_is_refused",
+        "install/edited_settings_and_a_clone_are_kept_and_a_bad_prefix_is_refused",
         || {
             let sh = Shell::new()?;
             let root = sh.create_temp_dir()?;
@@ -31,6 +31,16 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
                 expect_all(&programs.make(&[verb, &destdir])?, &["Keeping"])?;
                 ensure!(sh.read_file(&settings)? == "DROP_IN=no\n");
             }
+            let clone = root
+                .path()
+                .join(concat!("usr/src/rs-peermem-", env!("CARGO_PKG_VERSION")));
+            ["Cargo.toml", "dkms.conf"]
+                .iter()
+                .try_for_each(|file| sh.write_file(clone.join(file), ""))?;
+            ensure!(programs.make(&["install", &destdir]).is_err());
+            programs.make(&["uninstall", &destdir])?;
+            ensure!(clone.join("Cargo.toml").exists(), "a clone was deleted");
+
             let refused = programs.make(&["install", &destdir, "PREFIX=/a b"]);
             expect_all(
                 &refused.map_or_else(|error| error.to_string(), |_| String::new()),

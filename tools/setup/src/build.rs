@@ -34,7 +34,13 @@ pub fn check_tools(host: &Host, survey: &Survey, options: &mut Options) -> Resul
     let real = host.resolve(&options.rustc).unwrap_or_default();
     real.ancestors().nth(2).map_or(Ok(()), check_libraries)?;
 
-    trust.check("the kernel's headers", &survey.kernel.dir.join("Makefile"))?;
+    // Debian keeps most of them in a second directory.
+    for dir in [
+        survey.kernel.dir.clone(),
+        survey.kernel.dir.with_file_name("source"),
+    ] {
+        trust.check_tree("the kernel's headers", &dir)?;
+    }
     trust.check_tree(
         "the GPU driver's headers",
         &survey.gpu_source.join("nvidia"),

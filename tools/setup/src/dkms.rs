@@ -7,15 +7,19 @@
 //! leaves that out, and hooks that run after DKMS's own come here.
 
 use crate::{build, command};
-use conftest::{file_name, Host, ModuleFile, Modules, Options, Providers, Refusal, Survey};
+use conftest::{
+    file_name, GpuDriver, Host, ModuleFile, Modules, Options, Providers, Refusal, Survey,
+};
 use rustix::fs::{flock, FlockOperation};
+use std::env;
 use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 const PACKAGE: &str = "rs-peermem";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const TREE: &str = "/var/lib/dkms/rs-peermem";
+const REHEARSAL: &str = "/var/cache/rs-peermem-rehearsal";
 const LOCK: &str = "/run/rs-peermem.lock";
 
 /// Whether there is a source for DKMS to build.
@@ -57,6 +61,9 @@ fn sync_kernel(host: &Host, release: &str, options: &mut Options) -> Result<(), 
 
     let backend = survey.route.backend().name();
     eprintln!("rs_peermem: building the {backend} backend for kernel {release}");
+    if would_load(host, release, options) {
+        rehearse(release, &survey)?;
+    }
     // Not every DKMS can build again what it has built. This fails if there is nothing to remove.
     let _ = dkms("remove", VERSION, &["-k", release]);
     dkms("install", VERSION, &["-k", release, "--force"]).map_err(|mut evidence| {
@@ -76,14 +83,58 @@ fn sync_kernel(host: &Host, release: &str, options: &mut Options) -> Result<(), 
     Ok(())
 }
 
+/// Builds in a copy of the source, so that a build which fails costs no module that works.
+fn rehearse(release: &str, survey: &Survey) -> Result<(), Refusal> {
+    let this = env::current_exe().unwrap_or_default();
+    let script = r#"rm -rf "$0"; trap 'rm -rf "$0"' EXIT; cp -R "$1" "$0"; cd "$0"; shift; "$@""#;
+    let (source, kdir) = (
+        format!("/usr/src/{PACKAGE}-{VERSION}"),
+        survey.kernel.dir.to_string_lossy(),
+    );
+    let arguments = [
+        "-ec",
+        script,
+        REHEARSAL,
+        &source,
+        &this.to_string_lossy(),
+        "build",
+        release,
+        &kdir,
+    ];
+    command::run("sh", &arguments)
+        .map(drop)
+        .map_err(|evidence| {
+            Refusal::new(
+                "the module does not build",
+                evidence,
+                "mend that, and run this again",
+            )
+        })
+}
+
+/// Whether a module is installed, and suits its providers. Of several GPU drivers, any will do.
+fn would_load(host: &Host, release: &str, options: &Options) -> bool {
+    let modules = Modules::of(host, release);
+    let drivers = match &options.nvidia_ko {
+        Some(given) if host.is_file(given) => vec![given.clone()],
+        _ => GpuDriver::candidates(host, &modules),
+    };
+    modules.named("rs_peermem").is_some_and(|path| {
+        let suits = |driver: &PathBuf| {
+            Providers::installed(host, &modules, Some(driver))
+                .check(host, &path)
+                .is_ok()
+        };
+        drivers.iter().any(suits)
+    })
+}
+
 /// A module that still suits its providers stays, as when only the compiler has gone.
 fn remove_if_unloadable(host: &Host, release: &str, options: &Options) {
-    let modules = Modules::of(host, release);
-    let Some(path) = modules.named("rs_peermem") else {
+    if Modules::of(host, release).named("rs_peermem").is_none() {
         return;
-    };
-    let providers = Providers::installed(host, &modules, options.nvidia_ko.as_deref());
-    if providers.check(host, &path).is_ok() {
+    }
+    if would_load(host, release, options) {
         eprintln!("rs_peermem: the last build for {release} will still load, and is kept");
     } else if dkms("remove", VERSION, &["-k", release]).is_ok() {
         eprintln!("rs_peermem: the last build for {release} would not load, and is removed");

@@ -9,10 +9,15 @@
 use crate::command;
 use crate::explain::Witness;
 use conftest::{Host, Refusal, Rules};
+use std::env;
 
 const OURS: &str = "rs_peermem";
 const NVIDIAS: &str = "nvidia_peermem";
 const PROC: &str = "/proc/driver/rs_peermem";
+/// Set for the modprobes that a load runs. A `softdep` of the driver can lead them back here.
+const IS_LOADING: &str = "RS_PEERMEM_IS_LOADING";
+const NOT_A_STAND_IN: &str = "rs_peermem answers to this name only on a kernel for which it is \
+                              built with the peer-memory backend and DROP_IN=yes";
 const PARAMETERS: [&str; 2] = ["peerdirect_support", "persistent_api_support"];
 
 /// What the running kernel's module will be called once it is loaded, if there is one.
@@ -31,6 +36,10 @@ fn rules() -> Rules {
 }
 
 pub fn load(host: &Host, name: &str, options: &[&str]) -> Result<(), Refusal> {
+    if env::var_os(IS_LOADING).is_some() {
+        return Ok(());
+    }
+    env::set_var(IS_LOADING, "1");
     let installed = installed_name();
     let is_drop_in = installed.as_deref() == Some(NVIDIAS);
     if name != OURS && !is_drop_in {
@@ -119,6 +128,14 @@ fn as_before(verb: &str, name: &str, options: &[&str]) -> Result<(), Refusal> {
     let script = match (hidden, verb) {
         (Some(rule), _) => rule.replace("$CMDLINE_OPTS", &options),
         (None, "remove") => format!("modprobe --remove --ignore-remove {name}"),
+        // Since there is a rule for the name, modprobe itself would blame an unknown symbol.
+        (None, _) if command::run("modinfo", &[name]).is_err() => {
+            return Err(Refusal::new(
+                format!("module {name} not found"),
+                [],
+                NOT_A_STAND_IN,
+            ))
+        }
         (None, _) => format!("modprobe --ignore-install {name} {options}"),
     };
     match command::new("sh", &["-c", &script]).status() {
@@ -128,10 +145,7 @@ fn as_before(verb: &str, name: &str, options: &[&str]) -> Result<(), Refusal> {
             [format!("the system's own way is: {}", script.trim())],
             match verb {
                 "remove" => "end what is using the GPU driver; lsmod shows the modules that are",
-                _ => {
-                    "rs_peermem answers to this name only on a kernel for which it is built \
-                      with the peer-memory backend and DROP_IN=yes"
-                }
+                _ => NOT_A_STAND_IN,
             },
         )),
     }

@@ -3,6 +3,7 @@
 //! Keeps what other users can write out of a build that runs as root, and may then be signed.
 
 use conftest::{file_name, Host, Refusal};
+use std::collections::HashSet;
 use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
@@ -40,11 +41,21 @@ impl Trust<'_> {
         }
     }
 
-    /// The same, for all that is under `dir` too.
+    /// The same, for all that is under `dir` too, and under the directories that it links to.
     pub fn check_tree(&self, what: &str, dir: &Path) -> Result<(), Refusal> {
-        self.check(what, dir)?;
-        let files = self.host.files_under(dir);
-        files.iter().try_for_each(|file| self.check(what, file))
+        let (mut pending, mut seen) = (vec![dir.to_owned()], HashSet::new());
+        while let Some(path) = pending.pop() {
+            self.check(what, &path)?;
+            let real = self
+                .host
+                .resolve(&path)
+                .ok()
+                .filter(|it| self.host.is_dir(it));
+            if let Some(dir) = real.filter(|it| seen.insert(it.clone())) {
+                pending.extend(self.host.entries(dir));
+            }
+        }
+        Ok(())
     }
 
     /// The same for a compiler, which may not be rustup's proxy: that runs whichever toolchain
@@ -88,15 +99,18 @@ mod tests {
     fn verdict(other_owner: bool, change: impl Fn(&Path)) -> String {
         let root = tempfile::tempdir().unwrap();
         let root = root.path();
-        for dir in ["", "usr", "usr/bin", "opt", "opt/bin", "opt/lib"] {
+        for dir in [
+            "", "usr", "usr/bin", "opt", "opt/bin", "opt/lib", "opt/more",
+        ] {
             fs::create_dir_all(root.join(dir)).unwrap();
             chmod(&root.join(dir), 0o755);
         }
-        for file in ["opt/bin/rustc", "opt/lib/driver.so"] {
+        for file in ["opt/bin/rustc", "opt/lib/driver.so", "opt/more/x"] {
             fs::write(root.join(file), "").unwrap();
             chmod(&root.join(file), 0o755);
         }
         symlink("/opt/bin/rustc", root.join("usr/bin/rustc")).unwrap();
+        symlink("../more", root.join("opt/lib/more")).unwrap();
         change(root);
 
         let owner = root.metadata().unwrap().uid() + u32::from(other_owner);
@@ -124,6 +138,7 @@ mod tests {
             ("opt", 0o1777),
             ("opt/bin/rustc", 0o757),
             ("opt/lib/driver.so", 0o664),
+            ("opt/more/x", 0o666),
         ] {
             let said = verdict(false, |root| chmod(&root.join(path), mode));
             assert!(

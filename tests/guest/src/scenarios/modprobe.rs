@@ -144,6 +144,17 @@ scenarios! {
         });
     }
 
+    fn a_softdep_of_the_driver_on_nvidias_module_loads_it_once() {
+        let _installation = Installation::as_upstream();
+        fs::write(
+            "/etc/modprobe.d/local.conf",
+            "softdep nvidia post: nvidia-peermem\n",
+        )
+        .unwrap();
+        sh(&format!("rmmod nvidia; {SETUP} boot")).unwrap();
+        assert_eq!(loaded(), Loaded::Ours);
+    }
+
     fn where_it_is_not_built_all_is_as_before() {
         in_each_layout(|installation| {
             installation.rename("rs_peermem.ko", "rs_peermem.away");

@@ -25,7 +25,7 @@ pub fn an_admins_year(programs: &Programs) -> Result<()> {
         .map(|it| it.display().to_string())
         .collect();
     let open = providers::gpu_driver(&[old, new], Driver::Open, Variant::Debian)?;
-    let newer = providers::gpu_driver(&[new], Driver::Open, Variant::Driver580)?;
+    let newer = providers::gpu_driver(&[old, new], Driver::Open, Variant::Driver580)?;
     let closed = providers::gpu_driver(&[new], Driver::Proprietary, Variant::Debian)?;
     let ofed = providers::ofed(&[old, new])?;
 
@@ -49,10 +49,10 @@ pub fn an_admins_year(programs: &Programs) -> Result<()> {
                 "{BUILDING} the {backend} backend for kernel {release}"
             )],
         )?;
-        ensure!(
-            said.matches(BUILDING).count() == 1,
-            "it built more than once:\n{said}"
-        );
+        let builds = said
+            .matches(&format!("backend for kernel {release}"))
+            .count();
+        ensure!(builds == 1, "it built more than once:\n{said}");
         add_hardware(kernel)?;
         system.boot(name, kernel, backend, "")
     };
@@ -70,21 +70,25 @@ pub fn an_admins_year(programs: &Programs) -> Result<()> {
         new,
         "peer-memory",
     )?;
+
+    // Of the two kernels, only the older has CRCs.
+    let script = format!(
+        "modprobe --dump-modversions $(modinfo -k {} -n rs_peermem) | grep p2p",
+        old.release
+    );
+    let before = system.run(&script)?;
+    play(
+        "upgrade the driver",
+        &format!("install {newer}"),
+        old,
+        "peer-memory",
+    )?;
+    ensure!(system.run(&script)? != before, "the CRCs have not changed");
     let said = system.apt(&format!(
         "purge ~n^linux-.*{}",
         old.release.replace('+', ".")
     ))?;
     ensure!(!said.contains(BUILDING), "{said}");
-
-    let versions = || system.run(&format!("modinfo -k {} -F inputs rs_peermem", new.release));
-    let before = versions()?;
-    play(
-        "upgrade the driver",
-        &format!("install {newer}"),
-        new,
-        "peer-memory",
-    )?;
-    ensure!(versions()? != before);
     play(
         "switch to the proprietary driver",
         &format!("install {closed}"),
@@ -138,6 +142,7 @@ pub fn a_clone_installs_with_dkms_2_8(programs: &Programs) -> Result<()> {
     expect_all(&install("install")?, &["not built", "cannot run rustc"])?;
     check_hooks(&system, &kernel, "/usr/local")?;
 
+    system.run("rm /etc/rs-peermem.conf")?;
     system.apt(&format!("remove {OFED}"))?;
     let said = step("  sync", || {
         system.run("/usr/local/libexec/rs-peermem/setup sync")
@@ -191,6 +196,9 @@ pub fn debian_12(programs: &Programs) -> Result<()> {
     let said = system.apt(&format!("install {}", providers::ofed(&[kernel])?))?;
     expect_all(&said, &["cannot run rustc", "will still load, and is kept"])?;
     check_hooks(&system, kernel, "/usr")?;
+    system.apt("remove rs-peermem rs-peermem-dkms")?;
+    system.run(&format!("/etc/kernel/postinst.d/rs-peermem {release}"))?;
+    ensure!(system.module_name(release)? == "none");
     system.apt("purge rs-peermem rs-peermem-dkms")?;
     system.expect_no_file_of_ours()
 }
@@ -227,5 +235,10 @@ fn check_hooks(system: &System, kernel: &Kernel, prefix: &str) -> Result<()> {
     )?;
     ensure!(system.module_name(release)? == "nvidia_peermem");
     ensure!(!hooks("# nothing again")?.contains(BUILDING));
+    expect_all(
+        &hooks("RUNTIME=kernel-crate")?,
+        &["no Rust support", "will still load, and is kept"],
+    )?;
+    ensure!(system.module_name(release)? == "nvidia_peermem");
     Ok(())
 }

@@ -3,8 +3,8 @@
 //! The checks that need no kernel: formatting, linters and cargo's tests.
 
 use crate::tally::Tally;
-use crate::task::{run, step};
-use anyhow::{ensure, Context, Result};
+use crate::task::{attempt, run, step, tail};
+use anyhow::{anyhow, ensure, Result};
 use xshell::{cmd, Shell};
 
 pub fn check(tally: &mut Tally<'_>) -> Result<()> {
@@ -37,24 +37,43 @@ pub fn check(tally: &mut Tally<'_>) -> Result<()> {
         ("host/", "host-tests"),
         ("model/", "model"),
     ] {
-        let cargo = || cmd!(sh, "cargo test --locked --package {package} --tests --");
-        let list = step(&format!("Building the tests of {package}"), || {
-            run(cargo().arg("--list"))
-        })?;
-        let names: Vec<&str> = list
-            .lines()
-            .filter_map(|line| line.strip_suffix(": test"))
-            .collect();
-        ensure!(!names.is_empty(), "{package} has no tests");
-        for name in names {
-            tally.check(&format!("{prefix}{name}"), || {
-                let output = run(cargo().args(["--exact", name]))?;
-                output
-                    .contains("ok. 1 passed")
-                    .then_some(())
-                    .context("it did not run")
-            });
-        }
+        cargo_test(prefix, package, tally)?;
+    }
+    Ok(())
+}
+
+fn cargo_test(prefix: &str, package: &str, tally: &mut Tally<'_>) -> Result<()> {
+    let sh = Shell::new()?;
+    let cargo = || {
+        cmd!(
+            sh,
+            "cargo test --locked --no-fail-fast --package {package} --tests --"
+        )
+    };
+    let list = step(&format!("Building the tests of {package}"), || {
+        run(cargo().arg("--list"))
+    })?;
+    let mut names: Vec<&str> = list
+        .lines()
+        .filter_map(|line| line.strip_suffix(": test"))
+        .collect();
+    ensure!(!names.is_empty(), "{package} has no tests");
+    names.retain(|name| tally.wants(&format!("{prefix}{name}")));
+    if names.is_empty() {
+        return Ok(());
+    }
+
+    let (_, output) = attempt(cargo().arg("--exact").args(&names))?;
+    for name in names {
+        let result = match output.contains(&format!("test {name} ... ok\n")) {
+            true => Ok(()),
+            // By itself, for an output that is its own.
+            false => Err(anyhow!(tail(
+                &attempt(cargo().args(["--exact", name]))?.1,
+                60
+            ))),
+        };
+        tally.record(&format!("{prefix}{name}"), result);
     }
     Ok(())
 }

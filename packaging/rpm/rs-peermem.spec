@@ -73,16 +73,16 @@ strip %{buildroot}%{_libdir}/rs-peermem/*.so %{buildroot}%{_libexecdir}/rs-peerm
 %{_mandir}/man1/rs-peermem*.1*
 %{_includedir}/rs_peermem.h
 %{_libdir}/rs-peermem
-%{_prefix}/lib/modprobe.d/00-rs-peermem.conf
-%{_prefix}/lib/systemd/system/rs-peermem.service
-%{_prefix}/lib/systemd/system/multi-user.target.wants/rs-peermem.service
+%{_exec_prefix}/lib/modprobe.d/00-rs-peermem.conf
+%{_exec_prefix}/lib/systemd/system/rs-peermem.service
+%{_exec_prefix}/lib/systemd/system/multi-user.target.wants/rs-peermem.service
 
 %files dkms
 %config(noreplace) %{_sysconfdir}/rs-peermem.conf
 %{_sysconfdir}/kernel/header_postinst.d/rs-peermem
 %{_sysconfdir}/kernel/postinst.d/rs-peermem
 %{_libexecdir}/rs-peermem/conftest
-%{_prefix}/lib/kernel/install.d/45-rs-peermem.install
+%{_exec_prefix}/lib/kernel/install.d/45-rs-peermem.install
 %{_usrsrc}/%{name}-%{version}
 
 %changelog

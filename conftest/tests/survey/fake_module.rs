@@ -143,7 +143,8 @@ impl Module<'_> {
                 format!("{name}; {table}; {label} {entry}; {crcs}; __crc_{symbol}: .long {crc}")
             }
             Format::Linux7 => format!(
-                "{name}; {table}; {label} {entry}; {crcs}; .long {crc}; .section __kflagstab; .byte {}",
+                "{name}; {table}; {label} {entry}; {crcs}; .long {crc}; .section __kflagstab; \
+                 .byte {}",
                 u8::from(gpl_only)
             ),
         }
@@ -156,7 +157,10 @@ impl Module<'_> {
                 format!(".section __versions; 1: .long 2f - 1b, {crc}; {name}; .balign 4; 2:")
             }
             Format::Linux7 => {
-                format!(".section __version_ext_crcs; .long {crc}; .section __version_ext_names; {name}")
+                format!(
+                    ".section __version_ext_crcs; .long {crc}; .section __version_ext_names; \
+                     {name}"
+                )
             }
             _ => format!(".section __versions; .quad {crc}; {name}; .balign 64"),
         };

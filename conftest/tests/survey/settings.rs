@@ -11,7 +11,8 @@ fn settings_may_be_written_as_shell_or_make_and_saved_by_any_editor() {
         "DROP_IN=no\nOFED_DIR=/opt/ofed#1/${KVER}\n",
         "\u{feff}DROP_IN=no\r\n\r\nOFED_DIR=/opt/ofed#1/$KVER",
         "# Why\rDROP_IN = no # because\r\tOFED_DIR := /opt/ofed#1/$(KVER) \r",
-        "DROP_IN=yes\nexport DROP_IN='no'\nOFED_DIR=\"/opt/ofed#1/${KVER}\" # here\nRUSTC= # none\n",
+        "DROP_IN=yes\nexport DROP_IN='no'\nOFED_DIR=\"/opt/ofed#1/${KVER}\" # here\nRUSTC= # \
+         none\n",
     ] {
         let options = Settings::parse(text).unwrap().options("6.1").unwrap();
         assert!(!options.drop_in && options.for_installation, "{text:?}");

@@ -26,7 +26,8 @@ macro_rules! checks {
 }
 
 checks! {
-    the_kernel_code_passes_clippy: |spec| is_a_new_build(spec) || spec.variant == Variant::Driver470,
+    the_kernel_code_passes_clippy:
+        |spec| is_a_new_build(spec) || spec.variant == Variant::Driver470,
     make_chooses_the_runtime_and_gives_no_warning: |_| true,
     the_module_has_no_path_to_a_panic: is_a_new_build,
     stack_frames_are_small: is_a_new_build,

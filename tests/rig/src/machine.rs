@@ -29,12 +29,12 @@ pub const USUAL: Machine = Machine {
     iommu: true,
     poison: false,
     arguments: &[],
-    groups: |spec| {
-        match (spec.debug, spec.variant, spec.driver) {
+    groups: |spec| match (spec.debug, spec.variant, spec.driver) {
         (true, Variant::NoOfed, _) => "dma_buf_stress",
         (true, _, _) => "stress",
         (_, Variant::Debian, Driver::Open) if spec.series == "6.12" => {
-            "loading programs data lifetime pin_kinds refusals reports control demo modprobe command last"
+            "loading programs data lifetime pin_kinds refusals reports control demo modprobe \
+             command last"
         }
         (_, Variant::Debian, Driver::Open) => {
             "loading programs data lifetime pin_kinds refusals reports control last"
@@ -48,7 +48,6 @@ pub const USUAL: Machine = Machine {
         }
         (_, Variant::NoOfed, _) => "exports export_refusals export_faults preload",
         _ => "levels",
-    }
     },
 };
 

@@ -13,7 +13,8 @@
 
 static unsigned int dynamic;
 module_param(dynamic, uint, 0644);
-MODULE_PARM_DESC(dynamic, "0: pin, as efa does; 1: map from a worker and pin nothing, as mlx5 does");
+MODULE_PARM_DESC(dynamic,
+		 "0: pin, as efa does; 1: map from a worker and pin nothing, as mlx5 does");
 
 /* The core wants only this one field, and soft-RoCE's own device must not have it. */
 static struct ib_device decoy;

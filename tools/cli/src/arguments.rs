@@ -116,10 +116,12 @@ pub struct Selftest {
     #[arg(long, value_name = "N")]
     pub gid_index: Option<u8>,
     /// The size of each transfer
-    #[arg(long, value_name = "BYTES", default_value_t = 8 << 20, value_parser = value_parser!(u32).range(1..=1 << 30))]
+    #[arg(long, value_name = "BYTES", default_value_t = 8 << 20)]
+    #[arg(value_parser = value_parser!(u32).range(1..=1 << 30))]
     pub size: u32,
     /// Give up after this long, in all
-    #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    #[arg(value_parser = value_parser!(u32).range(1..))]
     pub timeout: u32,
 }
 

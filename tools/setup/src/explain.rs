@@ -51,9 +51,10 @@ impl Witness {
         let says = |phrase: &str| complaint.iter().any(|line| line.contains(phrase));
         let (problem, remedy) = if says("Key was rejected") || says("key not available") {
             (
-                "the kernel does not trust the signature of rs_peermem, or of a module that it needs",
-                "enrol DKMS's key, with `mokutil --import /var/lib/dkms/mok.pub` \
-                 (on Ubuntu, /var/lib/shim-signed/mok/MOK.der), and reboot",
+                "the kernel does not trust the signature of rs_peermem, or of a module that it \
+                 needs",
+                "enrol DKMS's key, with `mokutil --import /var/lib/dkms/mok.pub` (on Ubuntu, \
+                 /var/lib/shim-signed/mok/MOK.der), and reboot",
             )
         } else if says("Operation not permitted") {
             (
@@ -74,8 +75,10 @@ impl Witness {
             )
         } else if says("Unknown symbol") || says("disagrees about version") {
             (
-                "the GPU driver or the RDMA modules that are running are not those that are installed",
-                "reboot, after refreshing the initramfs if it has them; building again will not help",
+                "the GPU driver or the RDMA modules that are running are not those that are \
+                 installed",
+                "reboot, after refreshing the initramfs if it has them; building again will not \
+                 help",
             )
         } else {
             ("rs_peermem did not load", "see dmesg")

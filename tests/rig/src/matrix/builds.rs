@@ -92,7 +92,7 @@ pub fn real_driver(_: &Programs) -> Result<()> {
         |sh| {
             run(cmd!(sh, "cp -a {source}/. ."))?;
             // Linux 6.12's stable releases have given this function a fourth argument.
-            let header = run(cmd!(sh, "sh -c 'grep -h -A1 pci_resize_resource /usr/src/linux-headers-6.12*common/include/linux/pci.h'"))?;
+            let header = sh.read_file(host.kernel.modules().join("source/include/linux/pci.h"))?;
             if header.contains("exclude_bars") {
                 run(cmd!(
                     sh,
@@ -102,7 +102,11 @@ pub fn real_driver(_: &Programs) -> Result<()> {
             let others =
                 "NV_EXCLUDE_KERNEL_MODULES=nvidia-drm nvidia-modeset nvidia-peermem nvidia-uvm";
             let jobs = jobs();
-            run(cmd!(sh, "make {jobs} modules KERNEL_UNAME={release} {others} CONFIG_DEBUG_INFO_BTF_MODULES="))?;
+            run(cmd!(
+                sh,
+                "make {jobs} modules KERNEL_UNAME={release} {others}
+                 CONFIG_DEBUG_INFO_BTF_MODULES="
+            ))?;
             run(cmd!(sh, "strip -g nvidia.ko"))?;
             run(cmd!(sh, "xz -1 nvidia.ko")).map(drop)
         },

@@ -15,9 +15,8 @@ use std::path::{Path, PathBuf};
 use xshell::{cmd, Cmd, Shell, TempDir};
 
 /// It has no compiler.
-const PACKAGES: &str =
-    "busybox,ca-certificates,ibverbs-providers,iproute2,kmod,libibumad3,libpci3,\
-                        librdmacm1,linux-base,systemd-sysv,udev";
+const PACKAGES: &str = "busybox,ca-certificates,ibverbs-providers,iproute2,kmod,libibumad3,\
+                        libpci3,librdmacm1,linux-base,systemd-sysv,udev";
 const BOOT_SECONDS: usize = 600;
 const SCENARIO: &str = "a_boot_ends_as_the_step_expects";
 
@@ -55,7 +54,11 @@ impl System {
         sh.change_dir(changes.path());
         let [root, upper, work] = ["root", "upper", "work"].map(|name| changes.path().join(name));
         run(cmd!(sh, "mkdir {root} {upper} {work}"))?;
-        run(cmd!(sh, "mount -t overlay system -o lowerdir={base}/root,upperdir={upper},workdir={work} {root}"))?;
+        run(cmd!(
+            sh,
+            "mount -t overlay system -o lowerdir={base}/root,upperdir={upper},workdir={work}
+             {root}"
+        ))?;
         let system = Self {
             root,
             sh,

@@ -208,7 +208,10 @@ fn check_hooks(system: &System, kernel: &Kernel, prefix: &str) -> Result<()> {
     let release = &kernel.release;
     let hooks = |settings: &str| {
         system.run(&format!("echo '{settings}' >/etc/rs-peermem.conf"))?;
-        let script = format!("run-parts --exit-on-error --arg={release} --arg=/boot/vmlinuz-{release} /etc/kernel/postinst.d");
+        let script = format!(
+            "run-parts --exit-on-error --arg={release} --arg=/boot/vmlinuz-{release} \
+             /etc/kernel/postinst.d"
+        );
         step(&format!("  The kernel's hooks, with {settings}"), || {
             system.run(&script)
         })
@@ -225,8 +228,9 @@ fn check_hooks(system: &System, kernel: &Kernel, prefix: &str) -> Result<()> {
 
     // As on a new kernel, where one run of the hooks has all three to build.
     system.run(&format!(
-        "{prefix}/libexec/rs-peermem/setup remove; for provider in /usr/src/mlnx-* /usr/src/nvidia-*; do \
-         name=${{provider##*/}}; dkms unbuild -m ${{name%-*}} -v ${{name##*-}} -k {release}; done"
+        "{prefix}/libexec/rs-peermem/setup remove; for provider in /usr/src/mlnx-* \
+         /usr/src/nvidia-*; do name=${{provider##*/}}; dkms unbuild -m ${{name%-*}} -v \
+         ${{name##*-}} -k {release}; done"
     ))?;
     ensure!(system.module_name(release)? == "none");
     expect_all(

@@ -13,7 +13,10 @@ pub fn check(facts: &Facts, routes: &Routes) -> Vec<Finding> {
     let stub = client.filter(|client| client.is_stub);
     let mend = |stub| {
         self::stub(stub)
-            .note("It was built before OFED was there. Build it again, or install rs-peermem-dkms, which keeps up by itself:")
+            .note(
+                "It was built before OFED was there. Build it again, or install rs-peermem-dkms, \
+                 which keeps up by itself:",
+            )
             .run(distro.rebuild(&stub.name))
     };
     if routes::lacks_uverbs(facts) {
@@ -212,7 +215,10 @@ fn no_route(facts: &Facts, routes: &Routes, stub: Option<&Client>, distro: &Dist
         && any_nic(facts, |nic| routes::takes_dma_bufs(facts, nic))
     {
         finding = finding
-            .note("Cheapest: NVIDIA's open modules, which open dma-buf. Then reboot, and use `rs-peermem run`.")
+            .note(
+                "Cheapest: NVIDIA's open modules, which open dma-buf. Then reboot, and use \
+                 `rs-peermem run`.",
+            )
             .run(distro.install_open_driver());
     }
     if !any_nic(facts, routes::takes_peer_memory) {

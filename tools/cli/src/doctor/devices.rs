@@ -27,11 +27,20 @@ pub fn hopeless_platform(facts: &Facts) -> Option<Vec<Finding>> {
         return Some([platform].into_iter().chain(stubs).collect());
     }
     routes::is_tegra(facts).then(|| {
-        let platform = Finding::error("platform-tegra", "this is a Jetson, which has no nvidia-peermem, and which rs_peermem does not support")
-            .because("its GPU is reached through nvidia-p2p.ko, whose interface differs from a discrete GPU's")
-            .note("A peer-memory client serves RDMA NICs only. The driver of any other PCIe device")
-            .note("calls nvidia-p2p.ko directly, and needs no such module.");
-        let nic = no_rdma_device(facts).map(|finding| Finding { fix: Vec::new(), ..finding });
+        let platform = Finding::error(
+            "platform-tegra",
+            "this is a Jetson, which has no nvidia-peermem, and which rs_peermem does not support",
+        )
+        .because(
+            "its GPU is reached through nvidia-p2p.ko, whose interface differs from a discrete \
+             GPU's",
+        )
+        .note("A peer-memory client serves RDMA NICs only. The driver of any other PCIe device")
+        .note("calls nvidia-p2p.ko directly, and needs no such module.");
+        let nic = no_rdma_device(facts).map(|finding| Finding {
+            fix: Vec::new(),
+            ..finding
+        });
         let nic = nic.map(|it| it.note("Nothing, unless you meant to use an RDMA NIC."));
         [platform].into_iter().chain(nic).collect()
     })
@@ -41,7 +50,10 @@ pub fn missing_gpus(facts: &Facts) -> Vec<Finding> {
     let no_gpu = (facts.pci.is_some() && facts.gpus().next().is_none()).then(|| {
         Finding::error("no-gpu", "there is no NVIDIA GPU")
             .because("no PCI device has vendor 10de and a display class")
-            .note("Check that it is seated and powered, and in a virtual machine that it is passed through.")
+            .note(
+                "Check that it is seated and powered, and in a virtual machine that it is passed \
+                 through.",
+            )
             .run("lspci -d 10de:")
     });
     let unsupported = facts.gpus().filter(|gpu| !is_capable(gpu)).map(|gpu| {
@@ -95,8 +107,14 @@ fn no_gpu_driver(facts: &Facts) -> Option<Finding> {
     } else if let Some(gpu) = held_by("vfio-pci") {
         finding
             .note("It is set aside for a virtual machine. If none is to have it:")
-            .run(format!("sudo driverctl unset-override {}", crate::output::quote(&gpu.address)))
-            .note("and take it out of any vfio-pci.ids, on the kernel's command line or in modprobe.d.")
+            .run(format!(
+                "sudo driverctl unset-override {}",
+                crate::output::quote(&gpu.address)
+            ))
+            .note(
+                "and take it out of any vfio-pci.ids, on the kernel's command line or in \
+                 modprobe.d.",
+            )
     } else {
         distro.mind_signatures(finding.run("sudo modprobe nvidia || sudo dmesg | grep NVRM"))
     })
@@ -106,12 +124,22 @@ pub fn no_rdma_device(facts: &Facts) -> Option<Finding> {
     facts.rdma.as_ref().filter(|nics| nics.is_empty())?;
     let finding = Finding::error("no-rdma-device", "there is no RDMA device")
         .because("/sys/class/infiniband has none");
-    Some(match facts.pci.iter().flatten().find(|device| device.is_nic) {
-        Some(card) => finding
-            .because(format!("{} is a Mellanox NIC, whose RDMA driver is not running", card.address))
-            .run("sudo modprobe -a mlx5_ib ib_uverbs"),
-        None => finding.note("Fit an InfiniBand or RoCE NIC, or load its RDMA driver. To see which there are:").run("rdma link"),
-    })
+    Some(
+        match facts.pci.iter().flatten().find(|device| device.is_nic) {
+            Some(card) => finding
+                .because(format!(
+                    "{} is a Mellanox NIC, whose RDMA driver is not running",
+                    card.address
+                ))
+                .run("sudo modprobe -a mlx5_ib ib_uverbs"),
+            None => finding
+                .note(
+                    "Fit an InfiniBand or RoCE NIC, or load its RDMA driver. To see which there \
+                     are:",
+                )
+                .run("rdma link"),
+        },
+    )
 }
 
 /// Those that would serve none of the routes that the rest of the host has open.
@@ -149,7 +177,10 @@ pub fn unsupported_nics(facts: &Facts) -> Vec<Finding> {
                 ));
                 match facts.gpus().all(routes::suits_the_open_driver) {
                     true => finding.run(Distro::of(facts).install_open_driver()),
-                    false => finding.note("The open driver, which dma-buf needs, is for Turing and later. Use another NIC."),
+                    false => finding.note(
+                        "The open driver, which dma-buf needs, is for Turing and later. Use \
+                         another NIC.",
+                    ),
                 }
             }
             _ => finding

@@ -67,10 +67,18 @@ pub fn check(facts: &Facts) -> Option<Finding> {
         return Some(restart(finding, &facts.running));
     }
     installed.has_ofed_programs.then(|| {
-        let finding = Finding::error("ofed-modules-missing", "OFED's programs are installed, but its kernel modules are not")
-            .because(format!("kernel {release} has only its own ib_core, so openibd has nothing to load"))
-            .note("The package must be of this OFED, and for this kernel (mlnxofedinstall --add-kernel-support).")
-            .run(distro.install_ofed_modules());
+        let finding = Finding::error(
+            "ofed-modules-missing",
+            "OFED's programs are installed, but its kernel modules are not",
+        )
+        .because(format!(
+            "kernel {release} has only its own ib_core, so openibd has nothing to load"
+        ))
+        .note(
+            "The package must be of this OFED, and for this kernel (mlnxofedinstall \
+             --add-kernel-support).",
+        )
+        .run(distro.install_ofed_modules());
         restart(finding, &facts.running)
     })
 }
@@ -83,10 +91,16 @@ fn not_running(facts: &Facts, distro: &Distro<'_>) -> Finding {
         Some(_) => "the ib_core that is loaded is the kernel's own: it has no O taint",
         None => "no ib_core is loaded",
     };
-    let finding = Finding::error("ofed-not-running", "OFED is installed, but its modules are not the ones running")
-        .because("OFED's modules for this kernel are on the disk, and /proc/kallsyms has no ib_register_peer_memory_client")
-        .because(state)
-        .note("Rebuilding the peer-memory module will not help.");
+    let finding = Finding::error(
+        "ofed-not-running",
+        "OFED is installed, but its modules are not the ones running",
+    )
+    .because(
+        "OFED's modules for this kernel are on the disk, and /proc/kallsyms has no \
+         ib_register_peer_memory_client",
+    )
+    .because(state)
+    .note("Rebuilding the peer-memory module will not help.");
     restart(finding, &facts.running)
         .note("Or, as the initramfs may have the old modules:")
         .run(format!("{} && sudo reboot", distro.refresh_initramfs()))
@@ -102,8 +116,14 @@ fn restart(mut finding: Finding, running: &Running) -> Finding {
     if !order.is_empty() {
         let words: Vec<String> = order.iter().map(|name| quote(name)).collect();
         finding = finding
-            .because(format!("openibd cannot unload the running stack while these hold it: {}", order.join(", ")))
-            .note("Live NFS-over-RDMA, iSER or SRP mounts and targets use these. Stop those first, or reboot instead.")
+            .because(format!(
+                "openibd cannot unload the running stack while these hold it: {}",
+                order.join(", ")
+            ))
+            .note(
+                "Live NFS-over-RDMA, iSER or SRP mounts and targets use these. Stop those first, \
+                 or reboot instead.",
+            )
             .run(format!("sudo rmmod {}", words.join(" ")));
     }
     finding.run("sudo systemctl restart openibd")

@@ -50,7 +50,11 @@ fn memlock_low(facts: &Facts) -> Option<Finding> {
         .flatten()
         .filter(|(_, limit)| **limit < AMPLE)
         .collect();
-    let mut finding = Finding::warning("memlock-low", "a registration beyond the memlock limit fails with \"Cannot allocate memory\", even for GPU memory");
+    let mut finding = Finding::warning(
+        "memlock-low",
+        "a registration beyond the memlock limit fails with \"Cannot allocate memory\", even for \
+         GPU memory",
+    );
     for (name, limit) in &low {
         let who = if *name == "self" { "this shell" } else { name };
         finding = finding.because(format!("{who} may lock {}", bytes(**limit)));
@@ -59,7 +63,10 @@ fn memlock_low(facts: &Facts) -> Option<Finding> {
         .iter()
         .any(|(name, _)| ["self", "sshd"].contains(&name.as_str()))
     {
-        finding = finding.run("echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/rdma.conf  # for the next login");
+        finding = finding.run(
+            "echo '* - memlock unlimited' | sudo tee /etc/security/limits.d/rdma.conf  # for the \
+             next login",
+        );
     }
     for (name, _) in low.iter().filter(|(name, _)| *name != "self") {
         let unit = match name.as_str() {
@@ -75,8 +82,13 @@ fn memlock_low(facts: &Facts) -> Option<Finding> {
             quote(unit),
         );
         finding = finding
-            .run(format!("printf '[Service]\\nLimitMEMLOCK=infinity\\n' | sudo install -D -m 644 /dev/stdin {file}"))
-            .run(format!("sudo systemctl daemon-reload && sudo systemctl restart {unit}"));
+            .run(format!(
+                "printf '[Service]\\nLimitMEMLOCK=infinity\\n' | sudo install -D -m 644 \
+                 /dev/stdin {file}"
+            ))
+            .run(format!(
+                "sudo systemctl daemon-reload && sudo systemctl restart {unit}"
+            ));
     }
     (!low.is_empty()).then_some(finding)
 }
@@ -84,10 +96,19 @@ fn memlock_low(facts: &Facts) -> Option<Finding> {
 fn bar1_small(gpu: &PciDevice) -> Option<Finding> {
     let size = bytes(gpu.bar1_bytes.filter(|size| *size < AMPLE)?);
     Some(
-        Finding::warning("bar1-small", format!("GPU {} can have less than {size} registered, by all processes together", gpu.address))
-            .because(format!("its BAR1 is {size}"))
-            .note("Register less at a time, or turn on Resizable BAR in the firmware if the GPU has it. To see its use:")
-            .run("nvidia-smi -q -d MEMORY"),
+        Finding::warning(
+            "bar1-small",
+            format!(
+                "GPU {} can have less than {size} registered, by all processes together",
+                gpu.address
+            ),
+        )
+        .because(format!("its BAR1 is {size}"))
+        .note(
+            "Register less at a time, or turn on Resizable BAR in the firmware if the GPU has it. \
+             To see its use:",
+        )
+        .run("nvidia-smi -q -d MEMORY"),
     )
 }
 
@@ -104,11 +125,26 @@ fn acs_redirect(facts: &Facts) -> Vec<Finding> {
             .is_some_and(|it| it.redirects == Some(true))
     });
     let findings = between.into_iter().map(|(bridge, (gpu, nic))| {
-        Finding::warning("acs-redirect", format!("bridge {bridge} sends peer traffic up to the CPU, which is slow or fails with vendor error 81"))
-            .because(format!("it has ACS redirection on, and lies between GPU {} and {}", gpu.address, nic.name))
-            .note("This ends the IOMMU's isolation of the devices under that switch from one another, so it is not for")
-            .note("hosts that pass them to virtual machines. It lasts until a reboot; the firmware can make it last.")
-            .run(format!("sudo setpci -s {} ECAP_ACS+6.w=0:c", quote(bridge)))
+        Finding::warning(
+            "acs-redirect",
+            format!(
+                "bridge {bridge} sends peer traffic up to the CPU, which is slow or fails with \
+                 vendor error 81"
+            ),
+        )
+        .because(format!(
+            "it has ACS redirection on, and lies between GPU {} and {}",
+            gpu.address, nic.name
+        ))
+        .note(
+            "This ends the IOMMU's isolation of the devices under that switch from one another, \
+             so it is not for",
+        )
+        .note(
+            "hosts that pass them to virtual machines. It lasts until a reboot; the firmware can \
+             make it last.",
+        )
+        .run(format!("sudo setpci -s {} ECAP_ACS+6.w=0:c", quote(bridge)))
     });
     findings.collect()
 }
@@ -124,10 +160,17 @@ fn iommu_translating(facts: &Facts) -> Option<Finding> {
             nic.name
         ))
     });
-    let finding = Finding::warning("iommu-translating", "the IOMMU translates the NIC's addresses, which keeps peer traffic from taking the short way")
-        .because_all(translated)
-        .note("Passthrough gives up the IOMMU's protection against the host's own devices. After this, reboot.")
-        .run(Distro::of(facts).add_kernel_argument("iommu=pt"));
+    let finding = Finding::warning(
+        "iommu-translating",
+        "the IOMMU translates the NIC's addresses, which keeps peer traffic from taking the short \
+         way",
+    )
+    .because_all(translated)
+    .note(
+        "Passthrough gives up the IOMMU's protection against the host's own devices. After this, \
+         reboot.",
+    )
+    .run(Distro::of(facts).add_kernel_argument("iommu=pt"));
     (!finding.evidence.is_empty()).then_some(finding)
 }
 
@@ -142,10 +185,17 @@ fn far_nic(facts: &Facts, gpu: &PciDevice) -> Option<Finding> {
         _ => return None,
     };
     Some(
-        Finding::warning("far-nic", format!("no NIC shares a switch or a root complex with GPU {}, so reads from it may be slow", gpu.address))
-            .because(format!("the nearest, {}, is {how}", nic.name))
-            .note("Move a NIC to a slot near it, or give RDMA jobs the other GPUs. To see the slots:")
-            .run("rs-peermem topo"),
+        Finding::warning(
+            "far-nic",
+            format!(
+                "no NIC shares a switch or a root complex with GPU {}, so reads from it may be \
+                 slow",
+                gpu.address
+            ),
+        )
+        .because(format!("the nearest, {}, is {how}", nic.name))
+        .note("Move a NIC to a slot near it, or give RDMA jobs the other GPUs. To see the slots:")
+        .run("rs-peermem topo"),
     )
 }
 
@@ -191,8 +241,13 @@ fn link_degraded(facts: &Facts) -> Vec<Finding> {
 
 fn virtual_machine(facts: &Facts) -> Option<Finding> {
     facts.system.is_virtual.then(|| {
-        Finding::new(Severity::Info, "virtual-machine", "the host's ACS and ATS cannot be seen from here, and if they are wrong, transfers corrupt silently")
-            .because("the CPU's flags or the firmware's tables show a hypervisor")
-            .run("rs-peermem selftest")
+        Finding::new(
+            Severity::Info,
+            "virtual-machine",
+            "the host's ACS and ATS cannot be seen from here, and if they are wrong, transfers \
+             corrupt silently",
+        )
+        .because("the CPU's flags or the firmware's tables show a hypervisor")
+        .run("rs-peermem selftest")
     })
 }

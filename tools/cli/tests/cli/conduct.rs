@@ -218,7 +218,10 @@ fn the_snippets_for_slurm_and_node_exporter_work() {
         .map(|it| it.split("```").next().unwrap())
         .collect();
     let run = |host: &Tree, script: &str| {
-        let stand_ins = format!("rs_peermem() {{ {PROGRAM} \"$@\" --root .; }}; scontrol() {{ printf '%s\\n' \"$@\"; }}\n");
+        let stand_ins = format!(
+            "rs_peermem() {{ {PROGRAM} \"$@\" --root .; }}; scontrol() {{ printf '%s\\n' \"$@\"; \
+             }}\n"
+        );
         let script = script
             .replace("rs-peermem ", "rs_peermem ")
             .replace("/var/lib/prometheus/node-exporter", "etc");

@@ -200,7 +200,8 @@ fn a_signature_counts_only_if_its_key_is_enrolled() {
 
     host.remove(&format!("lib/modules/RELEASE/{OURS}"));
     let module = host.add_module("updates/dkms/rs_peermem.ko", Module::CLIENT);
-    let script = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj '/CN=node7 Secure Boot key' 2>/dev/null
+    let script = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj \
+                  '/CN=node7 Secure Boot key' 2>/dev/null
         openssl x509 -in cert -outform DER -out mok.der
         openssl cms -sign -binary -nocerts -noattr -signer cert -inkey key -outform DER -in $0";
     let signature = Command::new("sh")
@@ -267,19 +268,69 @@ fn each_weakness_of_a_working_host_has_its_finding() {
         );
         host.set("0000:81:00.0", "numa_node", "1");
     };
-    #[rustfmt::skip]
     let cases: [(&str, Change, &[&str]); 11] = [
-        ("two-clients", |host| host.load("nv_peer_mem", "-", "(OE)"), &["rmmod nv_peer_mem"]),
-        ("not-loaded-at-boot", |host| host.link("etc/systemd/system/rs-peermem.service", "/dev/null"), &["modules-load.d/rs_peermem.conf"]),
-        ("next-kernel-unready", |host| host.write("lib/modules/6.12.10-amd64/modules.dep", "updates/nvidia.ko:\n"), &["lacks OFED and rs_peermem", "linux-headers-6.12.10-amd64"]),
-        ("toolchain-missing", |host| host.write("usr/src/rs-peermem-0.1.0/dkms.conf", ""), &["no headers", "install rustc\n", "install rust-src", "install bindgen", "install nvidia-open-kernel-dkms"]),
-        ("memory-peers-absent", |host| host.remove("sys/kernel/mm/memory_peers"), &["2.22.3"]),
-        ("memlock-low", limit, &["slurmd may lock 8 MiB", "slurmd.service.d"]),
-        ("bar1-small", |host| host.set(GPU, "resource", "0xa0 0xaf 0x0\n0xc0000000 0xcfffffff 0x0"), &["BAR1 is 256 MiB"]),
-        ("iommu-translating", |host| host.set(NIC, "iommu_group/type", "DMA-FQ"), &["iommu=pt"]),
+        (
+            "two-clients",
+            |host| host.load("nv_peer_mem", "-", "(OE)"),
+            &["rmmod nv_peer_mem"],
+        ),
+        (
+            "not-loaded-at-boot",
+            |host| host.link("etc/systemd/system/rs-peermem.service", "/dev/null"),
+            &["modules-load.d/rs_peermem.conf"],
+        ),
+        (
+            "next-kernel-unready",
+            |host| {
+                host.write(
+                    "lib/modules/6.12.10-amd64/modules.dep",
+                    "updates/nvidia.ko:\n",
+                )
+            },
+            &["lacks OFED and rs_peermem", "linux-headers-6.12.10-amd64"],
+        ),
+        (
+            "toolchain-missing",
+            |host| host.write("usr/src/rs-peermem-0.1.0/dkms.conf", ""),
+            &[
+                "no headers",
+                "install rustc\n",
+                "install rust-src",
+                "install bindgen",
+                "install nvidia-open-kernel-dkms",
+            ],
+        ),
+        (
+            "memory-peers-absent",
+            |host| host.remove("sys/kernel/mm/memory_peers"),
+            &["2.22.3"],
+        ),
+        (
+            "memlock-low",
+            limit,
+            &["slurmd may lock 8 MiB", "slurmd.service.d"],
+        ),
+        (
+            "bar1-small",
+            |host| host.set(GPU, "resource", "0xa0 0xaf 0x0\n0xc0000000 0xcfffffff 0x0"),
+            &["BAR1 is 256 MiB"],
+        ),
+        (
+            "iommu-translating",
+            |host| host.set(NIC, "iommu_group/type", "DMA-FQ"),
+            &["iommu=pt"],
+        ),
         ("far-nic", far, &["GPU 0000:81:00.0", "another NUMA node"]),
-        ("link-degraded", |host| host.set(BRIDGES[1], "current_link_width", "4"), &["switch 0000:01:00.0", "x4, of x16"]),
-        ("virtual-machine", |host| host.write("proc/cpuinfo", "flags\t: fpu hypervisor\n"), &["info[", "rs-peermem selftest"]),
+        (
+            "link-degraded",
+            |host| host.set(BRIDGES[1], "current_link_width", "4"),
+            &["switch 0000:01:00.0", "x4, of x16"],
+        ),
+        (
+            "virtual-machine",
+            |host| host.write("proc/cpuinfo", "flags\t: fpu hypervisor\n"),
+            &["info[", "rs-peermem selftest"],
+        ),
     ];
     for (code, change, phrases) in cases {
         let host = Tree::healthy();

@@ -8,13 +8,15 @@ use serde_json::{json, Value};
 #[test]
 fn the_modules_files_are_summed_up_in_each_form() {
     let host = Tree::healthy();
-    let status = "version=0.1.0\nruntime=freestanding\nbackends=peer-memory\npins=persistent,callback\nregions=4\n\
-                  pinned_bytes=5242880\nregistered=9\nfailed=1\ncause.bar1-full=1\nnewer=key\n";
+    let status = "version=0.1.0\nruntime=freestanding\nbackends=peer-memory\npins=persistent,\
+                  callback\nregions=4\npinned_bytes=5242880\nregistered=9\nfailed=1\ncause.\
+                  bar1-full=1\nnewer=key\n";
     host.write("proc/driver/rs_peermem/status", status);
-    let regions = "pid=7 uid=1000 comm=a pinned_bytes=65536\npid=8 uid=1000 comm=my\\x20job pinned_bytes=2097152\n\
-                   uid=1000 pid=8 comm=my\\x20job pinned_bytes=1048576\n";
+    let regions = "pid=7 uid=1000 comm=a pinned_bytes=65536\npid=8 uid=1000 comm=my\\x20job \
+                   pinned_bytes=2097152\nuid=1000 pid=8 comm=my\\x20job pinned_bytes=1048576\n";
     host.write("proc/driver/rs_peermem/regions", regions);
-    let failure = "time=1 pid=7 uid=1000 comm=a address=0x10 length=2048 outcome=failed step=pin cause=bar1-full errno=12 # out of BAR1; x=y\n";
+    let failure = "time=1 pid=7 uid=1000 comm=a address=0x10 length=2048 outcome=failed step=pin \
+                   cause=bar1-full errno=12 # out of BAR1; x=y\n";
     host.write("proc/driver/rs_peermem/failures", failure);
 
     assert_says(

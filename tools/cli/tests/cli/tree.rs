@@ -288,8 +288,8 @@ impl Tree {
             .unwrap()
     }
 
-    /// Asserts the findings' codes, in order, and the exit status; that every fix is valid shell; and
-    /// that a snapshot gives the same. Returns what a person sees.
+    /// Asserts the findings' codes, in order, and the exit status; that every fix is valid shell;
+    /// and that a snapshot gives the same. Returns what a person sees.
     #[track_caller]
     pub fn expect(&self, codes: &[&str], status: i32) -> String {
         let (text, json) = (self.run(&["doctor"]), self.run(&["doctor", "--json"]));

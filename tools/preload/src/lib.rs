@@ -30,19 +30,12 @@ pub unsafe extern "C" fn ibv_reg_mr(
     length: usize,
     access: c_int,
 ) -> *mut Mr {
+    let (real, iova) = (verbs::REG_MR.get(), address as u64);
     intercept(
         // SAFETY: These are the caller's arguments.
-        || {
-            verbs::REG_MR
-                .get()
-                .map(|real| unsafe { real(pd, address, length, access) })
-        },
+        || real.map(|real| unsafe { real(pd, address, length, access) }),
         // SAFETY: The caller's domain is live.
-        || {
-            Some(unsafe {
-                Registration::new(pd, address, length, address as u64, access as c_uint)
-            })
-        },
+        || Some(unsafe { Registration::new(pd, address, length, iova, access as c_uint) }),
     )
 }
 
@@ -82,13 +75,10 @@ pub unsafe extern "C" fn ibv_reg_mr_iova2(
 
 #[no_mangle]
 pub unsafe extern "C" fn ibv_reg_mr_ex(pd: *mut Pd, attributes: *mut InitAttr) -> *mut Mr {
+    let real = verbs::REG_MR_EX.get();
     intercept(
         // SAFETY: These are the caller's arguments.
-        || {
-            verbs::REG_MR_EX
-                .get()
-                .map(|real| unsafe { real(pd, attributes) })
-        },
+        || real.map(|real| unsafe { real(pd, attributes) }),
         // SAFETY: The caller's domain and attributes are live.
         || unsafe { Registration::of_attributes(pd, attributes) },
     )

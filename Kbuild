@@ -11,9 +11,9 @@ $(rs_name)-y += $(if $(filter dma_buf,$(rs_backend)),rust/bindings/dma_buf.o)
 
 ccflags-y += -I$(src)/include -I$(rs_nvidia_src)/nvidia -I$(rs_nvidia_src)/nvidia-peermem
 ccflags-y += -DRS_PEERMEM_VERSION='"$(rs_version)"'
-CFLAGS_rust/bindings/parameters.o := -DRS_PEERMEM_INPUTS='"$(rs_inputs)"'
-# Unused, but a new value has Kbuild compile again.
-ccflags-y += -DRS_HEADER_DIGEST=$(rs_header_digest)
+# It changes with the headers, and so has Kbuild compile again.
+ccflags-y += -DRS_PEERMEM_INPUTS='"$(rs_inputs)"'
+ccflags-y += $(addprefix -Drs_,$(rs_features))
 
 export RS_PEERMEM_VERSION := $(rs_version)
 export RS_PEERMEM_BINDINGS := $(abspath $(obj))/bindings.rs

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* Compiles if the kernel has the newest function that the module uses. */
-#include <linux/build_bug.h>
+/* Compiles if the kernel has the newest function that every build uses. */
 #include <linux/proc_fs.h>
 
-static_assert(__same_type(pde_data, void *(const struct inode *)));
+#ifndef proc_create_seq_data
+#error this kernel has no proc_create_seq_data()
+#endif

@@ -174,7 +174,7 @@ impl Build<'_> {
             gpu_driver,
             gpu_source,
             route,
-            header_digest,
+            ..
         } = self.survey;
         // modpost reads the kernel's own exports by itself, and would object to a repeat.
         let ofed = route
@@ -203,7 +203,6 @@ impl Build<'_> {
             ("version", env!("CARGO_PKG_VERSION")),
             ("backend", &route.backend().name().replace('-', "_")),
             ("runtime", runtime.name()),
-            ("header_digest", header_digest),
             ("inputs", &self.survey.inputs(self.options)),
             ("features", &self.features.names()),
             ("nvidia_src", make_word(gpu_source)?),

@@ -26,7 +26,7 @@ const PROBES: [Probe; 5] = [
     Probe {
         name: "kernel_api",
         problem: "the kernel is too old for rs_peermem",
-        remedy: "use Linux 5.19 or later",
+        remedy: "use Linux 4.18 or later",
     },
     Probe {
         name: "callback_pins",
@@ -50,6 +50,7 @@ const PROBES: [Probe; 5] = [
 pub(crate) struct Features {
     pub(crate) persistent_pins: bool,
     pub(crate) core_has_flags: bool,
+    lower_case_pde_data: bool,
 }
 
 impl Features {
@@ -64,7 +65,7 @@ impl Features {
         if let Some(dir) = survey.route.ofed_dir() {
             arguments.push(format!("rs_ofed_include={}/include", make_word(dir)?));
         }
-        let optional = ["persistent_pins", "core_flags"];
+        let optional = ["persistent_pins", "core_flags", "lower_case_pde_data"];
         let names = PROBES.iter().map(|probe| probe.name).chain(optional);
         let passed = compile_each(stage, &arguments, names.collect());
         for probe in PROBES.iter().filter(|probe| !passed.contains(&probe.name)) {
@@ -74,7 +75,8 @@ impl Features {
                 .map_err(|evidence| Refusal::new(probe.problem, evidence, probe.remedy))?;
         }
 
-        let [persistent_pins, core_has_flags] = optional.map(|name| passed.contains(&name));
+        let [persistent_pins, core_has_flags, lower_case_pde_data] =
+            optional.map(|name| passed.contains(&name));
         if !persistent_pins && survey.route.peer_core().is_none() {
             return Err(Refusal::new(
                 "the dma-buf backend needs persistent pins",
@@ -85,6 +87,7 @@ impl Features {
         Ok(Self {
             persistent_pins,
             core_has_flags,
+            lower_case_pde_data,
         })
     }
 
@@ -93,6 +96,7 @@ impl Features {
         let all = [
             ("persistent_pins", self.persistent_pins),
             ("core_has_flags", self.core_has_flags),
+            ("lower_case_pde_data", self.lower_case_pde_data),
         ];
         let found = all
             .into_iter()

@@ -8,6 +8,7 @@
 
 #include <linux/delay.h>
 #include <linux/errno.h>
+#include <linux/mm.h>
 #include <linux/mutex.h>
 #include <linux/pci.h>
 #include <linux/proc_fs.h>

@@ -4,7 +4,6 @@
  */
 #include <linux/capability.h>
 #include <linux/dma-buf.h>
-#include <linux/mm.h>
 
 #include "bindings.h"
 #include "rs_peermem.h"

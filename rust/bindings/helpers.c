@@ -9,6 +9,10 @@
 
 #include "bindings.h"
 
+#ifndef rs_lower_case_pde_data
+#define pde_data PDE_DATA
+#endif
+
 void rs_current_comm(char *name, size_t size)
 {
 	strscpy(name, current->group_leader->comm, size);

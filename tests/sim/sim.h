@@ -54,6 +54,9 @@ struct sim_core_offer {
 enum sim_core_ioctl {
 	/* Returns the number of segments. ENXIO means that every client declined. */
 	SIM_CORE_OFFER = _IOW('C', 1, struct sim_core_offer),
+	/* As the NIC would. The address is one on the bus, and the range stays in one host page. */
+	SIM_CORE_DMA_WRITE = _IOW('C', 2, struct sim_gpu_range),
+	SIM_CORE_DMA_READ = _IOW('C', 3, struct sim_gpu_range),
 };
 
 /*
@@ -83,6 +86,8 @@ enum sim_importer_ioctl {
 #include <linux/pci.h>
 #include <linux/version.h>
 
+#include "guard.h"
+
 /* Any such line in the log fails the scenario. */
 #define violation(fmt, ...) pr_err("VIOLATION: " fmt "\n", ##__VA_ARGS__)
 
@@ -101,6 +106,7 @@ extern struct pci_dev *sim_nic;
 void sim_pause(const char *point);
 void *sim_dma_begin(u64 address);
 void sim_dma_end(void *access);
+int sim_dma_copy(u64 address, u64 host, u64 size, bool write);
 
 /* importer/import.c */
 struct ib_umem *sim_import(int fd, u64 offset, u64 size);

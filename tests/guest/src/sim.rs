@@ -86,6 +86,37 @@ pub struct Region {
     pub segments: Vec<sim_segment>,
 }
 
+impl Region {
+    /// By DMA, at an offset from the start of the first segment.
+    pub fn write(&self, offset: u64, bytes: &[u8]) {
+        self.dma(bindings::SIM_CORE_DMA_WRITE, offset, &mut bytes.to_vec());
+    }
+
+    pub fn read(&self, offset: u64, len: u64) -> Vec<u8> {
+        let mut bytes = vec![0; len as usize];
+        self.dma(bindings::SIM_CORE_DMA_READ, offset, &mut bytes);
+        bytes
+    }
+
+    fn dma(&self, command: u32, mut offset: u64, mut bytes: &mut [u8]) {
+        let page_starts = |it: &sim_segment| (it.address..it.address + it.size).step_by(4096);
+        let pages: Vec<u64> = self.segments.iter().flat_map(page_starts).collect();
+        while !bytes.is_empty() {
+            let size = (4096 - offset % 4096).min(bytes.len() as u64);
+            let address = pages[offset as usize / 4096] + offset % 4096;
+            let range = bindings::sim_gpu_range {
+                address,
+                size,
+                host: bytes.as_mut_ptr() as u64,
+            };
+            // SAFETY: The argument is the one that this ioctl takes, and names that many bytes.
+            let result = unsafe { libc::ioctl(self.file.as_raw_fd(), command.into(), &range) };
+            assert_eq!(result, 0);
+            (offset, bytes) = (offset + size, &mut bytes[size as usize..]);
+        }
+    }
+}
+
 /// Has the core offer a range to its clients, for the NIC. The error is an errno.
 pub fn offer(address: u64, size: u64) -> Result<Region, i32> {
     offer_as(sim_core_offer::default(), address, size)

@@ -82,7 +82,9 @@ impl Host {
     pub fn set_up(spec: &'static Spec) -> Result<Self> {
         let kernel = match (spec.debug, spec.series) {
             (true, series) => Kernel::build_debug(series),
+            (false, "5.10") => Kernel::install_from("bullseye"),
             (false, "6.1") => Kernel::install_from("bookworm"),
+            (false, "6.12-rt") => Kernel::install_real_time("6.12"),
             (false, series) => Kernel::install(series),
         };
         let (kernel, debian) = (kernel?, NvidiaSource::fetch()?);

@@ -57,6 +57,18 @@ impl Kernel {
         })
     }
 
+    /// The real-time flavour, which is built from the stock one's source.
+    pub fn install_real_time(series: &str) -> Result<Self> {
+        let stock = Self::install(series)?;
+        let release = stock.release.replace("-amd64", "-rt-amd64");
+        cached(
+            &format!("linux-{release}"),
+            "Installing the real-time kernel",
+            |sh| install_release(sh, &release),
+        )?;
+        Ok(Self { release, ..stock })
+    }
+
     /// The kernel of an older Debian release.
     pub fn install_from(suite: &str) -> Result<Self> {
         let title = format!("Installing the Linux of Debian {suite}");
@@ -71,12 +83,7 @@ impl Kernel {
                         .next()
                 })
                 .context("linux-headers-amd64 depends on no headers")?;
-            let install = cmd!(
-                sh,
-                "apt-get install -y linux-headers-{release} linux-image-{release}"
-            );
-            run(install.env("INITRD", "No"))?;
-            run(cmd!(sh, "apt-get clean"))?;
+            install_release(sh, release)?;
             Ok(sh.write_file("release", release)?)
         })?;
         Ok(Self {
@@ -158,6 +165,16 @@ fn update_lists(sh: &Shell) -> Result<()> {
     run(cmd!(sh, "apt-get update --error-on=any")).map(drop)
 }
 
+fn install_release(sh: &Shell, release: &str) -> Result<()> {
+    update_lists(sh)?;
+    let install = cmd!(
+        sh,
+        "apt-get install -y linux-headers-{release} linux-image-{release}"
+    );
+    run(install.env("INITRD", "No"))?;
+    run(cmd!(sh, "apt-get clean")).map(drop)
+}
+
 /// The root's Debian mirror.
 pub fn mirror() -> Result<String> {
     let sources = fs::read_to_string("/etc/apt/sources.list")?;
@@ -219,7 +236,7 @@ pub fn debian_rules() -> Result<PathBuf> {
     Ok(package.join("etc/nvidia/current-open/nvidia-modprobe.conf"))
 }
 
-fn unpack(sh: &Shell, package: &str) -> Result<()> {
+pub fn unpack(sh: &Shell, package: &str) -> Result<()> {
     update_lists(sh)?;
     run(cmd!(sh, "apt-get download {package}"))?;
     let deb = sh.read_dir(".")?;

@@ -8,6 +8,7 @@
 #include <linux/io.h>
 #include <linux/iommu.h>
 #include <linux/module.h>
+#include <linux/uaccess.h>
 
 #include "sim.h"
 
@@ -71,6 +72,19 @@ void sim_dma_end(void *access)
 		++*(u8 *)access;
 }
 EXPORT_SYMBOL(sim_dma_end);
+
+int sim_dma_copy(u64 address, u64 host, u64 size, bool write)
+{
+	void __user *bytes = u64_to_user_ptr(host);
+	void *gpu = sim_dma_begin(address);
+
+	if (!gpu || size > PAGE_SIZE - offset_in_page(address) ||
+	    (write ? copy_from_user(gpu, bytes, size) : copy_to_user(bytes, gpu, size)))
+		return -EFAULT;
+	sim_dma_end(gpu);
+	return 0;
+}
+EXPORT_SYMBOL(sim_dma_copy);
 
 static int __init bus_init(void)
 {

@@ -30,6 +30,15 @@ static long copy_segments(const struct sim_region *region, const struct sim_core
 	return region->table.nents;
 }
 
+static long dma(unsigned long argument, bool write)
+{
+	struct sim_gpu_range range;
+
+	if (copy_from_user(&range, (void __user *)argument, sizeof(range)))
+		return -EFAULT;
+	return sim_dma_copy(range.address, range.host, range.size, write);
+}
+
 static long core_ioctl(struct file *file, unsigned int command, unsigned long argument)
 {
 	struct device *devices[] = {
@@ -41,6 +50,8 @@ static long core_ioctl(struct file *file, unsigned int command, unsigned long ar
 	struct sim_region *region;
 	long result;
 
+	if (command == SIM_CORE_DMA_WRITE || command == SIM_CORE_DMA_READ)
+		return dma(argument, command == SIM_CORE_DMA_WRITE);
 	if (command != SIM_CORE_OFFER || file->private_data)
 		return -ENOTTY;
 	if (copy_from_user(&offer, (void __user *)argument, sizeof(offer)))

@@ -48,8 +48,9 @@ static void end(struct sim_region *region)
 		wait_for_completion(&region->ended);
 		return;
 	}
-	scoped_guard(mutex, &region->client->lock)
-		unlist(region);
+	mutex_lock(&region->client->lock);
+	unlist(region);
+	mutex_unlock(&region->client->lock);
 	complete(&region->unlisted);
 	tear_down(region);
 }

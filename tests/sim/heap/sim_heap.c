@@ -85,6 +85,20 @@ static void on_kmalloc(void *data, unsigned long caller, const void *pointer, si
 	held[blocks++].size = size;
 }
 
+#if LINUX_VERSION_CODE < KERNEL_VERSION(6, 0, 0)
+/* Older kernels have one tracepoint with the node, and one without. */
+static void on_any_node(void *data, unsigned long caller, const void *pointer, size_t wanted,
+			size_t size, gfp_t flags)
+{
+	on_kmalloc(data, caller, pointer, wanted, size, flags, NUMA_NO_NODE);
+}
+
+#define watch_kmalloc() \
+	(register_trace_kmalloc(on_any_node, NULL) ?: register_trace_kmalloc_node(on_kmalloc, NULL))
+#else
+#define watch_kmalloc() register_trace_kmalloc(on_kmalloc, NULL)
+#endif
+
 static void on_kfree(void *data, unsigned long caller, const void *pointer)
 {
 	guard(spinlock_irqsave)(&held_lock);
@@ -188,8 +202,7 @@ module_param_cb(fail_nth, &fail_nth_ops, &fail_nth, 0644);
 static int __init heap_init(void)
 {
 	return register_module_notifier(&module_watcher) ?:
-	       register_trace_kmalloc(on_kmalloc, NULL) ?:
-	       register_trace_kfree(on_kfree, NULL);
+	       watch_kmalloc() ?: register_trace_kfree(on_kfree, NULL);
 }
 module_init(heap_init);
 

@@ -37,15 +37,11 @@ static u64 dma_address_at(struct ib_umem *umem, u64 offset)
 static int copy(struct ib_umem *umem, const struct sim_importer_request *request, bool write)
 {
 	for (u64 done = 0, bytes; done < request->size; done += bytes) {
-		void __user *host = u64_to_user_ptr(request->data + done);
-		void *gpu = sim_dma_begin(dma_address_at(umem, request->offset + done));
+		u64 address = dma_address_at(umem, request->offset + done);
 
-		bytes = min_t(u64, request->size - done,
-			      PAGE_SIZE - offset_in_page(request->offset + done));
-		if (!gpu ||
-		    (write ? copy_from_user(gpu, host, bytes) : copy_to_user(host, gpu, bytes)))
+		bytes = min_t(u64, request->size - done, PAGE_SIZE - offset_in_page(address));
+		if (sim_dma_copy(address, request->data + done, bytes, write))
 			return -EFAULT;
-		sim_dma_end(gpu);
 	}
 	return 0;
 }

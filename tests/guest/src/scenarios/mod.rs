@@ -31,6 +31,7 @@ mod command;
 mod control;
 mod data;
 mod demo;
+mod direct;
 mod dma_buf_demo;
 mod dma_buf_stress;
 mod export_faults;
@@ -54,7 +55,7 @@ mod weaknesses;
 groups! {
     loading, programs, data, lifetime, pin_kinds, refusals, reports, levels, races, control,
     weaknesses, demo, stress, exports, export_refusals, export_faults, preload, dma_buf_demo,
-    dma_buf_stress, modprobe, command, system, last
+    dma_buf_stress, modprobe, command, direct, system, last
 }
 
 pub fn named(name: &str) -> Scenario {

@@ -3,6 +3,7 @@
 //! `make matrix`: what needs a whole Debian system, or is too slow for CI.
 
 mod builds;
+mod platforms;
 mod providers;
 mod system;
 mod upgrades;
@@ -17,7 +18,10 @@ use xshell::{cmd, Shell};
 
 type Cell = fn(&Programs) -> Result<()>;
 
-const CELLS: [(&str, Cell); 6] = [
+const CELLS: [(&str, Cell); 9] = [
+    ("linux_5.10", platforms::linux_5_10),
+    ("linux_6.1_with_ofed", platforms::linux_6_1),
+    ("linux_6.12_real_time", platforms::linux_6_12_rt),
     ("an_admins_year", upgrades::an_admins_year),
     (
         "a_clone_installs_with_dkms_2.8",

@@ -2,17 +2,17 @@
 
 //! Systems on which rs_peermem is installed once, and all else then changes.
 
+use super::platforms;
 use super::providers::{self, OFED};
 use super::system::System;
 use crate::doubles::Programs;
 use crate::host::{Driver, Host, Spec};
 use crate::install_checks;
-use crate::machine::USUAL;
 use crate::provision::{self, Kernel};
 use crate::suite::STOCK_WITHOUT_OFED;
 use crate::task::{cached, copy_sources, expect_all, run, step};
 use crate::variant::Variant;
-use anyhow::{ensure, Context, Result};
+use anyhow::{ensure, Result};
 use xshell::{cmd, Shell};
 
 const BUILDING: &str = "rs_peermem: building";
@@ -181,16 +181,7 @@ pub fn debian_12(programs: &Programs) -> Result<()> {
 
     let module = system.run(&format!("modinfo -k {release} -n rs_peermem"))?;
     Shell::new()?.copy_file(system.path(module.trim()), host.module())?;
-    let mut scenarios = programs.scenarios()?;
-    scenarios.retain(|(group, _)| group == "exports");
-    let boot = USUAL.boot(
-        &host,
-        programs,
-        scenarios.into_iter().map(|(_, name)| name).collect(),
-    )?;
-    for (name, outcome) in step("  Booting with that module", || Ok(boot.run()))? {
-        outcome.context(name)?;
-    }
+    platforms::boot(&host, programs, &["exports"])?;
 
     system.run("echo RUSTC=/no/rustc >/etc/rs-peermem.conf")?;
     let said = system.apt(&format!("install {}", providers::ofed(&[kernel])?))?;

@@ -2,6 +2,7 @@
 
 //! The file system that is being looked at. Every path in this crate is one on that host.
 
+use crate::refusal::Refusal;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -20,10 +21,6 @@ pub struct Host {
 impl Host {
     pub fn new(root: impl Into<PathBuf>) -> Self {
         Self { root: root.into() }
-    }
-
-    pub fn is_this_machine(&self) -> bool {
-        self.root == Path::new("/")
     }
 
     /// `path` with no link in it. An absolute link, or `..`, leads no higher than the host's root.
@@ -136,8 +133,10 @@ impl Host {
     }
 
     /// The release of the running kernel.
-    pub fn running_kernel(&self) -> io::Result<String> {
-        Ok(self.text("/proc/sys/kernel/osrelease")?.trim_end().into())
+    pub fn running_kernel(&self) -> Result<String, Refusal> {
+        let path = Path::new("/proc/sys/kernel/osrelease");
+        let release = self.text(path).map_err(Refusal::io("read", path))?;
+        Ok(release.trim_end().into())
     }
 }
 

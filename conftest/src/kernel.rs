@@ -76,8 +76,7 @@ impl Kernel {
     }
 
     fn installed(host: &Host, release: Option<String>) -> Result<Self, Refusal> {
-        let running = Refusal::io("read", Path::new("/proc/sys/kernel/osrelease"));
-        let release = &release.map_or_else(|| host.running_kernel().map_err(running), Ok)?;
+        let release = &release.map_or_else(|| host.running_kernel(), Ok)?;
         let modules = Modules::parent(host);
         Self::read(host, &modules.join(release).join("build")).map_err(|evidence| {
             let others = host

@@ -51,7 +51,7 @@ pub fn load(host: &Host, name: &str, options: &[&str]) -> Result<(), Refusal> {
     if installed.is_none() {
         return Err(Refusal::new(
             "rs_peermem is not built for the running kernel",
-            [format!("the kernel is {}", crate::running_kernel(host)?)],
+            [format!("the kernel is {}", host.running_kernel()?)],
             "run `sudo systemctl restart rs-peermem`, which builds it, or logs why it cannot",
         ));
     }

@@ -13,7 +13,6 @@ mod trust;
 
 use conftest::{Host, Refusal};
 use std::env;
-use std::path::Path;
 use std::process::ExitCode;
 
 const USAGE: &str = "\
@@ -53,7 +52,7 @@ fn main() -> ExitCode {
 
 /// The sync catches a provider that changed behind the package manager's back.
 fn boot(host: &Host) -> Result<(), Refusal> {
-    let release = running_kernel(host)?;
+    let release = host.running_kernel()?;
     if let Err(refusal) = dkms::sync(host, &[&release]) {
         eprintln!("{refusal}");
     }
@@ -69,9 +68,4 @@ fn run_the_doctor() {
     let this = env::current_exe().unwrap_or_default();
     let doctor = this.with_file_name("../../bin/rs-peermem");
     let _ = command::new(&doctor.to_string_lossy(), &["doctor"]).status();
-}
-
-fn running_kernel(host: &Host) -> Result<String, Refusal> {
-    host.running_kernel()
-        .map_err(Refusal::io("read", Path::new("/proc/sys/kernel/osrelease")))
 }

@@ -38,6 +38,19 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
         },
     );
     tally.check(
+        "preload/a_host_registration_gains_no_system_call_lock_or_allocation",
+        || {
+            let sh = Shell::new()?;
+            run(cmd!(sh, "make -C {dir} host-path CUDA_INCLUDE=."))?;
+            let program = cmd!(sh, "{dir}/host-path").env("LD_PRELOAD", library);
+            let output = run(program.env("LD_LIBRARY_PATH", dir))?;
+            expect_all(
+                &output,
+                &["registered=1 preloaded=1 system_calls=0 atomics=0 in_libc=0"],
+            )
+        },
+    );
+    tally.check(
         "preload/a_private_libibverbs_and_a_cancelled_thread_get_the_real_errno",
         || {
             let sh = Shell::new()?;

@@ -9,6 +9,9 @@ all: cuda-facts preload-facts late-loader
 late-loader: ../verbs/late_loader.c ../verbs/mock.h
 	$(CC) $(CFLAGS) -pthread -o $@ $<
 
+host-path: ../verbs/host_path.c libibverbs-mock.so
+	$(CC) $(CFLAGS) -mno-red-zone -Wno-missing-field-initializers -Wl,-z,now -o $@ $< -L. -libverbs-mock
+
 cuda-facts: facts.c facts.h libcuda.so
 	$(CC) $(CFLAGS) -o $@ $< -L. -lcuda
 
@@ -16,7 +19,7 @@ preload-facts: preload_facts.c facts.h libcuda.so libibverbs-mock.so
 	$(CC) $(CFLAGS) -o $@ $< -L. -lcuda -libverbs-mock
 
 libibverbs-mock.so: ../verbs/mock.c ../verbs/mock.h ../verbs/mock.map
-	$(CC) $(CFLAGS) -shared -fPIC -Wl,--version-script=../verbs/mock.map -o $@ $<
+	$(CC) $(CFLAGS) -shared -fPIC -Wl,-z,now,--version-script=../verbs/mock.map -o $@ $<
 
 libcuda.so: context.c memory.c pointer.c libcuda.h ../sim.h
 	$(CC) $(CFLAGS) -pthread -shared -fPIC -Wl,-soname,$@.1 -o $@.1 $(filter %.c,$^)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
  * A libibverbs with no device, which has the functions of version 59. It refuses
- * every pointer, takes every dma-buf, and prints what it was given.
+ * every pointer but one, takes every dma-buf, and prints what it was given.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -10,10 +10,19 @@
 
 #include "mock.h"
 
-struct mr *ibv_reg_mr_iova2(void *pd, void *addr, size_t length, uint64_t iova, unsigned int access)
+static struct mr *register_pointer(void *addr)
 {
+	static struct mr mr;
+
+	if (addr == MOCK_HOST_MEMORY)
+		return &mr;
 	errno = ENOMEM;
 	return NULL;
+}
+
+struct mr *ibv_reg_mr_iova2(void *pd, void *addr, size_t length, uint64_t iova, unsigned int access)
+{
+	return register_pointer(addr);
 }
 
 /* Like the real ones, these two call through the PLT. */
@@ -40,10 +49,8 @@ struct mr *ibv_reg_dmabuf_mr(void *pd, uint64_t offset, size_t length, uint64_t 
 
 struct mr *ibv_reg_mr_ex(void *pd, struct mr_init_attr *attr)
 {
-	if (!(attr->comp_mask & MASK_FD)) {
-		errno = ENOMEM;
-		return NULL;
-	}
+	if (!(attr->comp_mask & MASK_FD))
+		return register_pointer(attr->addr);
 	printf(" mask=%#lx dmah=%p", attr->comp_mask, attr->dmah);
 	return ibv_reg_dmabuf_mr(pd, attr->fd_offset, attr->length, attr->iova, attr->fd,
 				 attr->access);

@@ -2,6 +2,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#define MOCK_HOST_MEMORY ((void *)0x1000)
+
 /* Up to length, this is struct ibv_mr. */
 struct mr {
 	void *context, *pd, *addr;

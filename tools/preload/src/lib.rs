@@ -84,6 +84,20 @@ pub unsafe extern "C" fn ibv_reg_mr_ex(pd: *mut Pd, attributes: *mut InitAttr) -
     )
 }
 
+/// The loader runs this before `main`, so that no registration has to take its lock for a look-up.
+/// That is left only for a program that loads libibverbs later, and only once for each function.
+#[used]
+#[link_section = ".init_array"]
+static FIND_THE_REAL_FUNCTIONS: extern "C" fn() = {
+    extern "C" fn find() {
+        verbs::REG_MR.get();
+        verbs::REG_MR_IOVA.get();
+        verbs::REG_MR_IOVA2.get();
+        verbs::REG_MR_EX.get();
+    }
+    find
+};
+
 thread_local! {
     /// libibverbs has some of these functions call others, and only the outermost is to convert.
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };

@@ -8,8 +8,10 @@ include $(src)/config.mk
 obj-m := $(rs_name).o
 $(rs_name)-y := rust/rs_peermem.o rust/bindings/helpers.o rust/bindings/parameters.o
 $(rs_name)-y += $(if $(filter dma_buf,$(rs_backend)),rust/bindings/dma_buf.o)
+$(rs_name)-y += $(if $(filter dma_buf tegra,$(rs_backend) $(rs_features)),rust/bindings/mm.o)
+$(rs_name)-y += $(if $(filter tegra,$(rs_features)),rust/bindings/tegra.o)
 
-ccflags-y += -I$(src)/include -I$(rs_nvidia_src)/nvidia -I$(rs_nvidia_src)/nvidia-peermem
+ccflags-y += -I$(src)/include $(addprefix -iquote,$(rs_header_dirs))
 ccflags-y += -DRS_PEERMEM_VERSION='"$(rs_version)"'
 # It changes with the headers, and so has Kbuild compile again.
 ccflags-y += -DRS_PEERMEM_INPUTS='"$(rs_inputs)"'
@@ -22,7 +24,8 @@ rs_cfg := --cfg 'rs_runtime="$(rs_runtime)"' --cfg 'rs_backend="$(rs_backend)"' 
 
 # bindgen parses with clang whichever compiler built the kernel, so it gets only
 # the flags that bear on declarations.
-rs_clang_flags = $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(ccflags-y) $(modname_flags) \
+rs_clang_flags = --target=$(if $(CONFIG_ARM64),aarch64,x86_64)-linux-gnu \
+	$(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(ccflags-y) $(modname_flags) \
 	$(filter -D% -std=% -fms-extensions -fshort-wchar -funsigned-char, \
 		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS) $(KBUILD_CFLAGS_MODULE)) \
 	-include $(srctree)/include/linux/compiler_types.h -w

@@ -12,7 +12,8 @@ make crate-metadata        prepare the Rust kernel crate, where the headers lack
 make demo                  move data through a simulated GPU in a virtual machine
 make test [ONLY=NAME]      run every check, or those whose names contain NAME
 make stress [ONLY=NAME]    race frees and kills under KASAN and lockdep
-make matrix [ONLY=NAME]    try packages, DKMS, upgrades and boots in whole systems
+make matrix [ONLY=NAME]    try other kernels, compilers and drivers, and whole systems
+make bench                 count what a registration costs, beside nvidia-peermem
 make clean                 remove what make built
 
 Each of these is discovered unless it is given:
@@ -31,6 +32,7 @@ CARGO ?= cargo
 CARGO_TARGET_DIR ?= target
 CRATE_CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/rs-peermem/crate
 CONFTEST ?= $(CARGO_TARGET_DIR)/debug/rs-peermem-conftest
+RELEASE := $(CARGO_TARGET_DIR)/$(CARGO_BUILD_TARGET)/release
 PRELOAD := librs_peermem_preload.so
 PROGRAMS := rs-peermem rs-peermem-conftest rs-peermem-setup
 VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
@@ -40,7 +42,7 @@ export KVER KDIR NVIDIA_KO NVIDIA_SRC OFED_DIR BACKEND RUNTIME DROP_IN
 export KSRC CRATE_CACHE CONFTEST ONLY CARGO DESTDIR PREFIX LIBDIR
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all module conftest have-cargo preload crate-metadata demo test stress matrix
+.PHONY: all module conftest have-cargo preload crate-metadata demo test stress matrix bench
 .PHONY: tools install uninstall deb rpm deb-module rpm-module clean help
 
 all: conftest
@@ -74,7 +76,7 @@ preload: have-cargo
 	@$(CC) $(LDFLAGS) -shared -o $(PRELOAD) -Wl,-soname,$(PRELOAD) \
 		-Wl,--version-script=tools/preload/versions.map,--gc-sections,--strip-debug,-z,defs \
 		$(addprefix -u ibv_reg_mr,'' _iova _iova2 _ex) \
-		$(CARGO_TARGET_DIR)/release/librs_peermem_preload.a -pthread -ldl
+		$(RELEASE)/librs_peermem_preload.a -pthread -ldl
 	@echo "Built $(PRELOAD)"
 
 # Files, so that `sudo make install` after `make tools` has no use for cargo.
@@ -83,8 +85,11 @@ tools: build/tools/$(PRELOAD)
 build/tools/$(PRELOAD): $(shell find Cargo.* Makefile conftest tools -type f 2>/dev/null)
 	@$(MAKE) preload
 	+@$(CARGO) build --locked --release
+ifdef CARGO_BUILD_TARGET
+	+@env -u CARGO_BUILD_TARGET -u CC $(CARGO) build --locked --release
+endif
 	@$(CARGO_TARGET_DIR)/release/rs-peermem generate build/tools
-	@install -D -t build/tools $(addprefix $(CARGO_TARGET_DIR)/release/,$(PROGRAMS)) $(PRELOAD)
+	@install -D -t build/tools $(addprefix $(RELEASE)/,$(PROGRAMS)) $(PRELOAD)
 
 install: tools
 deb rpm: have-cargo
@@ -99,8 +104,8 @@ crate-metadata:
 	@scripts/crate-metadata "$${KDIR:-/lib/modules/$${KVER:-$$(uname -r)}/build}" \
 		"$$CRATE_CACHE" "$$KSRC"
 
-demo:
-	@tests/rig/enter cargo run --locked --package rig -- demo
+demo bench:
+	@tests/rig/enter cargo run --locked --package rig -- $@
 
 test stress matrix:
 	@tests/rig/enter cargo run --locked --package rig -- $@ "$$ONLY"

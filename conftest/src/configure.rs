@@ -3,7 +3,7 @@
 //! Chooses the build, says why, and writes it down for Kbuild.
 
 use crate::probe::{self, Features};
-use crate::stage::{make_word, Stage};
+use crate::stage::{make_word, make_words, Stage};
 use crate::toolchain::{Freestanding, Toolchain};
 use crate::{Backend, Host, Options, Origin, Refusal, Runtime, Survey};
 use std::path::Path;
@@ -54,6 +54,7 @@ fn report_features(features: Features, report: impl Fn(&str, &str)) {
     report(
         "pins",
         match features.persistent_pins {
+            _ if features.tegra => "persistent only, because Jetson's driver holds ordinary pages",
             true => "persistent and callback, because code for both compiles against nv-p2p.h",
             false => "callback only, because nv-p2p.h declares no persistent pins",
         },
@@ -80,10 +81,10 @@ fn report_survey(survey: &Survey, options: &Options, report: impl Fn(&str, &str)
         &format!("{}, headers in {}", kernel.release, kernel.dir.display()),
     );
 
-    let flavour = if gpu.proprietary {
-        "proprietary"
-    } else {
-        "open"
+    let flavour = match (gpu.is_tegra, gpu.proprietary) {
+        (true, _) => "Jetson",
+        (_, true) => "proprietary",
+        _ => "open",
     };
     report(
         "GPU driver",
@@ -172,7 +173,6 @@ impl Build<'_> {
         let Survey {
             kernel,
             gpu_driver,
-            gpu_source,
             route,
             ..
         } = self.survey;
@@ -192,6 +192,7 @@ impl Build<'_> {
             format!("KBUILD_EXTRA_SYMBOLS={}", make_word(&symvers)?),
             format!("RUSTC={rustc}"),
         ];
+        arguments.extend(kernel.toolchain());
         if kdir != kernel.dir {
             // Debian's Makefile would lead back to the headers that lack the metadata.
             arguments.push(format!("KBUILD_OUTPUT={}", make_word(kdir)?));
@@ -205,7 +206,7 @@ impl Build<'_> {
             ("runtime", runtime.name()),
             ("inputs", &self.survey.inputs(self.options)),
             ("features", &self.features.names()),
-            ("nvidia_src", make_word(gpu_source)?),
+            ("header_dirs", &make_words(&self.survey.header_dirs)?),
             ("rustc", rustc),
             ("bindgen", make_word(&self.options.bindgen)?),
             ("bindgen_flags", self.toolchain.bindgen_flags),

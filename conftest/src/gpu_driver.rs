@@ -6,11 +6,15 @@ use crate::modules::{module_name, GPU_CONTAINER};
 use crate::{Export, Host, ModuleFile, Modules, Refusal, Rules};
 use std::path::{Path, PathBuf};
 
+const TEGRA: &str = "nvidia_p2p";
+
 #[derive(Debug)]
 pub struct GpuDriver {
     pub version: String,
     /// A module that imports from such a driver may import no GPL-only symbol.
     pub proprietary: bool,
+    /// It is Jetson's `nvidia-p2p.ko`.
+    pub is_tegra: bool,
     pub module: PathBuf,
     /// The nv-p2p functions.
     pub exports: Vec<Export>,
@@ -43,13 +47,6 @@ impl GpuDriver {
                 "set NVIDIA_KO to the one that will be loaded",
             ));
         }
-        if found.is_empty() && modules.named("nvidia_p2p").is_some() {
-            return Err(Refusal::new(
-                "rs_peermem does not support Jetson's nv-p2p, which has another interface",
-                [format!("kernel {release} has nvidia-p2p.ko")],
-                "use a discrete GPU",
-            ));
-        }
         found.pop().ok_or_else(|| {
             Refusal::new(
                 format!("found no NVIDIA driver for kernel {release}"),
@@ -60,10 +57,17 @@ impl GpuDriver {
         })
     }
 
-    /// The files that `modprobe nvidia` may load. This opens none of them.
+    /// The files that may be it. This opens none of them.
+    pub fn candidates(host: &Host, modules: &Modules) -> Vec<PathBuf> {
+        let mut files = Self::discrete(host, modules);
+        files.extend(modules.named(TEGRA));
+        files
+    }
+
+    /// The files that `modprobe nvidia` may load.
     ///
     /// Debian may have several, and has a rule for the one in use.
-    pub fn candidates(host: &Host, modules: &Modules) -> Vec<PathBuf> {
+    fn discrete(host: &Host, modules: &Modules) -> Vec<PathBuf> {
         let mut files = modules.matching(is_gpu_driver);
         if files.is_empty() {
             let release = crate::file_name(&modules.dir);
@@ -100,6 +104,7 @@ impl GpuDriver {
         let mut driver = Self {
             version: module.info("version").unwrap_or("unknown").to_owned(),
             proprietary: module.is_proprietary(),
+            is_tegra: module_name(path).is_some_and(|name| name == TEGRA),
             module: path.to_owned(),
             exports: module.exports,
         };

@@ -10,14 +10,22 @@ use crate::modules::{module_name, GPU_CONTAINER};
 use crate::{GpuDriver, Refusal};
 use std::path::{Path, PathBuf};
 
-pub(crate) const HEADERS: [&str; 2] = ["nvidia/nv-p2p.h", "nvidia-peermem/peer_mem.h"];
+pub(crate) const WORKING_DRIVERS: &str =
+    "install NVIDIA driver 535 or later, 525 from 525.105.17, or 470";
+const FIRST_WITH_PEER_MEM: u32 = 470;
+const TEGRA_SOURCE: &str = "/usr/src/nvidia/nvidia-oot";
+const TEGRA_HEADER: &str = "include/linux/nv-p2p.h";
+const HEADERS: [&str; 2] = ["nvidia/nv-p2p.h", "nvidia-peermem/peer_mem.h"];
 
-/// The directory that holds `nvidia/` and `nvidia-peermem/`.
+/// The directory that holds `nvidia/` and `nvidia-peermem/`, or on Jetson `include/`.
 pub fn find_gpu_source(
     host: &Host,
     driver: &GpuDriver,
     given: Option<&Path>,
 ) -> Result<PathBuf, Refusal> {
+    if driver.is_tegra {
+        return tegra_source(host, given.unwrap_or(TEGRA_SOURCE.as_ref()));
+    }
     let places = [
         "/usr/src".into(),
         "/usr/src/kernel-modules".into(),
@@ -41,6 +49,15 @@ pub fn find_gpu_source(
             Err(reason) => evidence.push(format!("{}: {reason}", tree.display())),
         }
     }
+    let branch = driver
+        .version
+        .split('.')
+        .next()
+        .and_then(|it| it.parse::<u32>().ok());
+    if branch.is_some_and(|branch| branch < FIRST_WITH_PEER_MEM) {
+        let problem = format!("NVIDIA's driver {} is too old", driver.version);
+        return Err(Refusal::new(problem, evidence, WORKING_DRIVERS));
+    }
     Err(Refusal::new(
         format!(
             "found no source for version {} of the NVIDIA driver",
@@ -52,6 +69,31 @@ pub fn find_gpu_source(
             how_to_get(driver)
         ),
     ))
+}
+
+/// `nv-p2p.h` and `peer_mem.h`. Jetson's driver has no copy of the second, so there it is that of
+/// the `core`, whose headers are under this directory.
+pub(crate) fn headers(driver: &GpuDriver, source: &Path, core: &Path) -> [PathBuf; 2] {
+    match driver.is_tegra {
+        true => [
+            source.join(TEGRA_HEADER),
+            core.join("include/rdma/peer_mem.h"),
+        ],
+        false => HEADERS.map(|header| source.join(header)),
+    }
+}
+
+/// Neither that module nor its header has a version to compare.
+fn tegra_source(host: &Host, tree: &Path) -> Result<PathBuf, Refusal> {
+    let header = tree.join(TEGRA_HEADER);
+    match host.metadata(&header) {
+        Ok(_) => Ok(tree.to_owned()),
+        Err(error) => Err(Refusal::new(
+            "found no header for Jetson's nvidia-p2p.ko",
+            [format!("{}: {error}", header.display())],
+            "install nvidia-l4t-kernel-oot-headers, or set NVIDIA_SRC to nvidia-oot",
+        )),
+    }
 }
 
 fn source_in(host: &Host, tree: &Path, driver: &GpuDriver) -> Result<PathBuf, String> {

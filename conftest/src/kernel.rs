@@ -3,6 +3,7 @@
 //! The kernel that the module is for.
 
 use crate::{file_name, symvers, Export, Host, Modules, Options, Refusal};
+use std::env;
 use std::path::{Path, PathBuf};
 
 #[derive(Debug)]
@@ -40,8 +41,47 @@ impl Kernel {
 
     /// Whether `CONFIG_<option>` is `y`.
     pub fn has(&self, option: &str) -> bool {
-        let wanted = format!("CONFIG_{option}=y");
-        self.config.lines().any(|line| line == wanted)
+        self.value(option) == Some("y")
+    }
+
+    /// The value of `CONFIG_<option>`.
+    pub(crate) fn value(&self, option: &str) -> Option<&str> {
+        let key = format!("CONFIG_{option}=");
+        let value = self
+            .config
+            .lines()
+            .find_map(|line| line.strip_prefix(&key))?;
+        Some(value.trim_matches('"'))
+    }
+
+    /// As `uname -m` gives it, if it is one that the module builds for.
+    pub(crate) fn arch(&self) -> Option<&'static str> {
+        let is_arm64 = self.has("ARM64") && !self.has("CPU_BIG_ENDIAN");
+        [("x86_64", self.has("X86_64")), ("aarch64", is_arm64)]
+            .into_iter()
+            .find_map(|(arch, is_it)| is_it.then_some(arch))
+    }
+
+    /// What Kbuild needs, to use the kind of compiler that built the kernel. The user's own
+    /// variables come first.
+    pub(crate) fn toolchain(&self) -> Vec<String> {
+        let mut variables = Vec::new();
+        let is_clangs = self.has("CC_IS_CLANG");
+        let is_llvms = is_clangs && self.has("LD_IS_LLD");
+        if is_llvms {
+            variables.push(("LLVM", "1".to_owned()));
+        } else if is_clangs {
+            variables.push(("CC", "clang".to_owned()));
+        }
+        if let Some(arch) = self.arch().filter(|arch| *arch != env::consts::ARCH) {
+            variables.push(("ARCH", arch.replace("aarch64", "arm64")));
+            variables.extend((!is_llvms).then(|| ("CROSS_COMPILE", format!("{arch}-linux-gnu-"))));
+        }
+        variables.retain(|(name, _)| env::var_os(name).is_none());
+        let words = variables
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"));
+        words.collect()
     }
 
     /// Refuses a kernel on which the module would build and then misbehave.
@@ -51,13 +91,13 @@ impl Kernel {
             Err(Refusal::new(
                 problem,
                 [evidence],
-                "use a distribution's stock x86-64 kernel",
+                "use a distribution's stock kernel for x86-64 or arm64",
             ))
         };
-        if !self.has("X86_64") {
+        if self.arch().is_none() {
             return refuse(
-                "rs_peermem builds only for x86-64",
-                "lacks CONFIG_X86_64".into(),
+                "rs_peermem builds only for x86-64 and little-endian arm64",
+                "is for neither".into(),
             );
         }
         let layouts = "bindgen cannot see randomised struct layouts";

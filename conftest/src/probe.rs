@@ -2,7 +2,8 @@
 
 //! Finds out what works by having Kbuild compile it.
 
-use crate::stage::{make_word, Stage};
+use crate::gpu_source::WORKING_DRIVERS;
+use crate::stage::{make_word, make_words, Stage};
 use crate::{Refusal, Survey};
 use std::fs;
 use std::process::Command;
@@ -14,10 +15,7 @@ struct Probe {
     remedy: &'static str,
 }
 
-const WORKING_DRIVERS: &str = "install NVIDIA driver 535 or later, 525 from 525.105.17, or 470";
-
-/// Each is blamed only if those before it pass.
-const PROBES: [Probe; 5] = [
+const OF_THE_KERNEL: &[Probe] = &[
     Probe {
         name: "kernel",
         problem: "cannot compile a module against the kernel's headers",
@@ -28,6 +26,9 @@ const PROBES: [Probe; 5] = [
         problem: "the kernel is too old for rs_peermem",
         remedy: "use Linux 4.18 or later",
     },
+];
+
+const OF_A_DISCRETE_GPU: &[Probe] = &[
     Probe {
         name: "callback_pins",
         problem: "the GPU driver's nv-p2p.h does not declare the expected functions",
@@ -45,9 +46,23 @@ const PROBES: [Probe; 5] = [
     },
 ];
 
+const OF_TEGRA: &[Probe] = &[
+    Probe {
+        name: "tegra_pins",
+        problem: "Jetson's nv-p2p.h does not declare the expected functions",
+        remedy: "use Jetson Linux 36, and install nvidia-l4t-kernel-oot-headers",
+    },
+    Probe {
+        name: "peer_client",
+        problem: "the peer-memory core has no rdma/peer_mem.h that declares the expected client",
+        remedy: "install DOCA-OFED with its headers, or set OFED_DIR to its build",
+    },
+];
+
 /// What differs among the hosts on which the module works.
 #[derive(Clone, Copy)]
 pub(crate) struct Features {
+    pub(crate) tegra: bool,
     pub(crate) persistent_pins: bool,
     pub(crate) core_has_flags: bool,
     lower_case_pde_data: bool,
@@ -60,15 +75,21 @@ impl Features {
             format!("-C{}", make_word(&survey.kernel.dir)?),
             format!("M={}/conftest/probes", make_word(&stage.dir)?),
             format!("rs_header_digest={}", survey.header_digest),
-            format!("rs_nvidia_src={}", make_word(&survey.gpu_source)?),
+            format!("rs_header_dirs={}", make_words(&survey.header_dirs)?),
         ];
+        arguments.extend(survey.kernel.toolchain());
         if let Some(dir) = survey.route.ofed_dir() {
             arguments.push(format!("rs_ofed_include={}/include", make_word(dir)?));
         }
         let optional = ["persistent_pins", "core_flags", "lower_case_pde_data"];
-        let names = PROBES.iter().map(|probe| probe.name).chain(optional);
+        let tegra = survey.gpu_driver.is_tegra;
+        // Each is blamed only if those before it pass.
+        let required = OF_THE_KERNEL
+            .iter()
+            .chain(if tegra { OF_TEGRA } else { OF_A_DISCRETE_GPU });
+        let names = required.clone().map(|probe| probe.name).chain(optional);
         let passed = compile_each(stage, &arguments, names.collect());
-        for probe in PROBES.iter().filter(|probe| !passed.contains(&probe.name)) {
+        for probe in required.filter(|probe| !passed.contains(&probe.name)) {
             // By itself, so that the evidence is its own.
             let object = format!("{}.o", probe.name);
             kbuild(stage, &[&arguments[..], &[object]].concat())
@@ -85,6 +106,7 @@ impl Features {
             ));
         }
         Ok(Self {
+            tegra,
             persistent_pins,
             core_has_flags,
             lower_case_pde_data,
@@ -94,6 +116,7 @@ impl Features {
     /// As the Rust code's `cfg` knows them, less their prefix.
     pub(crate) fn names(self) -> String {
         let all = [
+            ("tegra", self.tegra),
             ("persistent_pins", self.persistent_pins),
             ("core_has_flags", self.core_has_flags),
             ("lower_case_pde_data", self.lower_case_pde_data),
@@ -110,7 +133,10 @@ fn compile_each<'a>(stage: &Stage, arguments: &[String], mut names: Vec<&'a str>
     let objects = names.iter().map(|name| format!("{name}.o"));
     let mut make = Command::new("make");
     make.arg("--keep-going").args(arguments).args(objects);
-    let Ok(output) = make.env("LC_ALL", "C").output() else {
+    // Kbuild keeps LC_ALL from the make that names the object.
+    make.envs([("LC_ALL", "C"), ("LC_MESSAGES", "C")])
+        .env_remove("LANGUAGE");
+    let Ok(output) = make.output() else {
         return Vec::new();
     };
     let stderr = String::from_utf8_lossy(&output.stderr);

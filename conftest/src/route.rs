@@ -85,6 +85,12 @@ fn dma_buf_obstacle(kernel: &Kernel, driver: Option<&GpuDriver>) -> Option<(Stri
             "use Linux 5.12 or later, with CONFIG_INFINIBAND_USER_ACCESS",
         ));
     }
+    if driver.is_some_and(|driver| driver.is_tegra) {
+        return Some((
+            "Jetson's nv-p2p cannot map one pin for several importers".into(),
+            "there is no way on Jetson",
+        ));
+    }
     driver.filter(|driver| driver.proprietary).map(|driver| {
         let module = driver.module.display();
         (

@@ -69,3 +69,8 @@ pub(crate) fn make_word(path: &Path) -> Result<&str, Refusal> {
             )
         })
 }
+
+pub(crate) fn make_words(paths: &[PathBuf]) -> Result<String, Refusal> {
+    let words: Result<Vec<&str>, _> = paths.iter().map(|path| make_word(path)).collect();
+    Ok(words?.join(" "))
+}

@@ -2,6 +2,7 @@
 
 //! All that a build depends on, as found on a host.
 
+use crate::toolchain::is_too_old;
 use crate::{find_gpu_source, gpu_source, CoreModule, GpuDriver, Host, Kernel, Modules, Options};
 use crate::{Backend, Origin, PeerCore, Providers, Refusal, Route};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -11,8 +12,9 @@ use std::path::{Path, PathBuf};
 pub struct Survey {
     pub kernel: Kernel,
     pub gpu_driver: GpuDriver,
-    /// The directory that holds `nvidia/` and `nvidia-peermem/`.
     pub gpu_source: PathBuf,
+    /// Those of `nv-p2p.h` and `peer_mem.h`.
+    pub header_dirs: [PathBuf; 2],
     pub route: Route,
     /// Changes with the driver's and OFED's headers. make would go by their times, which a package
     /// or a link can put before those of the last build.
@@ -49,7 +51,12 @@ impl Survey {
             (Err(refusal), _) | (_, Err(refusal)) => return Err(refusal),
         };
 
-        let of_driver = gpu_source::HEADERS.map(|header| gpu_source.join(header));
+        let core_dir = route.ofed_dir().unwrap_or(&kernel.dir);
+        let of_driver = gpu_source::headers(&gpu_driver, &gpu_source, core_dir);
+        let header_dirs = of_driver.clone().map(|mut header| {
+            header.pop();
+            header
+        });
         let of_ofed = route
             .ofed_dir()
             .map(|dir| dir.join("include/rdma/peer_mem.h"));
@@ -62,6 +69,7 @@ impl Survey {
             kernel,
             gpu_driver,
             gpu_source,
+            header_dirs,
             route,
         })
     }
@@ -110,6 +118,17 @@ impl Survey {
             return Err(Refusal::new(
                 "the kernel has no Rust support",
                 [evidence],
+                otherwise,
+            ));
+        }
+        if let Some(rustc) = self
+            .kernel
+            .value("RUSTC_VERSION_TEXT")
+            .filter(|it| is_too_old(it))
+        {
+            return Err(Refusal::new(
+                "the kernel's crate was built by a rustc that is too old for this module",
+                [format!("kernel {release} was built by {rustc}")],
                 otherwise,
             ));
         }

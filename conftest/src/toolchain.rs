@@ -29,8 +29,7 @@ impl Toolchain {
                       rust-web-src), or set RUSTC";
         let rustc = ask(&options.rustc, &["--version"])
             .map_err(|evidence| Refusal::new("cannot run rustc", [evidence], remedy))?;
-        let mut numbers = rustc.split([' ', '.']).flat_map(str::parse::<u32>);
-        if numbers.next().zip(numbers.next()) < Some(OLDEST_RUSTC) {
+        if is_too_old(&rustc) {
             return Err(Refusal::new("rustc is too old", [rustc], remedy));
         }
         let remedy = "install bindgen 0.60 or later, and libclang, or set BINDGEN";
@@ -58,6 +57,12 @@ impl Toolchain {
             remedy,
         ))
     }
+}
+
+/// Takes what `rustc --version` prints.
+pub(crate) fn is_too_old(rustc: &str) -> bool {
+    let mut numbers = rustc.split([' ', '.']).flat_map(str::parse::<u32>);
+    numbers.next().zip(numbers.next()) < Some(OLDEST_RUSTC)
 }
 
 /// The directory of the libraries that `rustc` runs and compiles.
@@ -122,11 +127,12 @@ impl Freestanding {
 
 /// Starts from the compiler's own bare-metal target, as the format changes with its version.
 fn target_json(rustc: &Path, kernel: &Kernel) -> Result<String, String> {
-    let query = [
-        "-Zunstable-options",
-        "--target=x86_64-unknown-none",
-        "--print=target-spec-json",
-    ];
+    let is_x86 = kernel.has("X86_64");
+    let base = match is_x86 {
+        true => "--target=x86_64-unknown-none",
+        false => "--target=aarch64-unknown-none-softfloat",
+    };
+    let query = ["-Zunstable-options", base, "--print=target-spec-json"];
     let mut target: Map<String, Value> =
         serde_json::from_str(&ask(rustc, &query)?).map_err(|error| error.to_string())?;
     // The kernel has no stack probes, and only the compiler's own targets may be built in.
@@ -134,9 +140,14 @@ fn target_json(rustc: &Path, kernel: &Kernel) -> Result<String, String> {
         target.remove(key);
     }
 
-    let has = |option: &str| kernel.has(option) || kernel.has(&format!("MITIGATION_{option}"));
+    let sanitizers = ["kernel-address", "shadow-call-stack"];
+    target.insert("supported-sanitizers".into(), sanitizers[..].into());
+
+    let has = |option: &str| {
+        is_x86 && (kernel.has(option) || kernel.has(&format!("MITIGATION_{option}")))
+    };
     let Some(Value::String(features)) = target.get_mut("features") else {
-        return Err("x86_64-unknown-none lists no features".into());
+        return Err(format!("{base} lists no features"));
     };
     if has("RETPOLINE") {
         *features += ",+retpoline-external-thunk";

@@ -11,7 +11,7 @@ License:        GPL-2.0-only OR MIT
 Group:          System Environment/Kernel
 Packager:       rs_peermem developers <rs-peermem@rs-peermem.invalid>
 Source0:        %{name}-%{version}.tar.gz
-ExclusiveArch:  x86_64
+ExclusiveArch:  x86_64 aarch64
 BuildRequires:  cargo >= 1.85
 BuildRequires:  gcc
 BuildRequires:  make

@@ -20,19 +20,21 @@
 /* From the source of the installed GPU driver */
 #include "nv-p2p.h"
 
+/* bindgen cannot evaluate this macro. */
+static const unsigned long rs_page_size = PAGE_SIZE;
+
 /* parameters.c */
 extern int rs_peerdirect_support;
 extern int rs_persistent_api_support;
 
 /* helpers.c */
-void rs_current_comm(char *name, size_t size);
+void rs_current_comm(char (*name)[16]);
 uid_t rs_current_euid(void);
 bool rs_current_is_exiting(void);
 pid_t rs_current_pid(void);
 pid_t rs_current_tgid(void);
-bool rs_dev_is_pci(struct device *dev);
 void rs_module_put(void);
-void rs_pci_name(const struct pci_dev *pdev, char *name, size_t size);
+u64 rs_pci_address(struct pci_dev *pdev);
 struct proc_dir_entry *rs_proc_create_seq(const char *name,
 					  struct proc_dir_entry *parent,
 					  const struct seq_operations *ops,
@@ -40,10 +42,18 @@ struct proc_dir_entry *rs_proc_create_seq(const char *name,
 void *rs_seq_data(struct seq_file *m);
 uid_t rs_seq_opener_euid(struct seq_file *m);
 int rs_sg_alloc_table(struct sg_table *table, unsigned int nents);
-struct scatterlist *rs_sg_next(struct scatterlist *sg);
-void rs_sg_set_dma(struct scatterlist *sg, dma_addr_t addr, unsigned int len);
+void rs_sg_init_single(struct scatterlist *sg);
+struct scatterlist *rs_sg_set_dma(struct scatterlist *sg, dma_addr_t addr, unsigned int len);
 struct pci_dev *rs_to_pci_dev(struct device *dev);
 bool rs_try_module_get(void);
+
+/* mm.c */
+void rs_mmdrop(struct mm_struct *mm);
+struct mm_struct *rs_mmgrab_current(void);
+
+/* tegra.c */
+bool rs_is_gpu_mapping(unsigned long start, unsigned long len);
+struct device *rs_pci_device(struct pci_dev *pdev);
 
 /* freestanding.c */
 void rs_bug(void);

@@ -4,7 +4,6 @@
  */
 #include <linux/miscdevice.h>
 #include <linux/module.h>
-#include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/uaccess.h>
 
@@ -64,18 +63,6 @@ void *rs_dma_buf_priv(const struct dma_buf *buffer)
 unsigned long rs_memlock_limit(void)
 {
 	return rlimit(RLIMIT_MEMLOCK);
-}
-
-void rs_mmdrop(struct mm_struct *mm)
-{
-	mmdrop(mm);
-}
-
-struct mm_struct *rs_mmgrab_current(void)
-{
-	if (current->mm)
-		mmgrab(current->mm);
-	return current->mm;
 }
 
 s64 rs_pinned_vm_add(struct mm_struct *mm, s64 pages)

@@ -12,7 +12,6 @@
 static const unsigned int rs_export_command = RS_PEERMEM_EXPORT;
 static const unsigned int rs_ioc_size_mask = IOCSIZE_MASK;
 static const unsigned int rs_ioc_size_shift = IOCSIZE_SHIFT;
-static const unsigned long rs_page_size = PAGE_SIZE;
 
 /* backend/dma_buf/device.rs */
 long rs_peermem_ioctl(struct file *file, unsigned int command, unsigned long argument);
@@ -24,6 +23,4 @@ int rs_device_register(void);
 struct dma_buf *rs_dma_buf_export(const struct dma_buf_ops *ops, size_t size, void *priv);
 void *rs_dma_buf_priv(const struct dma_buf *buffer);
 unsigned long rs_memlock_limit(void);
-void rs_mmdrop(struct mm_struct *mm);
-struct mm_struct *rs_mmgrab_current(void);
 s64 rs_pinned_vm_add(struct mm_struct *mm, s64 pages);

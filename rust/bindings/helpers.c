@@ -13,9 +13,9 @@
 #define pde_data PDE_DATA
 #endif
 
-void rs_current_comm(char *name, size_t size)
+void rs_current_comm(char (*name)[16])
 {
-	strscpy(name, current->group_leader->comm, size);
+	memcpy(name, current->group_leader->comm, sizeof(*name));
 }
 
 uid_t rs_current_euid(void)
@@ -38,19 +38,14 @@ pid_t rs_current_tgid(void)
 	return task_tgid_nr(current);
 }
 
-bool rs_dev_is_pci(struct device *dev)
-{
-	return dev_is_pci(dev);
-}
-
 void rs_module_put(void)
 {
 	module_put(THIS_MODULE);
 }
 
-void rs_pci_name(const struct pci_dev *pdev, char *name, size_t size)
+u64 rs_pci_address(struct pci_dev *pdev)
 {
-	strscpy(name, pci_name(pdev), size);
+	return (u64)(u32)pci_domain_nr(pdev->bus) << 16 | PCI_DEVID(pdev->bus->number, pdev->devfn);
 }
 
 struct proc_dir_entry *rs_proc_create_seq(const char *name,
@@ -76,21 +71,24 @@ int rs_sg_alloc_table(struct sg_table *table, unsigned int nents)
 	return sg_alloc_table(table, nents, GFP_KERNEL);
 }
 
-struct scatterlist *rs_sg_next(struct scatterlist *sg)
+void rs_sg_init_single(struct scatterlist *sg)
 {
-	return sg_next(sg);
+	memset(sg, 0, sizeof(*sg));
+	sg_init_marker(sg, 1);
 }
 
-void rs_sg_set_dma(struct scatterlist *sg, dma_addr_t addr, unsigned int len)
+/* Returns the next entry. */
+struct scatterlist *rs_sg_set_dma(struct scatterlist *sg, dma_addr_t addr, unsigned int len)
 {
 	sg->length = len;
 	sg_dma_address(sg) = addr;
 	sg_dma_len(sg) = len;
+	return sg_next(sg);
 }
 
 struct pci_dev *rs_to_pci_dev(struct device *dev)
 {
-	return to_pci_dev(dev);
+	return dev && dev_is_pci(dev) ? to_pci_dev(dev) : NULL;
 }
 
 bool rs_try_module_get(void)

@@ -4,5 +4,5 @@
  */
 #include "bindings.h"
 
-/* From the source of the installed GPU driver */
+/* From the source of the installed GPU driver, or on Jetson the core's own */
 #include "peer_mem.h"

@@ -2,10 +2,9 @@
 
 //! The kinds of pin, and what the GPU driver's tables must say before they are trusted.
 
-/// The size of a GPU page, and the unit of pinning.
-pub(crate) const PAGE_SIZE: u64 = 64 << 10;
-
+/// A whole word, as the padding after a byte would be copied piecemeal with each pin.
 #[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u64)]
 pub(crate) enum PinKind {
     /// Lasts until it is put, which any task may do.
     Persistent,
@@ -38,13 +37,11 @@ pub(crate) fn check_version(found: u32, built_against: u32) -> Result<(), Error>
     compatible.then_some(()).ok_or(Error::Version(found))
 }
 
-/// Accepts a table with `expected` pages of [`PAGE_SIZE`].
-pub(super) fn check_pages(size_code: u32, count: u32, expected: u64) -> Result<(), Error> {
-    if size_code != crate::bindings::NVIDIA_P2P_PAGE_SIZE_64KB {
-        return Err(Error::PageSize(size_code));
+/// Takes the code for the page size and the number of pages: as found, and as they should be.
+pub(super) fn check_pages(found: (u32, u32), expected: (u32, u64)) -> Result<(), Error> {
+    match found {
+        (size_code, _) if size_code != expected.0 => Err(Error::PageSize(size_code)),
+        (_, count) if u64::from(count) != expected.1 => Err(Error::PageCount(count)),
+        _ => Ok(()),
     }
-    if u64::from(count) != expected {
-        return Err(Error::PageCount(count));
-    }
-    Ok(())
 }

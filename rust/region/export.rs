@@ -3,7 +3,7 @@
 //! A region that is exactly the bytes asked for, and that any number of devices may map.
 
 use super::failure::{Cause, Failure, Step};
-use super::ledger::{Ledger, Mapping, Request};
+use super::ledger::{Account, Mapping, Request};
 use super::range::{PageRange, Span};
 use super::segment::{Segment, Segments};
 use super::slab::Slab;
@@ -34,8 +34,6 @@ pub(crate) fn host_pages(span: Span, page_size: u64) -> Result<u64, Cause> {
 pub(crate) struct Export {
     mappings: Slab<(DmaMapping, Mapping)>,
     region: Region,
-    ledger: Ledger,
-    request: Request,
 }
 
 /// One device's view of an [`Export`].
@@ -45,24 +43,25 @@ pub(crate) struct Attachment {
     /// For [`Export::detach`].
     pub(crate) index: usize,
     segments: Array<Segment>,
-    ledger: Ledger,
-    request: Request,
+    account: Account,
 }
 
 impl Export {
     /// Pins the memory under `request`, which must be the current process's.
+    #[inline(never)] // for the sake of the caller's stack frame
     pub(crate) fn new(pinner: &Pinner, request: &Request) -> Result<Self, Errno> {
         let ledger = &pinner.ledger;
-        let region = pinner.pin(ROLE, request).map_err(|refusal| match refusal {
-            Refusal::Failed(errno) => errno,
-            // There is nobody else to leave it to.
-            Refusal::Declined => ledger.refuse(request, Step::Pin, Cause::NotGpuMemory),
-        })?;
+        let mut region = Region::new(ledger, request);
+        pinner
+            .pin(ROLE, &mut region)
+            .map_err(|refusal| match refusal {
+                Refusal::Failed(errno) => errno,
+                // There is nobody else to leave it to.
+                Refusal::Declined => ledger.refuse(request, Step::Pin, Cause::NotGpuMemory),
+            })?;
         Ok(Self {
             mappings: Slab::new(),
             region,
-            ledger: ledger.clone(),
-            request: *request,
         })
     }
 
@@ -77,16 +76,16 @@ impl Export {
             (_, false) => Err(Cause::NoPeerToPeer.into()),
             (Some(device), true) => self.map(device),
         }
-        .map_err(|failure| self.region.fail(Step::Map, failure))
+        .map_err(|failure| self.region.account.fail(Step::Map, failure))
     }
 
     fn map(&mut self, device: PciDevice) -> Result<Attachment, Failure> {
         // First, as nothing may fail with a mapping in hand that the table then lacks.
         self.mappings.reserve().map_err(|_| Cause::NoMemory)?;
-        let name = device.name();
+        let address = device.address();
         let mapping = self.region.with_pin(|pin| pin.map(device))?;
         let mapping = mapping.map_err(Failure::of_map)?;
-        let segments = match segments_of(&mapping, self.request.span) {
+        let segments = match segments_of(&mapping, self.region.account.request.span) {
             Ok(segments) => segments,
             Err(failure) => {
                 self.unmap(mapping);
@@ -94,7 +93,7 @@ impl Export {
             }
         };
         let listed = Mapping {
-            device: name,
+            device: address,
             segments: segments.len(),
         };
         let index = self.mappings.insert((mapping, listed));
@@ -102,8 +101,7 @@ impl Export {
         Ok(Attachment {
             index: index.map_err(|_| Cause::NoMemory)?,
             segments,
-            ledger: self.ledger.clone(),
-            request: self.request,
+            account: self.region.account.clone(),
         })
     }
 
@@ -119,13 +117,15 @@ impl Export {
 
     fn unmap(&mut self, mapping: DmaMapping) {
         if let Ok(Err(errno)) = self.region.with_pin(|pin| mapping.unmap(pin)) {
-            self.region.fail(Step::Unmap, Failure::of_driver(errno));
+            self.region
+                .account
+                .fail(Step::Unmap, Failure::of_driver(errno));
         }
     }
 
     /// Records a failure of the backend's, and returns its errno.
     pub(crate) fn refuse(&self, step: Step, cause: Cause) -> Errno {
-        self.region.fail(step, cause.into())
+        self.region.account.fail(step, cause.into())
     }
 }
 
@@ -135,10 +135,7 @@ impl Attachment {
         &self,
         describe: impl FnOnce(&[Segment]) -> Result<T, Errno>,
     ) -> Result<T, Errno> {
-        describe(&self.segments).map_err(|_| {
-            self.ledger
-                .refuse(&self.request, Step::Map, Cause::NoMemory)
-        })
+        describe(&self.segments).map_err(|_| self.account.fail(Step::Map, Cause::NoMemory.into()))
     }
 }
 

@@ -34,6 +34,7 @@ macro_rules! causes {
     ($($cause:ident, $name:literal, $errno:ident, $explanation:literal;)*) => {
         /// Why a request was refused. Scripts match on the names, which must not change.
         #[derive(Clone, Copy, Debug, PartialEq)]
+        #[repr(u32)]
         pub(crate) enum Cause {
             $($cause),*
         }
@@ -67,7 +68,7 @@ causes! {
     RangeOverflows, "range-overflows", EOVERFLOW,
         "the range runs past the end of the address space; check the length";
     RangeTooLong, "range-too-long", E2BIG,
-        "the range is longer than max_region_bytes, and than any GPU's memory; check the length";
+        "the range is longer than max_region_bytes; check the length, or register it in parts";
     SpansAllocations, "spans-allocations", EINVAL,
         "the range starts in a GPU allocation and runs past its end; \
          check the length, or register each allocation by itself";
@@ -89,13 +90,13 @@ causes! {
         "the GPU driver's table has a version that this build does not know; \
          rebuild rs_peermem against the running driver";
     PageSize, "page-size", EPROTO,
-        "the GPU driver's page-size code does not mean 64 KiB; \
+        "the GPU driver's page-size code is not the one that this build knows; \
          this driver needs a newer rs_peermem";
     PageCount, "page-count", EPROTO,
         "the GPU driver's table does not have one entry for each page; \
          report this, with the driver's version";
     MisalignedDma, "misaligned-dma", EPROTO,
-        "a DMA address is no multiple of 64 KiB; report this, with the IOMMU's settings";
+        "a DMA address is no multiple of the GPU's page size; report this, with the IOMMU's settings";
     NoMemory, "no-memory", ENOMEM,
         "rs_peermem could not allocate kernel memory; free some and try again";
     DriverError, "driver-error", EIO,
@@ -161,6 +162,7 @@ impl Failure {
 }
 
 impl From<Cause> for Failure {
+    #[inline(always)]
     fn from(cause: Cause) -> Self {
         Self {
             cause,

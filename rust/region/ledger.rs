@@ -7,7 +7,7 @@ use super::history::{History, Incident};
 use super::slab::Slab;
 use super::Span;
 use crate::gpu::PinKind;
-use crate::runtime::{self, Errno, Level, Lock, Name, Process, Shared};
+use crate::runtime::{self, Errno, Level, Lock, PciAddress, Process, Shared};
 use core::mem;
 use core::ops::Deref;
 
@@ -42,7 +42,7 @@ pub(super) struct Listing {
 
 #[derive(Clone, Copy)]
 pub(super) struct Mapping {
-    pub(super) device: Name,
+    pub(super) device: PciAddress,
     pub(super) segments: usize,
 }
 
@@ -119,30 +119,6 @@ impl Ledger {
         self.0.lock()
     }
 
-    /// Lists a region until the entry is dropped.
-    pub(super) fn open(
-        &self,
-        request: &Request,
-        kind: PinKind,
-        pinned_bytes: u64,
-    ) -> Result<Entry, Cause> {
-        let mut books = self.0.lock();
-        let listing = Listing {
-            id: books.last_region_id.add(1),
-            request: *request,
-            kind,
-            state: "pinned",
-            pinned_bytes,
-            mapping: None,
-        };
-        let index = books.regions.insert(listing).map_err(|_| Cause::NoMemory)?;
-        books.totals.pinned_bytes.add(pinned_bytes);
-        Ok(Entry {
-            ledger: self.clone(),
-            index,
-        })
-    }
-
     /// Records that a request was left to others.
     #[cold]
     pub(crate) fn decline(&self, request: &Request, cause: Cause) {
@@ -153,6 +129,7 @@ impl Ledger {
     }
 
     /// Records a failure that needs no evidence, and returns its errno.
+    #[cfg(any(test, rs_backend = "dma_buf"))]
     pub(crate) fn refuse(&self, request: &Request, step: Step, cause: Cause) -> Errno {
         self.fail(request, step, cause.into())
     }
@@ -172,6 +149,39 @@ impl Ledger {
             runtime::log(Level::Warning, format_args!("{incident}"));
         }
         failure.errno
+    }
+}
+
+/// A request, and the ledger in which whatever becomes of it is written, whichever task meets it.
+#[derive(Clone)]
+pub(super) struct Account {
+    pub(super) ledger: Ledger,
+    pub(super) request: Request,
+}
+
+impl Account {
+    /// Lists a region until the entry is dropped.
+    #[inline(always)]
+    pub(super) fn open(&self, kind: PinKind, pinned_bytes: u64) -> Result<Entry, Cause> {
+        let mut books = self.ledger.0.lock();
+        let listing = Listing {
+            id: books.last_region_id.add(1),
+            request: self.request,
+            kind,
+            state: "pinned",
+            pinned_bytes,
+            mapping: None,
+        };
+        let index = books.regions.insert(listing).map_err(|_| Cause::NoMemory)?;
+        books.totals.pinned_bytes.add(pinned_bytes);
+        Ok(Entry {
+            ledger: self.ledger.clone(),
+            index,
+        })
+    }
+
+    pub(super) fn fail(&self, step: Step, failure: Failure) -> Errno {
+        self.ledger.fail(&self.request, step, failure)
     }
 }
 

@@ -16,7 +16,8 @@
 //! ```
 
 use super::failure::{Cause, Failure, Step};
-use super::ledger::{Entry, Ledger, Mapping, Request};
+use super::home::Home;
+use super::ledger::{Account, Entry, Ledger, Mapping, Request};
 use super::range::PageRange;
 use super::segment::Segments;
 use super::watchlist::{Watched, Watchlist};
@@ -34,8 +35,9 @@ pub(crate) struct Revoker {
     pub(crate) id: u64,
 }
 
-/// The driver's objects are reached only through this, and so only under the life's lock and
-/// before [`revoke`] has taken them away.
+/// The driver's objects are reached only through this, and so only before [`revoke`] has taken them
+/// away. Where there is no callback to exclude, the life's lock is no more than a borrow.
+#[repr(u64)] // so that the pin stays in its place from one state to the next
 enum State {
     /// The holder is in a get, map or put, with the pin in hand. Those wait for the driver's lock,
     /// under which [`revoke`] runs, so the life's lock is not held across them.
@@ -57,15 +59,21 @@ pub(super) struct Life {
 }
 
 impl Life {
+    fn new() -> Self {
+        Self {
+            state: State::InDriver,
+            entry: None,
+        }
+    }
+
     /// Takes the pin out for a call into the driver.
     fn take_pin(&mut self) -> Result<Pin, Cause> {
-        match mem::replace(&mut self.state, State::InDriver) {
-            State::Pinned(pin) => Ok(pin),
-            other => {
-                self.state = other;
-                self.check_not_revoked().and(Err(Cause::OutOfOrder))
+        if matches!(self.state, State::Pinned(_)) {
+            if let State::Pinned(pin) = mem::replace(&mut self.state, State::InDriver) {
+                return Ok(pin);
             }
         }
+        self.check_not_revoked().and(Err(Cause::OutOfOrder))
     }
 
     /// Comes first after each call into the driver, whose results may be freed already.
@@ -77,16 +85,17 @@ impl Life {
     }
 
     /// Runs under the life's lock, which keeps the driver from freeing the mapping meanwhile.
-    fn unmap(&mut self) -> Result<(), Errno> {
-        let (state, result) = match mem::replace(&mut self.state, State::InDriver) {
-            State::Mapped(pin, mapping, _) => {
-                let result = mapping.unmap(&pin);
-                (State::Pinned(pin), result)
+    #[inline(always)]
+    fn unmap(&mut self, account: &Account) {
+        if !matches!(self.state, State::Mapped(..)) {
+            return;
+        }
+        if let State::Mapped(pin, mapping, _) = mem::replace(&mut self.state, State::InDriver) {
+            if let Err(errno) = mapping.unmap(&pin) {
+                account.fail(Step::Unmap, Failure::of_driver(errno));
             }
-            other => (other, Ok(())),
-        };
-        self.state = state;
-        result
+            self.state = State::Pinned(pin);
+        }
     }
 
     fn orphan(&mut self) {
@@ -117,56 +126,46 @@ struct Watch {
     revocation: Shared<()>,
 }
 
-impl Watch {
-    fn new(list: &Watchlist, life: &Shared<Life>) -> Result<Self, Cause> {
-        let revocation = Shared::new((), Lock::Revocation).map_err(|_| Cause::NoMemory)?;
-        Ok(Self {
-            token: list.add(life, &revocation)?,
-            list: list.clone(),
-            revocation,
-        })
-    }
-}
-
 /// Pinned GPU memory. Dropping it undoes whatever is left.
 pub(crate) struct Region {
-    life: Shared<Life>,
+    /// Shared with the free callback, if there is one.
+    life: Home<Life>,
     watch: Option<Watch>,
-    ledger: Ledger,
-    request: Request,
+    pub(super) account: Account,
 }
 
 impl Region {
-    pub(super) fn new(
-        ledger: &Ledger,
-        watchlist: Option<&Watchlist>,
-        kind: PinKind,
-        request: &Request,
-        pages: PageRange,
-    ) -> Result<Self, Failure> {
-        let life = Life {
-            state: State::InDriver,
-            entry: None,
-        };
-        let life = Shared::new(life, Lock::Life).map_err(|_| Cause::NoMemory)?;
-        let watch = match (kind, watchlist) {
-            (PinKind::Persistent, _) => None,
-            (PinKind::Callback, Some(list)) => Some(Watch::new(list, &life)?),
-            (PinKind::Callback, None) => return Err(Cause::PinUnsupported.into()),
-        };
-        let region = Self {
-            life,
-            watch,
-            ledger: ledger.clone(),
-            request: *request,
-        };
-        region.get(watchlist, pages)?;
-        Ok(region)
+    /// It has no pin yet, so that it can be put in its place first. Moving it costs a tenth of a
+    /// registration.
+    #[inline(always)]
+    pub(crate) fn new(ledger: &Ledger, request: &Request) -> Self {
+        Self {
+            life: Home::Own(Life::new()),
+            watch: None,
+            account: Account {
+                ledger: ledger.clone(),
+                request: *request,
+            },
+        }
     }
 
-    fn get(&self, list: Option<&Watchlist>, pages: PageRange) -> Result<(), Failure> {
+    /// Has the pin that is yet to be made be a callback pin.
+    pub(super) fn watch(&mut self, list: &Watchlist) -> Result<(), Cause> {
+        let life = Shared::new(Life::new(), Lock::Life).map_err(|_| Cause::NoMemory)?;
+        let revocation = Shared::new((), Lock::Revocation).map_err(|_| Cause::NoMemory)?;
+        self.watch = Some(Watch {
+            token: list.add(&life, &revocation)?,
+            list: list.clone(),
+            revocation,
+        });
+        self.life = Home::Shared(life);
+        Ok(())
+    }
+
+    /// Makes the pin, in the caller's `turn`.
+    #[inline(always)]
+    pub(super) fn get(&mut self, pages: PageRange, turn: impl Sized) -> Result<(), Failure> {
         let (start, len) = (pages.start(), pages.len());
-        let turn = list.map(Watchlist::turn);
         let (kind, pin) = match &self.watch {
             None => (PinKind::Persistent, Pin::persistent(start, len)),
             Some(Watch { list, token, .. }) => (
@@ -182,7 +181,7 @@ impl Region {
         let checked = pin.check();
         life.state = State::Pinned(pin);
         checked?;
-        life.entry = Some(self.ledger.open(&self.request, kind, len)?);
+        life.entry = Some(self.account.open(kind, len)?);
         Ok(())
     }
 
@@ -198,17 +197,17 @@ impl Region {
         describe: impl FnOnce(Segments<'_>) -> Result<T, Errno>,
     ) -> Result<T, Errno> {
         self.try_map(device, revoker, describe)
-            .map_err(|failure| self.fail(Step::Map, failure))
+            .map_err(|failure| self.account.fail(Step::Map, failure))
     }
 
     fn try_map<T>(
-        &self,
+        &mut self,
         device: Option<PciDevice>,
         revoker: Revoker,
         describe: impl FnOnce(Segments<'_>) -> Result<T, Errno>,
     ) -> Result<T, Failure> {
         let device = device.ok_or(Cause::NotPci)?;
-        let name = device.name();
+        let address = device.address();
         let pin = self.life.lock().take_pin()?;
         let mapped = pin.map(device);
 
@@ -232,10 +231,10 @@ impl Region {
                 ))
             });
         life.state = State::Mapped(pin, mapping, revoker);
-        let (segments, description) = described.inspect_err(|_| self.unmap_locked(&mut life))?;
+        let (segments, description) = described.inspect_err(|_| life.unmap(&self.account))?;
         if let Some(entry) = &life.entry {
             entry.mapped(Mapping {
-                device: name,
+                device: address,
                 segments,
             });
         }
@@ -244,19 +243,15 @@ impl Region {
 
     /// Ends the mapping, if there is one. The NIC must have stopped using it.
     pub(crate) fn unmap(&mut self) {
-        self.unmap_locked(&mut self.life.lock());
-    }
-
-    fn unmap_locked(&self, life: &mut Life) {
-        if let Err(errno) = life.unmap() {
-            self.fail(Step::Unmap, Failure::of_driver(errno));
-        }
+        self.life.lock().unmap(&self.account);
     }
 
     /// Ends the mapping and the pin, if they are still there. This may be called from within the
     /// revoker.
     pub(crate) fn unpin(&mut self) {
-        self.unmap();
+        if matches!(self.life.lock().state, State::Mapped(..)) {
+            self.unmap();
+        }
         let mut attempts_left = PUT_ATTEMPTS;
         // Looking first keeps a revoker, which holds the driver's lock, from waiting for its turn.
         while matches!(self.life.lock().state, State::Pinned(_)) {
@@ -268,14 +263,14 @@ impl Region {
     }
 
     /// An error means that the pin is back in place, for another attempt.
-    fn put(&self, last_attempt: bool) -> Result<(), Errno> {
+    fn put(&mut self, last_attempt: bool) -> Result<(), Errno> {
         let _turn = self.watch.as_ref().map(|watch| watch.list.turn());
         let mut life = self.life.lock();
         let Ok(pin) = life.take_pin() else {
             return Ok(());
         };
         // From elsewhere the driver would not find a callback pin, and still report success.
-        if self.watch.is_some() && !self.request.process.is_current() {
+        if self.watch.is_some() && !self.account.request.process.is_current() {
             life.orphan();
             return Ok(());
         }
@@ -296,7 +291,7 @@ impl Region {
             life.state = State::Pinned(pin);
             return Err(errno);
         }
-        self.fail(Step::Unpin, Failure::of_driver(errno));
+        self.account.fail(Step::Unpin, Failure::of_driver(errno));
         life.orphan();
         if self.watch.is_none() {
             // The watchlist keeps these for a callback pin. This one has nothing to wait for.
@@ -305,9 +300,22 @@ impl Region {
         Ok(())
     }
 
-    /// Records a failure against the process that made the region, whichever task meets it.
-    pub(super) fn fail(&self, step: Step, failure: Failure) -> Errno {
-        self.ledger.fail(&self.request, step, failure)
+    /// Undoes what is left, and sees that the free callback is done with the region or can be.
+    fn finish(&mut self) {
+        self.unpin();
+        let Some(watch) = &self.watch else {
+            return;
+        };
+        let is_inside_callback = match self.life.lock().state {
+            State::Orphaned => return,
+            State::Revoked(task) => task == Task::current(),
+            _ => false,
+        };
+        // Once this returns, the peer-memory core clears what a running revoker would still read.
+        if !is_inside_callback {
+            drop(watch.revocation.lock());
+        }
+        watch.list.take(watch.token);
     }
 }
 
@@ -325,7 +333,7 @@ impl Region {
         Ok(result)
     }
 
-    pub(super) fn with_entry(&self, update: impl FnOnce(&Entry)) {
+    pub(super) fn with_entry(&mut self, update: impl FnOnce(&Entry)) {
         if let Some(entry) = &self.life.lock().entry {
             update(entry);
         }
@@ -333,20 +341,10 @@ impl Region {
 }
 
 impl Drop for Region {
+    #[inline(always)]
     fn drop(&mut self) {
-        self.unpin();
-        let Some(watch) = &self.watch else {
-            return;
-        };
-        let is_inside_callback = match self.life.lock().state {
-            State::Orphaned => return,
-            State::Revoked(task) => task == Task::current(),
-            _ => false,
-        };
-        // Once this returns, the peer-memory core clears what a running revoker would still read.
-        if !is_inside_callback {
-            drop(watch.revocation.lock());
+        if self.watch.is_some() || !matches!(self.life.lock().state, State::Unpinned) {
+            self.finish();
         }
-        watch.list.take(watch.token);
     }
 }

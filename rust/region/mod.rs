@@ -11,6 +11,7 @@
 pub(crate) mod export;
 mod failure;
 mod history;
+mod home;
 mod ledger;
 mod life;
 mod pinner;
@@ -20,7 +21,9 @@ mod segment;
 mod slab;
 mod watchlist;
 
-pub(crate) use failure::{Cause, Step};
+pub(crate) use failure::Cause;
+#[cfg(any(test, rs_backend = "dma_buf"))]
+pub(crate) use failure::Step;
 pub(crate) use ledger::{Ledger, Request};
 pub(crate) use life::{Region, Revoker};
 pub(crate) use pinner::{Pinner, Refusal, Role};

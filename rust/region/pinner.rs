@@ -9,8 +9,9 @@ use super::watchlist::Watchlist;
 use super::{Ledger, Request};
 use crate::gpu::{FreeCallback, PinKind};
 use crate::runtime::Errno;
+use core::sync::atomic::{AtomicBool, Ordering};
 
-/// Why a request got no region. Either way, nothing is held.
+/// Why a region got no pin.
 #[derive(Debug, PartialEq)]
 pub(crate) enum Refusal {
     /// The range is left to others.
@@ -32,6 +33,8 @@ pub(crate) struct Role {
 pub(crate) struct Pinner {
     pub(crate) ledger: Ledger,
     watchlist: Option<Watchlist>,
+    /// Until this is set, no put can be on its way that a new pin would have to wait for.
+    ever_armed: AtomicBool,
 }
 
 impl Pinner {
@@ -40,24 +43,36 @@ impl Pinner {
         Ok(Self {
             ledger,
             watchlist: Some(Watchlist::new(on_free)?),
+            ever_armed: AtomicBool::new(false),
         })
     }
 
-    /// One that makes no callback pins, and so need not order its pins at all.
+    /// One that makes no callback pins.
     #[cfg(any(test, rs_backend = "dma_buf"))]
     pub(crate) fn persistent_only(ledger: Ledger) -> Self {
         Self {
             ledger,
             watchlist: None,
+            ever_armed: AtomicBool::new(false),
         }
     }
 
-    /// Pins the GPU pages under `request`, which must be the current process's.
-    pub(crate) fn pin(&self, role: Role, request: &Request) -> Result<Region, Refusal> {
-        let pages = PageRange::covering(request.span)
-            .map_err(|cause| self.refuse(role, request, None, cause.into()))?;
-        self.region(role, request, pages)
-            .map_err(|failure| self.refuse(role, request, Some(pages), failure))
+    /// Pins the GPU pages that a new `region` asks for, which must be the current process's.
+    ///
+    /// Where there may be callback pins, calls must not overlap. The peer-memory core sees to that.
+    #[inline(always)]
+    pub(crate) fn pin(&self, role: Role, region: &mut Region) -> Result<(), Refusal> {
+        let pages = PageRange::covering(region.account.request.span)
+            .map_err(|cause| self.refuse(role, &region.account.request, cause))?;
+        self.get(role, region, pages).map_err(|failure| {
+            region.unpin();
+            self.blame(role, &region.account.request, Some(pages), failure)
+        })
+    }
+
+    /// For a request that has failed before it got to the driver.
+    pub(crate) fn refuse(&self, role: Role, request: &Request, cause: Cause) -> Refusal {
+        self.blame(role, request, None, cause.into())
     }
 
     /// The free callback. When this returns, the NIC has lost the pin's memory.
@@ -68,22 +83,29 @@ impl Pinner {
     }
 
     pub(crate) fn ever_armed_a_callback(&self) -> bool {
-        self.watchlist.as_ref().is_some_and(Watchlist::was_used)
+        self.ever_armed.load(Ordering::Relaxed)
     }
 
-    fn region(&self, role: Role, request: &Request, pages: PageRange) -> Result<Region, Failure> {
-        Region::new(
-            &self.ledger,
-            self.watchlist.as_ref(),
-            role.kind,
-            request,
-            pages,
-        )
+    #[inline(always)]
+    fn get(&self, role: Role, region: &mut Region, pages: PageRange) -> Result<(), Failure> {
+        let (list, arms) = (self.watchlist.as_ref(), role.kind == PinKind::Callback);
+        if arms {
+            region.watch(list.ok_or(Cause::PinUnsupported)?)?;
+        }
+        let turn = list
+            .filter(|_| self.ever_armed_a_callback())
+            .map(Watchlist::turn);
+        let got = region.get(pages, turn);
+        // The driver's answer to memory that is not its own is the one that surely armed nothing.
+        if arms && !got.is_err_and(|it| it.cause == Cause::SpansAllocations) {
+            self.ever_armed.store(true, Ordering::Relaxed);
+        }
+        got
     }
 
-    /// Records why there is no region. `tried` is what the driver was asked for, if anything.
+    /// Records why there is no pin. `tried` is what the driver was asked for, if anything.
     #[cold]
-    fn refuse(
+    fn blame(
         &self,
         role: Role,
         request: &Request,
@@ -115,7 +137,7 @@ impl Pinner {
         if cause == Cause::Revoked || Some(first) == tried {
             return cause != Cause::SpansAllocations;
         }
-        let probe = self.region(role, request, first);
+        let probe = self.get(role, &mut Region::new(&self.ledger, request), first);
         !probe.is_err_and(|failure| failure.cause == Cause::SpansAllocations)
     }
 }

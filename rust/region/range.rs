@@ -3,11 +3,7 @@
 //! Address ranges: as a program names them, and as the GPU driver takes them.
 
 use super::Cause;
-use crate::gpu::PAGE_SIZE;
-
-/// The longest range that is pinned. No GPU has as much memory, and the driver allocates in
-/// proportion to the length before it looks at the address.
-pub(super) const MAX_REGION_BYTES: u64 = 2 << 40;
+use crate::gpu::{MAX_PIN_BYTES, PAGE_SIZE};
 
 const OFFSET_MASK: u64 = PAGE_SIZE - 1;
 
@@ -40,7 +36,7 @@ impl PageRange {
             .checked_add(span.len)
             .and_then(|end| end.checked_next_multiple_of(PAGE_SIZE))
             .ok_or(Cause::RangeOverflows)?;
-        if span.len > MAX_REGION_BYTES {
+        if span.len > MAX_PIN_BYTES {
             return Err(Cause::RangeTooLong);
         }
         let start = span.start & !OFFSET_MASK;

@@ -7,8 +7,8 @@
 
 use super::history::Incident;
 use super::ledger::{Books, Ledger, Request};
-use super::range::MAX_REGION_BYTES;
 use super::Cause;
+use crate::gpu::MAX_PIN_BYTES;
 use crate::runtime::{Records, Uid};
 use core::fmt::{self, Display, Formatter, Write};
 
@@ -80,7 +80,7 @@ impl Records for Status {
         writeln!(out, "runtime={}", identity.runtime)?;
         writeln!(out, "backends={}", identity.backend)?;
         writeln!(out, "pins={}", identity.pins)?;
-        writeln!(out, "max_region_bytes={MAX_REGION_BYTES}")?;
+        writeln!(out, "max_region_bytes={MAX_PIN_BYTES}")?;
 
         let books = ledger.read();
         let totals = &books.totals;

@@ -44,7 +44,11 @@ impl Iterator for Segments<'_> {
 
     fn next(&mut self) -> Option<Segment> {
         self.remaining = self.remaining.checked_sub(1)?;
-        take_segment(&mut self.pages)
+        match self.remaining {
+            // All that is left is the last segment, so a contiguous mapping is read only once.
+            0 => Some(segment(*self.pages.first()?, self.pages.len())),
+            _ => take_segment(&mut self.pages),
+        }
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
@@ -62,21 +66,35 @@ impl ExactSizeIterator for Segments<'_> {
 ///
 /// A run too long for one segment is cut where its address is best aligned, because the NIC's page
 /// size can be no larger than the alignment of any cut.
+#[inline(always)]
 fn take_segment(pages: &mut &[u64]) -> Option<Segment> {
-    let address = *pages.first()?;
-    let followers = pages
-        .windows(2)
-        .take(MAX_SEGMENT_PAGES)
-        .take_while(|pair| matches!(pair, [a, b] if a.checked_add(PAGE_SIZE) == Some(*b)))
-        .fold(0usize, |count, _| count.saturating_add(1));
+    let (&address, rest) = pages.split_first()?;
+    if rest.first() != Some(&address.wrapping_add(PAGE_SIZE)) {
+        // Behind an IOMMU, that is every page.
+        *pages = rest;
+        return Some(segment(address, 1));
+    }
+    // The address space does not wrap, so no page follows one at its end.
+    let most = MAX_SEGMENT_PAGES.min((!address / PAGE_SIZE) as usize);
+    let (candidates, mut expected) = (rest.get(..most).unwrap_or(rest), address);
+    let gap = candidates.iter().position(|page| {
+        expected = expected.wrapping_add(PAGE_SIZE);
+        *page != expected
+    });
+    let followers = gap.unwrap_or(candidates.len());
     let count = if followers < MAX_SEGMENT_PAGES {
-        followers.saturating_add(1)
+        followers.wrapping_add(1)
     } else {
         MAX_SEGMENT_PAGES.saturating_sub((address % MAX_SEGMENT_BYTES / PAGE_SIZE) as usize)
     };
     *pages = pages.get(count..)?;
-    Some(Segment {
+    Some(segment(address, count))
+}
+
+/// `pages` is at most [`MAX_SEGMENT_PAGES`].
+fn segment(address: u64, pages: usize) -> Segment {
+    Segment {
         address,
-        len: (count as u32).checked_mul(PAGE_SIZE as u32)?,
-    })
+        len: (pages as u32).wrapping_mul(PAGE_SIZE as u32),
+    }
 }

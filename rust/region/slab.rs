@@ -5,7 +5,7 @@
 use crate::runtime::{Array, Errno};
 use core::mem;
 
-const SMALLEST: usize = 16;
+const SMALLEST: usize = 4;
 
 enum Slot<T> {
     Used(T),
@@ -47,9 +47,10 @@ impl<T> Slab<T> {
         self.reserve()?;
         let index = self.free;
         let slot = self.slots.get_mut(index).ok_or(Errno::ENOMEM)?;
-        if let Slot::Free { next } = mem::replace(slot, Slot::Used(value)) {
+        if let Slot::Free { next } = *slot {
             self.free = next;
         }
+        *slot = Slot::Used(value);
         self.len = self.len.saturating_add(1);
         Ok(index)
     }

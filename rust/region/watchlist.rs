@@ -22,8 +22,8 @@ pub(super) struct Watched {
 
 struct List {
     watched: Slab<Watched>,
-    /// Tells a slot's tenants apart. `None` before the first.
-    last_serial: Option<u32>,
+    /// Tells a slot's tenants apart.
+    last_serial: u32,
 }
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl Watchlist {
     pub(super) fn new(on_free: FreeCallback) -> Result<Self, Errno> {
         let list = List {
             watched: Slab::new(),
-            last_serial: None,
+            last_serial: 0,
         };
         Ok(Self {
             list: Shared::new(list, Lock::Watchlist)?,
@@ -50,8 +50,8 @@ impl Watchlist {
     pub(super) fn add(&self, life: &Shared<Life>, revocation: &Shared<()>) -> Result<u64, Cause> {
         let module = ModuleRef::get().ok_or(Cause::Unloading)?;
         let mut list = self.list.lock();
-        let serial = list.last_serial.unwrap_or(0).wrapping_add(1);
-        list.last_serial = Some(serial);
+        let serial = list.last_serial.wrapping_add(1);
+        list.last_serial = serial;
         let watched = Watched {
             life: life.clone(),
             revocation: revocation.clone(),
@@ -72,16 +72,12 @@ impl Watchlist {
         list.watched.remove(index)
     }
 
-    /// Held across each get, and across each put of a callback pin.
+    /// Held across each put of a callback pin and, once there has been such a pin, each get.
     ///
     /// The driver finds a pin by the address of its table. If a put loses the race with the free
     /// callback, and a new pin gets the same address before the put arrives, the put ends that
     /// pin instead, even a persistent one. So no new pin is made while a put is on its way.
     pub(super) fn turn(&self) -> impl Sized + '_ {
         self.turn.lock()
-    }
-
-    pub(super) fn was_used(&self) -> bool {
-        self.list.lock().last_serial.is_some()
     }
 }

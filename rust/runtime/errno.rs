@@ -44,10 +44,10 @@ impl Errno {
 
     /// The error in a pointer from [`Errno::as_pointer`].
     pub(crate) fn in_pointer(pointer: *const c_void) -> Option<Self> {
-        let number = u32::try_from((pointer as usize).wrapping_neg()).ok()?;
-        (1..bindings::ERESTARTSYS)
+        let number = (pointer as usize).wrapping_neg();
+        (1..bindings::ERESTARTSYS as usize)
             .contains(&number)
-            .then_some(Self(number))
+            .then_some(Self(number as u32))
     }
 
     pub(crate) fn number(self) -> u32 {

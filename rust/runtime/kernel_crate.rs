@@ -43,7 +43,13 @@ pub(crate) struct Box<T>(KBox<T>);
 
 impl<T> Box<T> {
     pub(crate) fn new(value: T) -> Result<Self, Errno> {
-        KBox::new(value, GFP_KERNEL).map(Self).map_err(no_memory)
+        Self::new_with(|| value)
+    }
+
+    /// Allocates first, so that the value can be made in its place.
+    pub(crate) fn new_with(make: impl FnOnce() -> T) -> Result<Self, Errno> {
+        let place = KBox::new_uninit(GFP_KERNEL).map_err(no_memory)?;
+        Ok(Self(KBox::write(place, make())))
     }
 
     pub(crate) fn into_raw(this: Self) -> *mut T {
@@ -64,6 +70,12 @@ impl<T> Deref for Box<T> {
 
     fn deref(&self) -> &T {
         &self.0
+    }
+}
+
+impl<T> DerefMut for Box<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
     }
 }
 

@@ -10,7 +10,7 @@
 /// 4. the GPU driver's lock, held across the free callback
 /// 5. [`Lock::Revocation`]
 /// 6. the core's lock on a region, while that region *is* mapped
-/// 7. [`Lock::Life`]
+/// 7. [`Lock::Life`], which only the region of a callback pin has
 /// 8. [`Lock::Watchlist`], [`Lock::Ledger`] and [`Lock::ProcDir`], each alone
 ///
 /// One lock stands at both 2 and 6. That is safe because the free callback asks for it only if the
@@ -18,7 +18,7 @@
 /// revoked. Both look under [`Lock::Life`]. The core does not hold it across `release`, which is
 /// the holder's only way to 5.
 ///
-/// The dma-buf backend has no core and no callback. Its order is [`Lock::Export`], then 4, 7 and 8.
+/// The dma-buf backend has no core and no callback. Its order is [`Lock::Export`], then 4 and 8.
 /// It takes only [`Lock::Ledger`] under a dma-buf's reservation lock.
 ///
 /// Each of these is a class of its own to lockdep.

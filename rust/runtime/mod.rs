@@ -18,6 +18,8 @@ mod chosen;
 
 mod errno;
 mod lock;
+#[cfg(any(rs_tegra, rs_backend = "dma_buf"))]
+mod mm;
 mod module;
 mod name;
 mod pci;
@@ -29,11 +31,15 @@ mod time;
 pub(crate) use chosen::{log, module_entry, Array, Box, Shared, NAME};
 pub(crate) use errno::Errno;
 pub(crate) use lock::Lock;
+#[cfg(any(rs_tegra, rs_backend = "dma_buf"))]
+pub(crate) use mm::Mm;
 pub(crate) use module::{ModuleRef, Parameter};
-pub(crate) use name::Name;
+pub(crate) use name::{Name, PciAddress};
 pub(crate) use pci::PciDevice;
 pub(crate) use process::{Process, Task, Uid};
 pub(crate) use procfs::{ProcDir, ProcFile, Records};
+pub(crate) use scatterlist::Scatterlist;
+#[cfg(rs_backend = "dma_buf")]
 pub(crate) use scatterlist::SgTable;
 pub(crate) use time::{back_off, unix_time};
 

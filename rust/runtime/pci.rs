@@ -2,16 +2,18 @@
 
 //! PCI devices.
 
-use super::Name;
+use super::PciAddress;
 use crate::bindings;
 use core::ptr::NonNull;
 
+/// A device for which memory is mapped. Whoever asked for that keeps it, so this has no reference.
+///
 /// # Invariants
 ///
-/// Each value owns one reference to its device.
+/// The device is live whenever this is used.
 pub(crate) struct PciDevice(NonNull<bindings::pci_dev>);
 
-// SAFETY: Any task may drop a reference to a device.
+// SAFETY: A device is tied to no task.
 unsafe impl Send for PciDevice {}
 
 impl PciDevice {
@@ -19,32 +21,24 @@ impl PciDevice {
     ///
     /// # Safety
     ///
-    /// `device` must be null or live.
+    /// `device` must be null, or live until the result, and any mapping that holds it, is dropped.
     pub(crate) unsafe fn from_device(device: *mut bindings::device) -> Option<Self> {
-        // SAFETY: The device is live, as it is not null.
-        if device.is_null() || !unsafe { bindings::rs_dev_is_pci(device) } {
-            return None;
-        }
-        // SAFETY: The device is live, and part of a `pci_dev`.
-        NonNull::new(unsafe { bindings::pci_dev_get(bindings::rs_to_pci_dev(device)) }).map(Self)
+        // SAFETY: The device is null or live.
+        NonNull::new(unsafe { bindings::rs_to_pci_dev(device) }).map(Self)
     }
 
-    /// Its address, such as `0000:3b:00.0`.
-    pub(crate) fn name(&self) -> Name {
-        let mut name = [0u8; 16];
-        // SAFETY: The device is live, and `name` has room for the length given.
-        unsafe { bindings::rs_pci_name(self.as_raw(), name.as_mut_ptr().cast(), name.len()) };
-        Name::new(&name)
+    pub(crate) fn address(&self) -> PciAddress {
+        // SAFETY: The device is live, and holds its bus.
+        PciAddress(unsafe { bindings::rs_pci_address(self.as_raw()) })
+    }
+
+    #[cfg(rs_tegra)]
+    pub(crate) fn as_device(&self) -> *mut bindings::device {
+        // SAFETY: The device is live.
+        unsafe { bindings::rs_pci_device(self.as_raw()) }
     }
 
     pub(crate) fn as_raw(&self) -> *mut bindings::pci_dev {
         self.0.as_ptr()
-    }
-}
-
-impl Drop for PciDevice {
-    fn drop(&mut self) {
-        // SAFETY: By the type invariant, there is a reference to give back.
-        unsafe { bindings::pci_dev_put(self.as_raw()) };
     }
 }

@@ -37,15 +37,15 @@ pub(crate) struct Process {
 impl Process {
     pub(crate) fn current() -> Self {
         let mut name = [0u8; 16];
-        // SAFETY: These read the current task, and `name` has room for the length given.
+        // SAFETY: These read the current task, and `name` is as long as the array that is written.
         let (pid, uid) = unsafe {
-            bindings::rs_current_comm(name.as_mut_ptr().cast(), name.len());
+            bindings::rs_current_comm((&raw mut name).cast());
             (bindings::rs_current_tgid(), bindings::rs_current_euid())
         };
         Self {
             pid,
             uid: Uid(uid),
-            name: Name::new(&name),
+            name: Name(name),
         }
     }
 

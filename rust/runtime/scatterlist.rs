@@ -4,6 +4,7 @@
 
 use super::Errno;
 use crate::bindings;
+use core::mem::MaybeUninit;
 use core::ptr;
 
 /// # Invariants
@@ -31,17 +32,9 @@ impl SgTable {
         let mut entry = header.sgl;
         for (address, len) in segments.take(header.orig_nents as usize) {
             // SAFETY: The loop runs at most once for each entry, so `entry` is one of them.
-            unsafe {
-                bindings::rs_sg_set_dma(entry, address, len);
-                entry = bindings::rs_sg_next(entry);
-            }
+            entry = unsafe { bindings::rs_sg_set_dma(entry, address, len) };
         }
         Ok(Self(header))
-    }
-
-    /// A copy of the header, whose entries are valid for as long as `self` is.
-    pub(crate) fn header(&self) -> bindings::sg_table {
-        self.0
     }
 }
 
@@ -49,5 +42,41 @@ impl Drop for SgTable {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, the entries are allocated and are ours to free.
         unsafe { bindings::sg_free_table(&mut self.0) };
+    }
+}
+
+/// The same, for a holder that keeps it in place. One entry, the usual number, takes no allocation.
+pub(crate) enum Scatterlist {
+    One(bindings::scatterlist),
+    Many(SgTable),
+}
+
+impl Scatterlist {
+    pub(crate) fn new(
+        mut segments: impl ExactSizeIterator<Item = (u64, u32)>,
+    ) -> Result<Self, Errno> {
+        if segments.len() != 1 {
+            return SgTable::new(segments).map(Self::Many);
+        }
+        let ((address, len), mut entry) =
+            (segments.next().ok_or(Errno::EINVAL)?, MaybeUninit::uninit());
+        // SAFETY: The first call initialises the entry, as a list that has no other.
+        Ok(Self::One(unsafe {
+            bindings::rs_sg_init_single(entry.as_mut_ptr());
+            bindings::rs_sg_set_dma(entry.as_mut_ptr(), address, len);
+            entry.assume_init()
+        }))
+    }
+
+    /// A header, whose entries may be read and written until `self` is next used or moved.
+    pub(crate) fn header(&mut self) -> bindings::sg_table {
+        match self {
+            Self::One(entry) => bindings::sg_table {
+                sgl: entry,
+                nents: 1,
+                orig_nents: 1,
+            },
+            Self::Many(table) => table.0,
+        }
     }
 }

@@ -63,7 +63,7 @@ proptest! {
 
     #[test]
     fn a_name_is_one_printable_word_that_can_be_decoded(name in vec(1..=255u8, 0..=16)) {
-        let text = Name::new(&name).to_string();
+        let text = Name(std::array::from_fn(|index| name.get(index).copied().unwrap_or(0))).to_string();
         let is_plain = |byte: u8| byte.is_ascii_graphic() && !b"=#'\"$`;".contains(&byte);
         prop_assert!(text.bytes().all(is_plain));
         let mut parts = text.split("\\x");

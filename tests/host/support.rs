@@ -42,7 +42,8 @@ pub(crate) fn pin(ledger: &Ledger, start: u64, len: u64) -> Result<Region, Refus
         records_declines: true,
     };
     let pinner = Pinner::new(ledger.clone(), FreeCallback(|_| unreachable!())).unwrap();
-    pinner.pin(role, &Request::of_current_process(Span { start, len }))
+    let mut region = Region::new(ledger, &Request::of_current_process(Span { start, len }));
+    pinner.pin(role, &mut region).map(|()| region)
 }
 
 pub fn pins() -> Vec<Range<u64>> {

@@ -59,10 +59,12 @@ impl World {
             has_fallback: false,
             records_declines: true,
         };
-        Self::get()
-            .pinner
-            .pin(role, &Request::of_current_process(Span { start, len: 1 }))
-            .ok()
+        let (world, request) = (
+            Self::get(),
+            Request::of_current_process(Span { start, len: 1 }),
+        );
+        let mut region = Region::new(&world.pinner.ledger, &request);
+        world.pinner.pin(role, &mut region).ok().map(|()| region)
     }
 
     pub fn listed_regions() -> String {

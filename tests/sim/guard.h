@@ -11,9 +11,9 @@
 #ifndef guard
 typedef struct mutex *mutex_guard;
 typedef struct {
-	spinlock_t *lock;
+	raw_spinlock_t *lock;
 	unsigned long flags;
-} spinlock_irqsave_guard;
+} raw_spinlock_irqsave_guard;
 
 static inline mutex_guard mutex_enter(struct mutex *lock)
 {
@@ -26,17 +26,17 @@ static inline void mutex_leave(mutex_guard *held)
 	mutex_unlock(*held);
 }
 
-static inline spinlock_irqsave_guard spinlock_irqsave_enter(spinlock_t *lock)
+static inline raw_spinlock_irqsave_guard raw_spinlock_irqsave_enter(raw_spinlock_t *lock)
 {
-	spinlock_irqsave_guard held = { lock };
+	raw_spinlock_irqsave_guard held = { lock };
 
-	spin_lock_irqsave(lock, held.flags);
+	raw_spin_lock_irqsave(lock, held.flags);
 	return held;
 }
 
-static inline void spinlock_irqsave_leave(spinlock_irqsave_guard *held)
+static inline void raw_spinlock_irqsave_leave(raw_spinlock_irqsave_guard *held)
 {
-	spin_unlock_irqrestore(held->lock, held->flags);
+	raw_spin_unlock_irqrestore(held->lock, held->flags);
 }
 
 #define guard(kind) kind##_guard held_guard __attribute__((cleanup(kind##_leave))) = kind##_enter

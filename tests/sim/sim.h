@@ -82,6 +82,19 @@ enum sim_importer_ioctl {
 	SIM_IMPORTER_ATTACH = _IOW('I', 4, struct sim_importer_request),
 };
 
+/* /dev/sim_bench counts the instructions of each of some cycles, if QEMU's clock does. */
+struct sim_bench_request {
+	__u64 address;
+	__u64 size;
+	__u64 bare; /* nv-p2p alone, with no client */
+	__u64 rounds;
+	__u64 counts; /* an array of __u64, for the result */
+};
+
+enum sim_bench_ioctl {
+	SIM_BENCH_RUN = _IOW('B', 1, struct sim_bench_request),
+};
+
 #ifdef __KERNEL__
 #include <linux/pci.h>
 #include <linux/version.h>
@@ -99,6 +112,9 @@ enum sim_importer_ioctl {
 	__broken;				\
 })
 
+#define COUNTER(name) static unsigned long name; module_param(name, ulong, 0444)
+#define KNOB(name, value) static int name = value; module_param(name, int, 0644)
+
 /* bus/sim_bus.c */
 #define SIM_GPU_FRAMES (1UL << 18)
 extern DECLARE_BITMAP(sim_frames_used, SIM_GPU_FRAMES);
@@ -107,6 +123,9 @@ void sim_pause(const char *point);
 void *sim_dma_begin(u64 address);
 void sim_dma_end(void *access);
 int sim_dma_copy(u64 address, u64 host, u64 size, bool write);
+
+/* core/clients.c */
+int sim_core_cycle(u64 address, u64 size);
 
 /* importer/import.c */
 struct ib_umem *sim_import(int fd, u64 offset, u64 size);

@@ -144,7 +144,20 @@ fn a_jetson_is_told_apart() {
         "lib/modules/RELEASE/updates/drivers/nv-p2p/nvidia-p2p.ko",
         &Module::DRIVER,
     );
-    host.assert_refused(&[], &["Jetson"]);
+    host.assert_refused(&[], &["Jetson", "nvidia-l4t-kernel-oot-headers"]);
+    host.write("usr/src/nvidia/nvidia-oot/include/linux/nv-p2p.h", "");
+    let survey = host.survey(&[]).unwrap();
+    assert!(survey.gpu_driver.is_tegra);
+    assert!(survey.header_dirs[0].ends_with("nvidia-oot/include/linux"));
+    assert!(survey.header_dirs[1].ends_with(format!("{RELEASE}/include/rdma")));
+
+    host.write(
+        "lib/modules/RELEASE/build/Module.symvers",
+        crate::fake_host::DMA_BUF_SYMVERS,
+    );
+    host.assert_refused(&[("BACKEND", "dma-buf")], &["several importers"]);
+    host.add_driver("nvidia", "Dual MIT/GPL", RELEASE);
+    host.assert_refused(&[], &["more than one", "nvidia-p2p.ko", "NVIDIA_KO"]);
 }
 
 #[test]

@@ -201,7 +201,9 @@ fn a_bad_variable_is_named_and_never_replaced_by_discovery() {
 fn kernels_on_which_the_module_would_misbehave_are_refused() {
     let host = FakeHost::debian();
     for (config, phrase) in [
-        ("CONFIG_ARM64=y", "only for x86-64"),
+        ("CONFIG_PPC64=y", "only for x86-64"),
+        ("CONFIG_ARM64=y\nCONFIG_CPU_BIG_ENDIAN=y", "little-endian"),
+        ("CONFIG_ARM64=y\nCONFIG_CFI=y", "CONFIG_CFI"),
         ("CONFIG_X86_64=y\nCONFIG_RANDSTRUCT=y", "CONFIG_RANDSTRUCT"),
         ("CONFIG_X86_64=y\nCONFIG_CFI_CLANG=y", "CONFIG_CFI_CLANG"),
     ] {
@@ -221,6 +223,9 @@ fn the_kernel_crate_needs_rust_in_the_kernel_its_metadata_and_an_open_driver() {
             .kernel_crate_dir(&host.host(), &fake_host::options(&variables).unwrap())
     };
     assert!(dir().unwrap_err().problem.contains("no Rust support"));
+    let ubuntus = "CONFIG_X86_64=y\nCONFIG_RUST=y\nCONFIG_RUSTC_VERSION_TEXT=\"rustc 1.75.0\"\n";
+    host.write("lib/modules/RELEASE/build/.config", ubuntus);
+    assert!(dir().unwrap_err().problem.contains("too old"));
     host.write(
         "lib/modules/RELEASE/build/.config",
         "CONFIG_X86_64=y\nCONFIG_RUST=y\n",

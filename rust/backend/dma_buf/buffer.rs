@@ -78,7 +78,8 @@ impl Buffer {
 /// The driver maps here and not in [`map`], which runs under the dma-buf's reservation lock and
 /// may be on a NIC's fault path.
 unsafe extern "C" fn attach(raw: *mut dma_buf, importer: *mut dma_buf_attachment) -> c_int {
-    // SAFETY: The importer holds the dma-buf, and has filled in its device, which is live.
+    // SAFETY: The importer holds the dma-buf, and has filled in its device, which it keeps until
+    // `detach` has ended the mapping.
     let (buffer, device, does_peer_to_peer) = unsafe {
         let device = PciDevice::from_device((*importer).dev);
         (Buffer::of(raw), device, (*importer).peer2peer)

@@ -2,25 +2,16 @@
 
 //! `RLIMIT_MEMLOCK`, on the account that the RDMA core uses for host memory.
 
-use crate::bindings::{self, mm_struct};
+use crate::bindings;
 use crate::region::Cause;
+use crate::runtime::Mm;
 use core::ffi::c_int;
-use core::ptr::NonNull;
 
 /// Pages on the account of the process that asked for them, until this is dropped.
-///
-/// # Invariants
-///
-/// This value owns one `mmgrab` of `mm`, and has added `pages` to its `pinned_vm`.
 pub(super) struct Charge {
-    mm: NonNull<mm_struct>,
+    mm: Mm,
     pages: i64,
 }
-
-// SAFETY: The account is atomic, and any task may drop the reference.
-unsafe impl Send for Charge {}
-// SAFETY: A shared reference allows nothing.
-unsafe impl Sync for Charge {}
 
 impl Charge {
     pub(super) fn new(pages: u64) -> Result<Self, Cause> {
@@ -29,12 +20,9 @@ impl Charge {
         if !unsafe { bindings::can_do_mlock() } {
             return Err(Cause::MemlockZero);
         }
-        // SAFETY: This only takes a reference to the current task's memory, if it has any.
-        let mm = NonNull::new(unsafe { bindings::rs_mmgrab_current() });
-        let mm = mm.ok_or(Cause::NotGpuMemory)?;
+        let mm = Mm::current().ok_or(Cause::NotGpuMemory)?;
         // Adding before looking keeps two threads from each taking the last of the allowance.
-        // SAFETY: The reference keeps `mm` allocated.
-        let total = unsafe { bindings::rs_pinned_vm_add(mm.as_ptr(), pages) };
+        let total = mm.add_pinned(pages);
         let charge = Self { mm, pages };
 
         // SAFETY: These only read the current task, and the capability is a valid one.
@@ -48,10 +36,6 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        // SAFETY: By the type invariant, both the pages and the reference are ours to give back.
-        unsafe {
-            bindings::rs_pinned_vm_add(self.mm.as_ptr(), self.pages.wrapping_neg());
-            bindings::rs_mmdrop(self.mm.as_ptr());
-        }
+        self.mm.add_pinned(self.pages.wrapping_neg());
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! Only the core may call these, and only while the client is registered. It promises that:
 //!
+//! - calls to [`acquire`] do not overlap one another;
 //! - `context` is a value that [`acquire`] stored, which has not yet been released;
 //! - calls with one `context` do not overlap one another, even those made from within an
 //!   invalidation. The free callback may overlap any, and shares only the region's life;
@@ -73,15 +74,15 @@ pub(super) unsafe extern "C" fn dma_map(
     _dmasync: c_int,
     nmap: *mut c_int,
 ) -> c_int {
-    // SAFETY: The device is null or live for this call.
+    // SAFETY: The device is null, or the NIC's, which releases its regions before it goes.
     let device = unsafe { PciDevice::from_device(device) };
     // SAFETY: The context is live, and calls with it do not overlap.
     match unsafe { Claim::borrow(context) }.and_then(|context| context.map(device)) {
         Ok(table) => {
             let filled = table.header();
             // SAFETY: Both are the core's places for the result. `nmap` may point into `header`,
-            // so no reference is made to either. The entries stay until the core has done with
-            // them, which it says by one of the three calls that follow.
+            // so no reference is made to either. The entries stay, and nothing borrows the context,
+            // until the core has done with them, which it says by one of the three calls below.
             unsafe {
                 header.write(filled);
                 nmap.write(filled.nents as c_int);

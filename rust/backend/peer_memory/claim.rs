@@ -4,27 +4,27 @@
 
 use super::Backend;
 use crate::gpu::PinKind;
-use crate::region::{Cause, Refusal, Region, Request, Revoker, Span, Step};
-use crate::runtime::{Box, Errno, ModuleRef, PciDevice, SgTable};
+use crate::region::{Cause, Refusal, Region, Request, Revoker, Span};
+use crate::runtime::{Box, Errno, ModuleRef, PciDevice, Scatterlist};
 use core::ffi::c_void;
 
 /// A region, and the scatterlist that the core has of it.
 pub(super) struct Context {
     /// The core can zero its copy of the header, so the entries are freed through this one.
-    table: Option<SgTable>,
+    table: Option<Scatterlist>,
     region: Region,
     /// The core's name for the region, from `get_pages` on.
     pub(super) core_context: u64,
 }
 
 impl Context {
-    pub(super) fn map(&mut self, device: Option<PciDevice>) -> Result<&SgTable, Errno> {
+    pub(super) fn map(&mut self, device: Option<PciDevice>) -> Result<&mut Scatterlist, Errno> {
         let revoker = Revoker {
             revoke: Backend::revoke,
             id: self.core_context,
         };
         let table = self.region.map(device, revoker, |segments| {
-            SgTable::new(segments.map(|segment| (segment.address, segment.len)))
+            Scatterlist::new(segments.map(|segment| (segment.address, segment.len)))
         })?;
         Ok(self.table.insert(table))
     }
@@ -52,6 +52,7 @@ pub(super) struct Claim {
 
 impl Claim {
     /// Pins `span`, or returns `None` to leave it to other clients.
+    #[inline(always)]
     pub(super) fn new(backend: &Backend, kind: PinKind, span: Span) -> Option<Self> {
         let ledger = &backend.pinner.ledger;
         let request = Request::of_current_process(span);
@@ -59,13 +60,21 @@ impl Claim {
             ledger.decline(&request, Cause::Unloading);
             return None;
         };
-        let outcome = match backend.pinner.pin(backend.settings.role(kind), &request) {
-            Ok(region) => Box::new(Context {
-                table: None,
-                region,
-                core_context: 0,
-            })
-            .map_err(|_| ledger.refuse(&request, Step::Pin, Cause::NoMemory)),
+        let role = backend.settings.role(kind);
+        let context = Box::new_with(|| Context {
+            table: None,
+            region: Region::new(ledger, &request),
+            core_context: 0,
+        });
+        let pinned = match context {
+            Ok(mut context) => backend
+                .pinner
+                .pin(role, &mut context.region)
+                .map(|()| context),
+            Err(_) => Err(backend.pinner.refuse(role, &request, Cause::NoMemory)),
+        };
+        let outcome = match pinned {
+            Ok(context) => Ok(context),
             Err(Refusal::Failed(errno)) => Err(errno),
             Err(Refusal::Declined) => return None,
         };

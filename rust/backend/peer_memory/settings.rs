@@ -2,7 +2,7 @@
 
 //! Which clients are registered, given the parameters and what the build found.
 
-use crate::gpu::{PinKind, HAS_PERSISTENT_PINS};
+use crate::gpu::{PinKind, PIN_KINDS};
 use crate::region::Role;
 
 /// Whether the core's own header declares the flags that may follow a client's struct. OFED 4.9
@@ -13,6 +13,7 @@ const CORE_HAS_FLAGS: bool = cfg!(rs_core_has_flags);
 enum Order {
     PersistentFirst,
     CallbackFirst,
+    PersistentOnly,
     CallbackOnly,
 }
 
@@ -24,10 +25,11 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn new(peerdirect_support: bool, persistent_api_support: bool) -> Self {
-        let order = match (HAS_PERSISTENT_PINS, persistent_api_support) {
-            (true, true) => Order::PersistentFirst,
-            (true, false) => Order::CallbackFirst,
-            (false, _) => Order::CallbackOnly,
+        let order = match (PIN_KINDS, persistent_api_support) {
+            ([PinKind::Persistent], _) => Order::PersistentOnly,
+            ([PinKind::Callback], _) => Order::CallbackOnly,
+            (_, true) => Order::PersistentFirst,
+            (_, false) => Order::CallbackFirst,
         };
         Self {
             order,
@@ -40,6 +42,7 @@ impl Settings {
         match self.order {
             Order::PersistentFirst => "persistent,callback",
             Order::CallbackFirst => "callback,persistent",
+            Order::PersistentOnly => "persistent",
             Order::CallbackOnly => "callback",
         }
     }
@@ -63,6 +66,7 @@ impl Settings {
         match self.order {
             Order::PersistentFirst => [Some(("nv_mem", Persistent)), Some(("nv_mem_cb", Callback))],
             Order::CallbackFirst => [Some(("nv_mem", Callback)), Some(("nv_mem_nc", Persistent))],
+            Order::PersistentOnly => [Some(("nv_mem", Persistent)), None],
             Order::CallbackOnly => [Some(("nv_mem", Callback)), None],
         }
     }

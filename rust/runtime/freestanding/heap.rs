@@ -29,7 +29,13 @@ unsafe impl<T: Sync> Sync for Box<T> {}
 
 impl<T> Box<T> {
     pub(crate) fn new(value: T) -> Result<Self, Errno> {
+        Self::new_with(|| value)
+    }
+
+    /// Allocates first, so that the value can be made in its place.
+    pub(crate) fn new_with(make: impl FnOnce() -> T) -> Result<Self, Errno> {
         let place = allocate::<T>(1)?;
+        let value = make();
         // SAFETY: The memory is new, and fits a `T`.
         unsafe { place.write(value) };
         Ok(Self(place))
@@ -54,6 +60,13 @@ impl<T> Deref for Box<T> {
     fn deref(&self) -> &T {
         // SAFETY: By the type invariant, there is a `T` there, which is ours.
         unsafe { self.0.as_ref() }
+    }
+}
+
+impl<T> DerefMut for Box<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        // SAFETY: By the type invariant, there is a `T` there, which is ours.
+        unsafe { self.0.as_mut() }
     }
 }
 

@@ -61,6 +61,7 @@ pub fn play(role: &str) {
             let gpu = GpuBuffer::new(2 * MIB);
             fork_and_exit(dma_buf::export(gpu.address, gpu.size).unwrap());
         }
+        "tegra" => crate::scenarios::tegra::register_and_exit(),
         "churn" => churn(|address, len| sim::offer(address, len).err()),
         "churn-dma-bufs" => churn(|address, len| {
             let buffer = dma_buf::export(address / 4096 * 4096, len.next_multiple_of(4096));

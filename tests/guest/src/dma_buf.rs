@@ -11,7 +11,6 @@ use std::os::fd::{AsRawFd, FromRawFd};
 
 pub const DEVICE: &str = "/dev/rs_peermem";
 pub const EXPORT: u32 = bindings::sim_export_command;
-pub const HOST_PAGE: u64 = 4096;
 
 /// The export's number, for an argument of another size.
 pub fn export_of_size(size: u32) -> u32 {

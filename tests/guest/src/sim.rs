@@ -3,6 +3,7 @@
 //! The doubles' knobs and counters, and the way into the peer-memory core that has no NIC.
 
 use crate::bindings::{self, sim_core_offer, sim_segment};
+use crate::harness::setting;
 use std::fmt::Display;
 use std::fs::{self, File};
 use std::io;
@@ -25,7 +26,15 @@ pub const DECLINED: i32 = libc::ENXIO;
 /// The kernel's private "not supported", which the GPU driver lets out.
 pub const ENOTSUPP: i32 = 524;
 
+/// The size of the host's pages.
+pub fn host_page() -> u64 {
+    // SAFETY: `sysconf` has no precondition.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
+
 fn parameters(double: &str) -> PathBuf {
+    let is_tegra = double == GPU && setting("GPU_MODULE") == "nvidia-p2p";
+    let double = if is_tegra { "nvidia_p2p" } else { double };
     ["/sys/module", double, "parameters"].iter().collect()
 }
 
@@ -83,7 +92,9 @@ impl Knobs {
 #[derive(Debug)]
 pub struct Region {
     pub file: File,
+    /// The first few.
     pub segments: Vec<sim_segment>,
+    pub segment_count: u64,
 }
 
 impl Region {
@@ -137,7 +148,11 @@ pub fn offer_as(template: sim_core_offer, address: u64, size: u64) -> Result<Reg
     let count = unsafe { libc::ioctl(file.as_raw_fd(), bindings::SIM_CORE_OFFER.into(), &offer) };
     let count = usize::try_from(count).map_err(|_| errno())?;
     segments.truncate(count);
-    Ok(Region { file, segments })
+    Ok(Region {
+        file,
+        segments,
+        segment_count: count as u64,
+    })
 }
 
 pub fn errno() -> i32 {

@@ -11,4 +11,3 @@ errnos!(EOPNOTSUPP, EOVERFLOW, EPERM, EPROTO);
 
 pub const ERESTARTSYS: u32 = 512;
 pub const ENOTSUPP: u32 = 524;
-pub const NVIDIA_P2P_PAGE_SIZE_64KB: u32 = 1;

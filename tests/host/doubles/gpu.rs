@@ -6,13 +6,16 @@
 #[path = "../../../rust/gpu/layout.rs"]
 pub mod layout;
 
-pub(crate) use layout::{Error, PinKind, PAGE_SIZE};
+pub(crate) use layout::{Error, PinKind};
 
 use crate::runtime::{Errno, PciDevice, MODULE_REFERENCES, PID};
 use crate::Mutex;
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
+
+pub const PAGE_SIZE: u64 = 64 << 10;
+pub const MAX_PIN_BYTES: u64 = 2 << 40;
 
 #[derive(Clone, Copy)]
 pub struct FreeCallback(pub fn(u64));

@@ -11,7 +11,7 @@ mod name;
 
 pub(crate) use errno::Errno;
 pub(crate) use lock::Lock;
-pub(crate) use name::Name;
+pub(crate) use name::{Name, PciAddress};
 
 use std::cell::{Cell, RefCell};
 use std::fmt;
@@ -126,7 +126,7 @@ impl Process {
         Self {
             pid: PID.get(),
             uid: Uid(USER.get()),
-            name: Name::new(b"test"),
+            name: Name(*b"test\0 was longer"),
         }
     }
 }
@@ -143,8 +143,8 @@ impl Task {
 pub struct PciDevice;
 
 impl PciDevice {
-    pub(crate) fn name(&self) -> Name {
-        Name::new(b"0000:3b:00.0")
+    pub(crate) fn address(&self) -> PciAddress {
+        PciAddress(0x3b00)
     }
 }
 

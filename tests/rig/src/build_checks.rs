@@ -28,6 +28,7 @@ macro_rules! checks {
 checks! {
     the_kernel_code_passes_clippy:
         |spec| is_a_new_build(spec) || spec.variant == Variant::Driver470,
+    the_code_suits_the_kernels_configuration: is_a_new_build,
     make_chooses_the_runtime_and_gives_no_warning: |_| true,
     the_module_has_no_path_to_a_panic: is_a_new_build,
     stack_frames_are_small: is_a_new_build,
@@ -39,6 +40,7 @@ checks! {
     the_proprietary_driver_has_no_backend_without_ofed:
         |spec| spec.series == "7.3" && spec.driver == Driver::Proprietary,
     a_missing_or_old_tool_is_named: is_first,
+    the_probes_are_read_in_any_language: |spec| spec.variant == Variant::Ofed49,
     the_rust_code_is_instrumented: |spec| spec.debug,
     the_kernel_crate_is_refused_beside_the_proprietary_driver:
         |spec| spec.series == "7.3" && spec.driver == Driver::Proprietary,
@@ -48,16 +50,17 @@ fn is_open(spec: &Spec) -> bool {
     spec.driver == Driver::Open && spec.variant == Variant::Debian && !spec.debug
 }
 
-/// One host for each runtime and backend.
+/// One host for each runtime, backend and nv-p2p.
 fn is_a_new_build(spec: &Spec) -> bool {
-    is_open(spec) || (spec.variant == Variant::NoOfed && spec.series != "6.1" && !spec.debug)
+    let is_dma_buf = spec.variant == Variant::NoOfed && spec.series != "6.1" && !spec.debug;
+    is_open(spec) || is_dma_buf || spec.variant == Variant::Tegra
 }
 
 fn is_first(spec: &Spec) -> bool {
     spec.series == "6.12" && is_open(spec)
 }
 
-fn expect_refusal(host: &Host, arguments: &[&str], phrases: &[&str]) -> Result<()> {
+pub fn expect_refusal(host: &Host, arguments: &[&str], phrases: &[&str]) -> Result<()> {
     let (succeeded, output) = host.try_make(arguments)?;
     ensure!(
         !succeeded && !host.module().exists(),
@@ -73,12 +76,20 @@ fn the_kernel_code_passes_clippy(host: &Host) -> Result<()> {
 
 fn make_chooses_the_runtime_and_gives_no_warning(host: &Host) -> Result<()> {
     let runtime = format!("runtime     {}, because", host.spec.runtime);
-    let driver = format!("({})", host.spec.driver.name());
+    let driver = match host.spec.variant {
+        Variant::Tegra => "(Jetson)".into(),
+        _ => format!("({})", host.spec.driver.name()),
+    };
     let backend = match host.spec.variant {
         Variant::NoOfed => "dma-buf, because neither this kernel nor an OFED",
         _ => "peer-memory, because OFED in",
     };
     expect_all(&host.make(&[])?, &[&runtime, &driver, backend])
+}
+
+fn the_code_suits_the_kernels_configuration(host: &Host) -> Result<()> {
+    host.make(&[])?;
+    crate::codegen::check(host).map(drop)
 }
 
 /// What the Rust code alone imports.
@@ -144,7 +155,7 @@ fn the_licence_check_tells_the_builds_apart(host: &Host) -> Result<()> {
     ensure!(driver
         .exports
         .iter()
-        .all(|export| export.gpl_only == is_open(host.spec)));
+        .all(|export| export.gpl_only == is_open(&host.spec)));
     Ok(())
 }
 
@@ -206,6 +217,30 @@ fn a_driver_of_the_515_kind_is_refused(host: &Host) -> Result<()> {
             "cannot be used safely",
             "535 or later, 525 from 525.105.17, or 470",
         ],
+    )
+}
+
+/// One probe fails on this host, and make is asked to say so in German.
+fn the_probes_are_read_in_any_language(host: &Host) -> Result<()> {
+    let sh = Shell::new()?;
+    let dir = sh.create_temp_dir()?;
+    let locales = dir.path();
+    run(cmd!(
+        sh,
+        "cp -r /usr/lib/locale/C.utf8 {locales}/de_DE.UTF-8"
+    ))?;
+    let german = [
+        "LANG=de_DE.UTF-8",
+        &format!("LOCPATH={}", locales.display()),
+    ];
+    expect_all(
+        &run(cmd!(sh, "env {german...} make --help"))?,
+        &["Optionen"],
+    )?;
+    let output = host.make(&german)?;
+    expect_all(
+        &output,
+        &["persistent and callback, because", "left out, because"],
     )
 }
 

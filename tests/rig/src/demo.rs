@@ -2,15 +2,15 @@
 
 //! `make demo`: a host with each backend.
 
+use crate::arch::Arch;
 use crate::doubles::Programs;
 use crate::host::{Host, Spec};
 use crate::machine::USUAL;
 use crate::suite::{STOCK, STOCK_WITHOUT_OFED};
-use crate::task::step;
 use anyhow::Result;
 
 pub fn run() -> Result<()> {
-    let programs = Programs::build()?;
+    let programs = Programs::build(Arch::X86_64)?;
     println!("\n== A host with OFED ==");
     tell(&STOCK, &programs, "the_demo_tells_its_story")?;
     println!("== A host with a stock kernel, and no OFED ==");
@@ -24,7 +24,7 @@ pub fn run() -> Result<()> {
     Ok(())
 }
 
-fn tell(spec: &'static Spec, programs: &Programs, scenario: &str) -> Result<()> {
+fn tell(spec: &Spec, programs: &Programs, scenario: &str) -> Result<()> {
     let host = Host::set_up(spec)?;
     let output = USUAL.build(&host)?;
     let choices = output
@@ -34,12 +34,6 @@ fn tell(spec: &'static Spec, programs: &Programs, scenario: &str) -> Result<()> 
         .take_while(|line| !line.starts_with("  name "))
         .for_each(|line| println!("{line}"));
 
-    let title = format!("Booting Linux {} in QEMU", host.kernel.release);
-    let outcomes = step(&title, || {
-        Ok(USUAL.boot(&host, programs, vec![scenario.into()])?.run())
-    })?;
-    for (_, story) in outcomes {
-        println!("\n{}", story?);
-    }
+    println!("\n{}", USUAL.run(&host, programs, vec![scenario.into()])?);
     Ok(())
 }

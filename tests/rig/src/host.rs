@@ -2,8 +2,10 @@
 
 //! Lays the doubles out as Debian's and OFED's packages would, and runs a user's `make`.
 
+use crate::arch::Arch;
 use crate::doubles::Doubles;
-use crate::provision::{Kernel, NvidiaSource};
+use crate::kernel::Kernel;
+use crate::provision::NvidiaSource;
 use crate::task::{attempt, copy_sources, jobs, run, step, tail, CACHE};
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
@@ -37,6 +39,7 @@ impl Driver {
 }
 
 /// A kind of host, and what a plain `make` should choose there.
+#[derive(Clone, Copy)]
 pub struct Spec {
     pub series: &'static str,
     /// A kernel built with every checker, in place of the stock one.
@@ -51,6 +54,21 @@ impl Spec {
     fn checkout_name(&self) -> String {
         let debug = if self.debug { "-debug" } else { "" };
         format!("{}{debug}-{}", self.series, self.driver.name())
+    }
+
+    pub fn arch(&self) -> Arch {
+        match self.series.contains("arm64") {
+            true => Arch::Arm64,
+            false => Arch::X86_64,
+        }
+    }
+
+    /// The name of the GPU driver's file.
+    pub fn gpu_module(&self) -> &'static str {
+        match self.variant {
+            Variant::Tegra => "nvidia-p2p",
+            _ => self.driver.package(),
+        }
     }
 
     pub fn backend(&self) -> &'static str {
@@ -70,7 +88,7 @@ impl Spec {
 
 /// The root, made into a host of some kind. There is one at a time.
 pub struct Host {
-    pub spec: &'static Spec,
+    pub spec: Spec,
     pub kernel: Kernel,
     pub doubles: Doubles,
     /// The user's copy of the repository.
@@ -79,16 +97,16 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn set_up(spec: &'static Spec) -> Result<Self> {
-        let kernel = match (spec.debug, spec.series) {
-            (true, series) => Kernel::build_debug(series),
-            (false, "5.10") => Kernel::install_from("bullseye"),
-            (false, "6.1") => Kernel::install_from("bookworm"),
-            (false, "6.12-rt") => Kernel::install_real_time("6.12"),
-            (false, series) => Kernel::install(series),
-        };
-        let (kernel, debian) = (kernel?, NvidiaSource::fetch()?);
-        let nvidia = spec.variant.nvidia_source(&debian)?;
+    pub fn set_up(spec: &Spec) -> Result<Self> {
+        Self::with_driver(spec, spec.variant.nvidia_source(&NvidiaSource::fetch()?)?)
+    }
+
+    /// The GPU driver's double is built from `nvidia`.
+    pub fn with_driver(spec: &Spec, nvidia: NvidiaSource) -> Result<Self> {
+        let (kernel, debian) = (
+            Kernel::named(spec.series, spec.debug)?,
+            NvidiaSource::fetch()?,
+        );
         let title = format!(
             "Building the simulated GPU, core and NIC for {}",
             kernel.release
@@ -100,7 +118,7 @@ impl Host {
         copy_sources(".", &checkout)?;
 
         let host = Self {
-            spec,
+            spec: *spec,
             kernel,
             doubles,
             checkout,
@@ -121,10 +139,16 @@ impl Host {
     /// Installs the GPU driver and OFED, in place of whatever was there.
     pub fn lay_out(&self) -> Result<()> {
         let sh = Shell::new()?;
-        let (package, version) = (self.spec.driver.package(), &self.nvidia.version);
+        let (package, version) = (self.spec.gpu_module(), &self.nvidia.version);
         self.remove_gpu_driver()?;
         let (source, gpu) = (&self.nvidia.dir, &self.doubles.gpu);
-        run(cmd!(sh, "ln -s {source} /usr/src/{package}-{version}"))?;
+        run(match self.spec.variant {
+            Variant::Tegra => {
+                sh.create_dir("/usr/src/nvidia")?;
+                cmd!(sh, "ln -s /src/tests/sim/tegra /usr/src/nvidia/nvidia-oot")
+            }
+            _ => cmd!(sh, "ln -s {source} /usr/src/{package}-{version}"),
+        })?;
         let module = sh
             .create_dir(self.kernel.modules().join("updates/dkms"))?
             .join(format!("{package}.ko"));
@@ -135,10 +159,12 @@ impl Host {
         if self.spec.variant == Variant::NoOfed {
             return Ok(());
         }
-        let ofed = Path::new(OFED).join("x86_64").join(&self.kernel.release);
+        let ofed = Path::new(OFED)
+            .join(self.spec.arch().name())
+            .join(&self.kernel.release);
         sh.write_file(
             ofed.join("include/rdma/peer_mem.h"),
-            self.spec.variant.core_header(&self.nvidia)?,
+            self.spec.variant.core_header(&NvidiaSource::fetch()?)?,
         )?;
         Ok(sh.write_file(
             ofed.join("Module.symvers"),
@@ -150,7 +176,7 @@ impl Host {
         for entry in fs::read_dir("/usr/src")? {
             let entry = entry?;
             if entry.file_name().to_string_lossy().starts_with("nvidia") {
-                fs::remove_file(entry.path())?;
+                fs::remove_dir_all(entry.path())?;
             }
         }
         Ok(Shell::new()?.remove_path(self.kernel.modules().join("updates"))?)

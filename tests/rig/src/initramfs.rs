@@ -2,23 +2,17 @@
 
 //! The guest's whole file system.
 
+use crate::arch::Arch;
 use crate::doubles::Programs;
 use crate::host::{Driver, Host};
 use crate::provision;
 use crate::task::{attempt, run};
 use crate::variant::Variant;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
 use xshell::{cmd, Shell};
 
 const STAGE: &str = "/tmp/initramfs";
-const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
-const TOOLS: [&str; 4] = [
-    "/usr/bin/busybox",
-    "/usr/bin/kmod",
-    "/usr/bin/ip",
-    "/usr/bin/rdma",
-];
 
 /// Writes `archive`, in which `/scenarios` lists what to run.
 pub fn build(host: &Host, programs: &Programs, scenarios: &[String], archive: &Path) -> Result<()> {
@@ -53,7 +47,10 @@ pub fn pack(sh: &Shell, archive: &Path) -> Result<()> {
 }
 
 fn add_programs(sh: &Shell, programs: &Programs) -> Result<()> {
-    let mut executables = TOOLS.map(PathBuf::from).to_vec();
+    let (arch, root) = (programs.arch, programs.arch.root()?);
+    let tools = ["busybox", "kmod"].into_iter();
+    let tools = tools.chain(programs.provider.iter().flat_map(|_| ["ip", "rdma"]));
+    let mut executables: Vec<_> = tools.map(|tool| root.join("usr/bin").join(tool)).collect();
     executables.extend(programs.others.iter().chain([&programs.guest]).cloned());
     for executable in &executables {
         sh.copy_file(executable, "usr/bin")?;
@@ -64,27 +61,41 @@ fn add_programs(sh: &Shell, programs: &Programs) -> Result<()> {
     run(cmd!(sh, "ln -s busybox usr/bin/sh"))?;
 
     // libibverbs opens the provider by itself.
-    let mut providers = sh.read_dir(Path::new(LIBRARIES).join("libibverbs"))?;
-    providers.retain(|path| path.to_string_lossy().contains("librxe"));
-    run(cmd!(sh, "cp -L --parents /etc/libibverbs.d/rxe.driver")
-        .args(&providers)
-        .arg("."))?;
-    for provider in &providers {
-        sh.copy_file(&programs.provider, provider.strip_prefix("/")?)?;
+    if let Some(provider) = &programs.provider {
+        run(cmd!(sh, "cp --parents /etc/libibverbs.d/rxe.driver ."))?;
+        let dir = sh.create_dir(Path::new(&arch.libraries()).join("libibverbs"))?;
+        sh.copy_file(provider, dir.join("librxe-rdmav34.so"))?;
+        executables.push(provider.clone());
     }
+    add_libraries(sh, arch, executables, &programs.libcuda_dir)
+}
 
-    let ldd = cmd!(sh, "ldd {executables...} {providers...}");
-    let needs = run(ldd.env("LD_LIBRARY_PATH", &programs.libcuda_dir))?;
-    let libraries = needs
-        .split_whitespace()
-        .filter(|word| word.starts_with('/') && !word.ends_with(':'));
-    for library in libraries.collect::<std::collections::BTreeSet<_>>() {
-        let dir = if library.contains("/lib64/") {
-            "/usr/lib64"
-        } else {
-            LIBRARIES
-        };
-        sh.copy_file(library, sh.create_dir(dir.trim_start_matches('/'))?)?;
+/// Copies all that `files` need into the shell's directory, from `extra` or else from Debian.
+pub fn add_libraries(sh: &Shell, arch: Arch, mut files: Vec<PathBuf>, extra: &Path) -> Result<()> {
+    let (root, ours) = (arch.root()?, sh.create_dir(arch.libraries())?);
+    let places = [extra.to_owned(), root.join(arch.libraries())];
+    while !files.is_empty() {
+        let batch = std::mem::take(&mut files);
+        let headers = run(cmd!(sh, "readelf --wide --dynamic --segments {batch...}"))?;
+        for line in headers.lines().filter_map(|line| line.strip_suffix(']')) {
+            let to = match line.split_once(": ") {
+                Some((key, name)) if key.ends_with("Shared library") => ours.join(&name[1..]),
+                Some((key, path)) if key.ends_with("interpreter") => {
+                    sh.current_dir().join(&path[1..])
+                }
+                _ => continue,
+            };
+            if !to.exists() {
+                let name = conftest::file_name(&to);
+                let from = places
+                    .iter()
+                    .map(|place| place.join(&name))
+                    .find(|it| it.exists());
+                sh.create_dir(to.with_file_name(""))?;
+                sh.copy_file(from.with_context(|| format!("no {name}"))?, &to)?;
+                files.push(to);
+            }
+        }
     }
     Ok(())
 }
@@ -102,9 +113,10 @@ fn add_modules(sh: &Shell, host: &Host) -> Result<()> {
 
     // The stock rdma_rxe is there for what it depends on. The one in updates/ takes its place.
     let stock = sh.create_dir(modules.join("kernel"))?;
+    let nic = host.kernel.rxe.iter().flat_map(|_| ["dummy", "rdma_rxe"]);
     let needs = run(cmd!(
         sh,
-        "modprobe -S {release} --show-depends -a dummy ib_uverbs rdma_rxe"
+        "modprobe -S {release} --show-depends -a ib_uverbs {nic...}"
     ))?;
     // Older kernels' soft-RoCE asks for this by name; newer ones do not have it.
     let (_, crc) = attempt(cmd!(
@@ -124,13 +136,14 @@ fn add_modules(sh: &Shell, host: &Host) -> Result<()> {
     }
 
     let updates = sh.create_dir(modules.join("updates/dkms"))?;
-    let (driver, package) = (host.spec.driver, host.spec.driver.package());
+    let (driver, package) = (host.spec.driver, host.spec.gpu_module());
     sh.copy_file(&host.doubles.gpu, updates.join(format!("{package}.ko")))?;
     let has_core = host.spec.variant != Variant::NoOfed;
     if has_core {
         sh.copy_file(host.doubles.core(), &updates)?;
     }
-    if has_core && driver == Driver::Open {
+    if has_core && driver == Driver::Open && host.spec.variant != Variant::Tegra {
+        sh.copy_file(host.doubles.bench(), &updates)?;
         sh.copy_file(
             host.doubles.control(),
             updates.join(format!("{package}-peermem.ko")),

@@ -8,16 +8,20 @@ use crate::initramfs;
 use crate::task::step;
 use crate::variant::Variant;
 use crate::vm::{Boot, Guest};
-use anyhow::Result;
+use anyhow::{ensure, Context, Result};
 
 const BOOT_SECONDS: usize = 120;
 const SCENARIO_SECONDS: usize = 20;
 const STRESS_SECONDS: usize = 3600;
+const POISON: &str = "poison slub_debug=FZP,kmalloc-*";
+/// A slab cache that others share would make the counts vary with what they hold.
+const COUNTS: &str = "counts slab_nomerge";
 
 pub struct Machine {
     pub name: &'static str,
     iommu: bool,
-    poison: bool,
+    /// What watches the guest, unless the kernel has KASAN.
+    checks: &'static str,
     /// For `make`.
     arguments: &'static [&'static str],
     /// The groups of scenarios that it runs on a host.
@@ -27,7 +31,7 @@ pub struct Machine {
 pub const USUAL: Machine = Machine {
     name: "iommu",
     iommu: true,
-    poison: false,
+    checks: "none",
     arguments: &[],
     groups: |spec| match (spec.debug, spec.variant, spec.driver) {
         (true, Variant::NoOfed, _) => "dma_buf_stress",
@@ -47,15 +51,25 @@ pub const USUAL: Machine = Machine {
             "exports export_refusals export_faults preload dma_buf_demo modprobe command"
         }
         (_, Variant::NoOfed, _) => "exports export_refusals export_faults preload",
+        (_, Variant::Tegra, _) => "tegra",
         _ => "levels",
     },
+};
+
+/// Its clock goes by instructions, and it has one CPU.
+pub const COUNTING: Machine = Machine {
+    name: "counting",
+    iommu: false,
+    checks: COUNTS,
+    groups: |_| "bench",
+    ..USUAL
 };
 
 pub const ALL: [Machine; 4] = [
     USUAL,
     Machine {
         name: "poisoned",
-        poison: true,
+        checks: POISON,
         groups: |spec| match (spec.debug, spec.variant, spec.driver) {
             (false, Variant::Debian, Driver::Open) => "races weaknesses",
             (false, Variant::Driver470, _) => "races",
@@ -79,7 +93,7 @@ pub const ALL: [Machine; 4] = [
     Machine {
         name: "no-iommu-freestanding",
         iommu: false,
-        poison: true,
+        checks: POISON,
         arguments: &["RUNTIME=freestanding"],
         groups: |spec| match (spec.variant, spec.runtime) {
             (Variant::NoOfed, "kernel-crate") => "exports",
@@ -96,15 +110,20 @@ impl Machine {
     }
 
     pub fn boot(&self, host: &Host, programs: &Programs, scenarios: Vec<String>) -> Result<Boot> {
-        let (each, memory) = match host.spec.debug {
+        let counts = self.checks == COUNTS;
+        let (each, memory) = match host.spec.debug || counts {
             true => (STRESS_SECONDS, "4G"),
             false => (SCENARIO_SECONDS, "1G"),
         };
+        let counting = ["-smp", "1", "-icount", "shift=0,sleep=off"]
+            .into_iter()
+            .filter(|_| counts);
         let guest = Guest {
-            name: &self.name_on(host.spec),
+            name: &self.name_on(&host.spec),
+            arch: host.spec.arch(),
             kernel: &host.kernel.image()?,
             arguments: self.kernel_arguments(host),
-            qemu_arguments: Vec::new(),
+            qemu_arguments: counting.map(Into::into).collect(),
             iommu: self.iommu,
             memory,
             seconds: BOOT_SECONDS + each * scenarios.len(),
@@ -115,15 +134,23 @@ impl Machine {
         })
     }
 
+    /// Boots with the module that is in the host's checkout, and waits. Every scenario must pass.
+    /// Returns what they printed.
+    pub fn run(&self, host: &Host, programs: &Programs, scenarios: Vec<String>) -> Result<String> {
+        ensure!(!scenarios.is_empty(), "there is no scenario to run");
+        let title = format!("Booting Linux {} in QEMU", host.kernel.release);
+        let outcomes = step(&title, || Ok(self.boot(host, programs, scenarios)?.run()))?;
+        outcomes
+            .into_iter()
+            .map(|(name, outcome)| outcome.context(name))
+            .collect()
+    }
+
     /// What the guest should find.
     fn kernel_arguments(&self, host: &Host) -> String {
-        let spec = host.spec;
+        let spec = &host.spec;
         let given = |name: &str| self.arguments.iter().find_map(|it| it.strip_prefix(name));
-        let checks = match (spec.debug, self.poison) {
-            (true, _) => "kasan",
-            (false, true) => "poison slub_debug=FZP,kmalloc-*",
-            (false, false) => "none",
-        };
+        let checks = if spec.debug { "kasan" } else { self.checks };
         let module_name = match (spec.backend(), given("DROP_IN=")) {
             ("peer-memory", None) => "nvidia_peermem",
             _ => "rs_peermem",
@@ -132,7 +159,7 @@ impl Machine {
             ("BACKEND", spec.backend()),
             ("CHECKS", checks),
             ("DRIVER", spec.driver.name()),
-            ("GPU_MODULE", spec.driver.package()),
+            ("GPU_MODULE", spec.gpu_module()),
             ("IOMMU", if self.iommu { "on" } else { "off" }),
             ("MODULE_NAME", module_name),
             ("NIC", host.kernel.rxe.as_ref().map_or("no", |_| "yes")),

@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `make demo`, `make test`, `make stress` and `make matrix`, in the root that `enter` provides.
+//! `make demo`, `test`, `stress`, `matrix` and `bench`, in the root that `enter` provides.
 
+mod arch;
+mod bench;
 mod build_checks;
+mod codegen;
 mod demo;
 mod doubles;
 mod host;
 mod initramfs;
 mod install_checks;
+mod kernel;
 mod lints;
 mod machine;
 mod matrix;
@@ -32,13 +36,14 @@ fn main() -> Result<ExitCode> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let passed = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo"] => demo::run().map(|()| true)?,
+        ["bench"] => bench::run().map(|()| true)?,
         ["stress"] => suite::stress(""),
         ["stress", filter] => suite::stress(filter),
         ["matrix"] => matrix::run(""),
         ["matrix", filter] => matrix::run(filter),
         ["test"] => suite::test(""),
         ["test", filter] => suite::test(filter),
-        _ => bail!("usage: rig demo | {{test | stress | matrix}} [PART-OF-A-NAME]"),
+        _ => bail!("usage: rig demo | bench | {{test | stress | matrix}} [PART-OF-A-NAME]"),
     };
     Ok(if passed {
         ExitCode::SUCCESS

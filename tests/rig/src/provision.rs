@@ -2,10 +2,9 @@
 
 //! Fetches the real parts of the rig from Debian and PyPI, each once.
 
-use crate::task::{cached, jobs, run};
-use anyhow::{ensure, Context, Result};
+use crate::task::{cached, jobs, run, step};
+use anyhow::{Context, Result};
 use std::fs;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use xshell::{cmd, Shell};
 
@@ -13,166 +12,20 @@ use xshell::{cmd, Shell};
 const CUDA_WHEEL: &str = "nvidia-cuda-runtime-cu12==12.9.79";
 pub const PERFTEST_PROGRAMS: [&str; 3] = ["ib_write_bw", "ib_read_bw", "ib_send_bw"];
 
-/// One of Debian's stock kernels, installed in the root with its headers and source.
-pub struct Kernel {
-    pub release: String,
-    /// The source of its soft-RoCE driver, if the rig's hooks suit that.
-    pub rxe: Option<PathBuf>,
-}
-
-impl Kernel {
-    /// `series` is like `6.12`. Its newest release is used, as older ones leave the mirror.
-    pub fn install(series: &str) -> Result<Self> {
-        let title = format!("Installing Debian's Linux {series}");
-        let dir = cached(&format!("linux-{series}"), &title, |sh| {
-            update_lists(sh)?;
-            let source = format!("linux-source-{series}");
-            let version = newest_version(sh, &source)?;
-            let (upstream, _) = version.split_once('-').context("a Debian version")?;
-            let release = format!("{upstream}+deb13-amd64");
-
-            let mut packages = vec![
-                format!("{source}={version}"),
-                format!("linux-headers-{release}"),
-            ];
-            // Newer kernels have the image and the modules in packages of their own.
-            let binary = format!("linux-binary-unsigned-{release}");
-            if newest_version(sh, &binary).is_ok() {
-                packages.extend([binary, format!("linux-modules-{release}")]);
-            }
-            let install = cmd!(sh, "apt-get install -y {packages...}");
-            run(install.env("INITRD", "No"))?;
-            run(cmd!(sh, "apt-get clean"))?;
-
-            let rxe = format!("{source}/drivers/infiniband/sw/rxe");
-            run(cmd!(
-                sh,
-                "tar -xf /usr/src/{source}.tar.xz --strip-components=4 {rxe}"
-            ))?;
-            Ok(sh.write_file("release", release)?)
-        })?;
-        Ok(Self {
-            release: fs::read_to_string(dir.join("release"))?,
-            rxe: Some(dir.join("rxe")),
-        })
-    }
-
-    /// The real-time flavour, which is built from the stock one's source.
-    pub fn install_real_time(series: &str) -> Result<Self> {
-        let stock = Self::install(series)?;
-        let release = stock.release.replace("-amd64", "-rt-amd64");
-        cached(
-            &format!("linux-{release}"),
-            "Installing the real-time kernel",
-            |sh| install_release(sh, &release),
-        )?;
-        Ok(Self { release, ..stock })
-    }
-
-    /// The kernel of an older Debian release.
-    pub fn install_from(suite: &str) -> Result<Self> {
-        let title = format!("Installing the Linux of Debian {suite}");
-        let dir = cached(&format!("linux-{suite}"), &title, |sh| {
-            add_suite(sh, suite)?;
-            let meta = run(cmd!(sh, "apt-cache show linux-headers-amd64/{suite}"))?;
-            let release = meta
-                .lines()
-                .find_map(|line| {
-                    line.strip_prefix("Depends: linux-headers-")?
-                        .split(' ')
-                        .next()
-                })
-                .context("linux-headers-amd64 depends on no headers")?;
-            install_release(sh, release)?;
-            Ok(sh.write_file("release", release)?)
-        })?;
-        Ok(Self {
-            release: fs::read_to_string(dir.join("release"))?,
-            rxe: None,
-        })
-    }
-
-    /// The source of `series`, built with `debug.config` and installed beside the stock kernel.
-    pub fn build_debug(series: &str) -> Result<Self> {
-        let stock = Self::install(series)?;
-        let config = include_str!("../debug.config");
-        let mut hasher = DefaultHasher::new();
-        config.hash(&mut hasher);
-        let name = format!("linux-{series}-debug-{:x}", hasher.finish());
-
-        let title = format!("Building Linux {series} with KASAN and lockdep (slow, once)");
-        let dir = cached(&name, &title, |sh| {
-            run(cmd!(
-                sh,
-                "tar -xf /usr/src/linux-source-{series}.tar.xz --strip-components=1"
-            ))?;
-            sh.write_file("wanted.config", config)?;
-            run(cmd!(sh, "make allnoconfig KCONFIG_ALLCONFIG=wanted.config"))?;
-            let result = sh.read_file(".config")?;
-            for option in config.lines().filter(|line| line.starts_with("CONFIG_")) {
-                ensure!(
-                    result.lines().any(|line| line == option),
-                    "{option} did not take"
-                );
-            }
-            let jobs = jobs();
-            run(cmd!(sh, "make {jobs} bzImage modules"))?;
-            run(cmd!(sh, "make modules_install"))?;
-            let release = sh.read_file("include/config/kernel.release")?;
-            Ok(sh.copy_file(
-                "arch/x86/boot/bzImage",
-                format!("/boot/vmlinuz-{}", release.trim()),
-            )?)
-        })?;
-        let release = fs::read_to_string(dir.join("include/config/kernel.release"))?;
-        Ok(Self {
-            release: release.trim().into(),
-            rxe: stock.rxe,
-        })
-    }
-
-    /// Those of its packages that the root has, but for the source.
-    pub fn packages(&self) -> Result<String> {
-        let (sh, pattern) = (Shell::new()?, format!("linux-*-{}", self.release));
-        let format = "${db:Status-Status} ${Package}=${Version}\\n";
-        let all = run(cmd!(
-            sh,
-            "dpkg-query --show --showformat {format} {pattern}"
-        ))?;
-        let installed = all
-            .lines()
-            .filter_map(|line| line.strip_prefix("installed "));
-        Ok(installed.collect::<Vec<_>>().join(" "))
-    }
-
-    pub fn modules(&self) -> PathBuf {
-        Path::new("/lib/modules").join(&self.release)
-    }
-
-    pub fn image(&self) -> Result<PathBuf> {
-        let places = [
-            self.modules().join("vmlinuz.unsigned"),
-            format!("/boot/vmlinuz-{}", self.release).into(),
-        ];
-        places
-            .into_iter()
-            .find(|path| path.exists())
-            .context("the kernel's image is missing")
-    }
-}
-
-fn update_lists(sh: &Shell) -> Result<()> {
+pub fn update_lists(sh: &Shell) -> Result<()> {
     run(cmd!(sh, "apt-get update --error-on=any")).map(drop)
 }
 
-fn install_release(sh: &Shell, release: &str) -> Result<()> {
-    update_lists(sh)?;
-    let install = cmd!(
-        sh,
-        "apt-get install -y linux-headers-{release} linux-image-{release}"
-    );
-    run(install.env("INITRD", "No"))?;
-    run(cmd!(sh, "apt-get clean")).map(drop)
+/// Adds to the root what only a few checks need.
+pub fn install(packages: &str) -> Result<()> {
+    let (sh, names) = (Shell::new()?, packages.split(' ').collect::<Vec<_>>());
+    if run(cmd!(sh, "dpkg --status {names...}")).is_ok() {
+        return Ok(());
+    }
+    step(&format!("Installing {packages}"), || {
+        update_lists(&sh)?;
+        run(cmd!(sh, "apt-get install -y").args(packages.split(' '))).map(drop)
+    })
 }
 
 /// The root's Debian mirror.
@@ -191,16 +44,7 @@ pub fn add_suite(sh: &Shell, suite: &str) -> Result<()> {
     update_lists(sh)
 }
 
-fn newest_version(sh: &Shell, package: &str) -> Result<String> {
-    let table = run(cmd!(sh, "apt-cache madison {package}"))?;
-    let version = table.lines().find_map(|line| line.split('|').nth(1));
-    Ok(version
-        .with_context(|| format!("the mirror has no {package}"))?
-        .trim()
-        .to_owned())
-}
-
-/// The source of NVIDIA's open driver, as Debian packages it.
+/// The source of NVIDIA's driver, as Debian packages it.
 #[derive(Clone)]
 pub struct NvidiaSource {
     pub dir: PathBuf,
@@ -208,10 +52,31 @@ pub struct NvidiaSource {
 }
 
 impl NvidiaSource {
+    /// Debian 13's open one.
     pub fn fetch() -> Result<Self> {
-        let package = cached("nvidia", "Fetching the source of NVIDIA's driver", |sh| {
-            unpack(sh, "nvidia-open-kernel-dkms")
-        })?;
+        Self::in_package(cached(
+            "nvidia",
+            "Fetching the source of NVIDIA's driver",
+            |sh| unpack(sh, "nvidia-open-kernel-dkms"),
+        )?)
+    }
+
+    /// `package` is a name, a slash and a suite.
+    pub fn of(package: &str) -> Result<Self> {
+        let (name, suite) = package.split_once('/').context("no suite")?;
+        Self::in_package(cached(
+            &format!("{name}-{suite}"),
+            &format!("Fetching {package}"),
+            |sh| {
+                if suite != "trixie" {
+                    add_suite(sh, suite)?;
+                }
+                unpack(sh, package)
+            },
+        )?)
+    }
+
+    fn in_package(package: PathBuf) -> Result<Self> {
         let dir = fs::read_dir(package.join("usr/src"))?
             .next()
             .context("an empty package")??
@@ -236,11 +101,14 @@ pub fn debian_rules() -> Result<PathBuf> {
     Ok(package.join("etc/nvidia/current-open/nvidia-modprobe.conf"))
 }
 
+/// Into the shell's directory.
 pub fn unpack(sh: &Shell, package: &str) -> Result<()> {
     update_lists(sh)?;
+    let dir = sh.create_temp_dir()?;
+    let (to, _download) = (sh.current_dir(), sh.push_dir(dir.path()));
     run(cmd!(sh, "apt-get download {package}"))?;
     let deb = sh.read_dir(".")?;
-    run(cmd!(sh, "dpkg-deb --extract {deb...} .")).map(drop)
+    run(cmd!(sh, "dpkg-deb --extract {deb...} {to}")).map(drop)
 }
 
 /// The directory of NVIDIA's `cuda.h`.

@@ -2,6 +2,7 @@
 
 //! Which checks run on which host.
 
+use crate::arch::Arch;
 use crate::doubles::Programs;
 use crate::host::{Driver, Host, Spec};
 use crate::queue::{Finished, Queue};
@@ -18,18 +19,20 @@ pub const STOCK: Spec = Spec {
     runtime: "freestanding",
 };
 
+pub const NEWEST: Spec = Spec {
+    series: "7.3",
+    runtime: "kernel-crate",
+    ..STOCK
+};
+
 pub const STOCK_WITHOUT_OFED: Spec = Spec {
     variant: Variant::NoOfed,
     ..STOCK
 };
 
-static HOSTS: [Spec; 10] = [
+static HOSTS: [Spec; 11] = [
     STOCK,
-    Spec {
-        series: "7.3",
-        runtime: "kernel-crate",
-        ..STOCK
-    },
+    NEWEST,
     Spec {
         driver: Driver::Proprietary,
         ..STOCK
@@ -50,6 +53,10 @@ static HOSTS: [Spec; 10] = [
     },
     Spec {
         variant: Variant::Ofed49,
+        ..STOCK
+    },
+    Spec {
+        variant: Variant::Tegra,
         ..STOCK
     },
     STOCK_WITHOUT_OFED,
@@ -108,8 +115,8 @@ fn record((boot, outcomes): Finished, tally: &mut Tally<'_>) {
     }
 }
 
-fn test_hosts(hosts: &'static [Spec], queue: &Queue, tally: &mut Tally<'_>) {
-    let programs = match Programs::build() {
+fn test_hosts(hosts: &[Spec], queue: &Queue, tally: &mut Tally<'_>) {
+    let programs = match Programs::build(Arch::X86_64) {
         Ok(programs) => programs,
         Err(error) => return tally.record("guest/set-up", Err(error)),
     };
@@ -125,12 +132,7 @@ fn test_hosts(hosts: &'static [Spec], queue: &Queue, tally: &mut Tally<'_>) {
     }
 }
 
-fn test_host(
-    spec: &'static Spec,
-    programs: &Programs,
-    queue: &Queue,
-    tally: &mut Tally<'_>,
-) -> Result<()> {
+fn test_host(spec: &Spec, programs: &Programs, queue: &Queue, tally: &mut Tally<'_>) -> Result<()> {
     let mut checks = Vec::new();
     for check in build_checks::ALL
         .iter()
@@ -143,14 +145,8 @@ fn test_host(
     let mut boots = Vec::new();
     for machine in &machine::ALL {
         let prefix = machine.name_on(spec);
-        let mut scenarios = programs.scenarios()?;
-        scenarios.retain(|(group, name)| {
-            (machine.groups)(spec)
-                .split(' ')
-                .any(|wanted| wanted == group)
-                && tally.wants(&format!("{prefix}/{name}"))
-        });
-        let names: Vec<String> = scenarios.into_iter().map(|(_, name)| name).collect();
+        let mut names = programs.scenarios_of((machine.groups)(spec))?;
+        names.retain(|name| tally.wants(&format!("{prefix}/{name}")));
         if !names.is_empty() {
             boots.push((machine, names));
         }

@@ -19,6 +19,7 @@ pub enum Variant {
     Driver580,
     Ofed49,
     NoOfed,
+    Tegra,
 }
 
 impl Variant {
@@ -30,6 +31,7 @@ impl Variant {
             Self::Driver580 => "580",
             Self::Ofed49 => "ofed-4.9",
             Self::NoOfed => "dma-buf",
+            Self::Tegra => "jetson",
         }
     }
 
@@ -38,7 +40,7 @@ impl Variant {
         let macro_name = "NVIDIA_P2P_CAP_GET_PAGES_PERSISTENT_API";
         let no_functions = ("_pages_persistent", "_pages_unknown");
         let edits = match self {
-            Self::Debian | Self::Ofed49 | Self::NoOfed => return Ok(debian.clone()),
+            Self::Debian | Self::Ofed49 | Self::NoOfed | Self::Tegra => return Ok(debian.clone()),
             Self::Driver470 => [(macro_name, "NVIDIA_P2P_UNKNOWN"), no_functions],
             Self::Driver515 => [
                 (macro_name, "NVIDIA_P2P_CAP_PERSISTENT_PAGES"),

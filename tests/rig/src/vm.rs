@@ -2,6 +2,7 @@
 
 //! Boots a host's kernel in QEMU, and collects the guest's results.
 
+use crate::arch::Arch;
 use crate::task::{outside, tail, CACHE};
 use anyhow::{anyhow, Result};
 use std::fs::{self, File};
@@ -18,6 +19,7 @@ pub type Outcome = (String, Result<String>);
 /// What to boot.
 pub struct Guest<'a> {
     pub name: &'a str,
+    pub arch: Arch,
     pub kernel: &'a Path,
     /// For the kernel, and for QEMU.
     pub arguments: String,
@@ -47,7 +49,7 @@ impl Boot {
         let Guest {
             name,
             kernel,
-            mut qemu_arguments,
+            qemu_arguments,
             memory,
             seconds,
             scenarios,
@@ -61,21 +63,17 @@ impl Boot {
         let logs = sh.create_dir(Path::new(CACHE).join("logs"))?;
         let log = logs.join(name.replace('/', "-") + ".log");
 
-        if guest.iommu {
-            qemu_arguments.insert(0, "-device".into());
-            qemu_arguments.insert(1, "intel-iommu".into());
-        }
         let arguments = format!(
-            "console=ttyS0 loglevel=5 oops=panic panic=-1 log_buf_len=4M printk.devkmsg=on \
-             intel_iommu={} {}",
-            if guest.iommu { "on" } else { "off" },
+            "loglevel=5 oops=panic panic=-1 log_buf_len=4M printk.devkmsg=on {} {}",
+            guest.arch.kernel_arguments(guest.iommu),
             guest.arguments
         );
+        let machine = guest.arch.qemu(guest.iommu).split(' ');
         let (limit, bytes) = (seconds.to_string(), GPU_BYTES.to_string());
         let qemu = cmd!(
             sh,
-            "timeout --foreground --kill-after=10 {limit} qemu-system-x86_64
-             -accel tcg -machine q35 -smp 2 -m {memory}
+            "timeout --foreground --kill-after=10 {limit} {machine...}
+             -accel tcg -smp 2 -m {memory}
              -nodefaults -nic none -display none -no-reboot
              {qemu_arguments...}
              -object memory-backend-file,id=gpu,share=on,mem-path={gpu},size={bytes}

@@ -7,6 +7,7 @@
 #include <linux/dma-mapping.h>
 #include <linux/io.h>
 #include <linux/iommu.h>
+#include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/uaccess.h>
 
@@ -25,6 +26,10 @@ static void *bar_mapping;
 static unsigned int corrupt;
 module_param(corrupt, uint, 0644);
 MODULE_PARM_DESC(corrupt, "Spoil one byte of each access to GPU memory");
+
+static bool gpu_is_in_ram;
+module_param(gpu_is_in_ram, bool, 0644);
+MODULE_PARM_DESC(gpu_is_in_ram, "As on Jetson, so that the NIC may reach any page in use");
 
 static char pause_at[32];
 module_param_string(pause_at, pause_at, sizeof(pause_at), 0644);
@@ -53,6 +58,9 @@ void *sim_dma_begin(u64 address)
 	struct iommu_domain *domain = iommu_get_domain_for_dev(&sim_nic->dev);
 	phys_addr_t target = domain ? iommu_iova_to_phys(domain, address) : address;
 
+	if (gpu_is_in_ram && target && pfn_valid(PHYS_PFN(target)) &&
+	    page_count(pfn_to_page(PHYS_PFN(target))))
+		return phys_to_virt(target);
 	if (target < bar.start || target > bar.end) {
 		pr_err_ratelimited("VIOLATION: DMA to %#llx, which is not GPU memory\n", address);
 		return NULL;
@@ -86,12 +94,25 @@ int sim_dma_copy(u64 address, u64 host, u64 size, bool write)
 }
 EXPORT_SYMBOL(sim_dma_copy);
 
+static int take_nic(struct pci_dev *device, const struct pci_device_id *id)
+{
+	return 0;
+}
+
+/* With a device tree, only a device that has a driver is put behind the IOMMU. */
+static struct pci_driver nic_driver = {
+	.name = "sim_nic",
+	.id_table = (const struct pci_device_id[]){ { PCI_DEVICE(0x1b36, 0x0005) }, {} },
+	.probe = take_nic,
+};
+
 static int __init bus_init(void)
 {
 	struct pci_dev *gpu = sim_get_gpu();
 
 	sim_nic = pci_get_device(0x1b36, 0x0005, NULL);
-	if (!sim_nic || !gpu)
+	if (!sim_nic || !gpu || pci_enable_device_mem(gpu) ||
+	    (IS_ENABLED(CONFIG_ARM64) && pci_register_driver(&nic_driver)))
 		return -ENODEV;
 	bar = gpu->resource[SIM_GPU_BAR];
 	bar_mapping = memremap(bar.start, resource_size(&bar), MEMREMAP_WB);

@@ -143,3 +143,40 @@ void release_context(struct sim_region *region)
 	atomic_dec(&client->contexts);
 	wake_up_all(&released);
 }
+
+/*
+ * Registers and deregisters a range that cannot be revoked, in the order of
+ * generation C. It leaves out this core's checks, whose cost would hide the
+ * client's. The client must not be unloaded meanwhile.
+ */
+int sim_core_cycle(u64 address, u64 size)
+{
+	const struct peer_memory_client *ops = NULL;
+	struct sg_table table = {};
+	struct client *client;
+	void *context;
+	int error;
+
+	mutex_lock(&clients_lock);
+	list_for_each_entry(client, &client_list, node) {
+		if (!client->invalidates && client->ops->acquire(address, size, NULL, NULL, &context)) {
+			ops = client->ops;
+			break;
+		}
+	}
+	mutex_unlock(&clients_lock);
+	if (!ops)
+		return -ENXIO;
+
+	error = ops->get_pages(address, size, 1, 0, NULL, context, U32_MAX);
+	if (!error) {
+		error = ops->dma_map(&table, context, &sim_nic->dev, 0, (int *)&table.nents);
+		ops->get_page_size(context);
+		if (!error)
+			ops->dma_unmap(&table, context, &sim_nic->dev);
+		ops->put_pages(&table, context);
+	}
+	ops->release(context);
+	return error;
+}
+EXPORT_SYMBOL_GPL(sim_core_cycle);

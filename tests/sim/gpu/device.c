@@ -121,7 +121,7 @@ static void __exit gpu_exit(void)
 {
 	remove_proc_subtree("driver/nvidia", NULL);
 	misc_deregister(&gpu_device);
-	forget_spare_pin();
+	p2p_exit();
 	memory_exit();
 }
 module_exit(gpu_exit);

@@ -40,7 +40,7 @@ phys_addr_t physical_address(const struct allocation *allocation, u64 address);
 void *kernel_address(const struct allocation *allocation, u64 address);
 
 /* p2p.c */
-void forget_spare_pin(void);
+void p2p_exit(void);
 void revoke_callback_pins(struct allocation *allocation);
 
 /* export.c */

@@ -14,6 +14,9 @@ static unsigned int run_pages;
 module_param(run_pages, uint, 0644);
 MODULE_PARM_DESC(run_pages, "Scatter new allocations in runs of this many pages; 0 for one run");
 
+static unsigned long lock_trips;
+module_param(lock_trips, ulong, 0444);
+
 static DEFINE_MUTEX(lock);
 static struct task_struct *lock_holder;
 
@@ -26,6 +29,7 @@ bool driver_lock(void)
 	if (violated(READ_ONCE(lock_holder) == current, "nv-p2p call inside a free callback"))
 		return false;
 	mutex_lock(&lock);
+	lock_trips++;
 	WRITE_ONCE(lock_holder, current);
 	return true;
 }

@@ -14,9 +14,6 @@
 #define NV_EXPORT EXPORT_SYMBOL_GPL
 #endif
 
-#define COUNTER(name) static unsigned long name; module_param(name, ulong, 0444)
-#define KNOB(name, value) static int name = value; module_param(name, int, 0644)
-
 struct pin {
 	struct nvidia_p2p_page_table table;
 	struct list_head node;
@@ -26,7 +23,9 @@ struct pin {
 	u64 pages;
 	void (*callback)(void *data); /* NULL for a persistent pin */
 	void *data;
+	/* The pages' structs are in one array, or else this many are each by itself. */
 	struct nvidia_p2p_page *page_array;
+	u64 separate_pages;
 };
 
 /* Covers each pin's mappings, as an unmap does not take the driver's lock. */

@@ -15,7 +15,8 @@
 static unsigned long blocks;
 module_param(blocks, ulong, 0444);
 
-static DEFINE_SPINLOCK(held_lock);
+/* Raw, as a tracepoint may not sleep even on a real-time kernel */
+static DEFINE_RAW_SPINLOCK(held_lock);
 static struct {
 	const void *pointer;
 	size_t size;
@@ -26,7 +27,7 @@ static int callers_get(char *buffer, const struct kernel_param *param)
 {
 	int length = 0;
 
-	guard(spinlock_irqsave)(&held_lock);
+	guard(raw_spinlock_irqsave)(&held_lock);
 	for (unsigned long i = 0; i < min(blocks, 8UL); i++)
 		length += sysfs_emit_at(buffer, length, "%zu bytes for %pS\n", held[i].size,
 					(void *)held[i].caller);
@@ -35,6 +36,19 @@ static int callers_get(char *buffer, const struct kernel_param *param)
 
 static const struct kernel_param_ops callers_ops = { .get = callers_get };
 module_param_cb(callers, &callers_ops, NULL, 0444);
+
+static int bytes_get(char *buffer, const struct kernel_param *param)
+{
+	size_t bytes = 0;
+
+	guard(raw_spinlock_irqsave)(&held_lock);
+	for (unsigned long i = 0; i < blocks; i++)
+		bytes += held[i].size;
+	return sysfs_emit(buffer, "%zu\n", bytes);
+}
+
+static const struct kernel_param_ops bytes_ops = { .get = bytes_get };
+module_param_cb(bytes, &bytes_ops, NULL, 0444);
 
 static struct module *subject, *gpu_driver, *core;
 
@@ -73,7 +87,7 @@ static void on_kmalloc(void *data, unsigned long caller, const void *pointer, si
 	if (ZERO_OR_NULL_PTR(pointer) || !in_task() || !called_by_subject() ||
 	    is_slab_bookkeeping(caller))
 		return;
-	guard(spinlock_irqsave)(&held_lock);
+	guard(raw_spinlock_irqsave)(&held_lock);
 	/* A large block is announced twice. */
 	for (unsigned long i = 0; i < blocks; i++)
 		if (held[i].pointer == pointer)
@@ -101,7 +115,7 @@ static void on_any_node(void *data, unsigned long caller, const void *pointer, s
 
 static void on_kfree(void *data, unsigned long caller, const void *pointer)
 {
-	guard(spinlock_irqsave)(&held_lock);
+	guard(raw_spinlock_irqsave)(&held_lock);
 	for (unsigned long i = 0; i < blocks; i++) {
 		if (held[i].pointer == pointer) {
 			held[i] = held[--blocks];
@@ -114,7 +128,7 @@ static int on_module(struct notifier_block *block, unsigned long state, void *da
 {
 	struct module *module = data;
 
-	if (!strcmp(module->name, "nvidia"))
+	if (!strcmp(module->name, "nvidia") || !strcmp(module->name, "nvidia_p2p"))
 		gpu_driver = state == MODULE_STATE_GOING ? NULL : module;
 	if (!strcmp(module->name, "sim_core"))
 		core = module;
@@ -199,10 +213,30 @@ static int fail_nth_set(const char *value, const struct kernel_param *param)
 static const struct kernel_param_ops fail_nth_ops = { .set = fail_nth_set, .get = param_get_uint };
 module_param_cb(fail_nth, &fail_nth_ops, &fail_nth, 0644);
 
+/* Watching slows every allocation, so the benchmark starts it late. It never stops. */
+static bool watch = true;
+
+static int start_watching(void)
+{
+	static bool started;
+
+	if (!watch || started)
+		return 0;
+	started = true;
+	return watch_kmalloc() ?: register_trace_kfree(on_kfree, NULL);
+}
+
+static int watch_set(const char *value, const struct kernel_param *param)
+{
+	return param_set_bool(value, param) ?: start_watching();
+}
+
+static const struct kernel_param_ops watch_ops = { .set = watch_set, .get = param_get_bool };
+module_param_cb(watch, &watch_ops, &watch, 0644);
+
 static int __init heap_init(void)
 {
-	return register_module_notifier(&module_watcher) ?:
-	       watch_kmalloc() ?: register_trace_kfree(on_kfree, NULL);
+	return register_module_notifier(&module_watcher) ?: start_watching();
 }
 module_init(heap_init);
 

@@ -19,7 +19,18 @@ pub fn settings(host: &Host) -> Result<Settings, Refusal> {
 /// could change. Nothing is run before it has been checked.
 pub fn check_tools(host: &Host, survey: &Survey, options: &mut Options) -> Result<(), Refusal> {
     let trust = Trust { host, owner: 0 };
-    for program in ["make", "gcc", "ld"] {
+    let mut programs = vec!["make", "gcc", "ld"];
+    if survey.kernel.has("CC_IS_CLANG") {
+        programs.extend([
+            "clang",
+            "ld.lld",
+            "llvm-ar",
+            "llvm-nm",
+            "llvm-objcopy",
+            "llvm-strip",
+        ]);
+    }
+    for program in programs {
         trust.check(program, &locate(host, Path::new(program)))?;
     }
     options.rustc = locate(host, &options.rustc);
@@ -41,14 +52,9 @@ pub fn check_tools(host: &Host, survey: &Survey, options: &mut Options) -> Resul
     ] {
         trust.check_tree("the kernel's headers", &dir)?;
     }
-    trust.check_tree(
-        "the GPU driver's headers",
-        &survey.gpu_source.join("nvidia"),
-    )?;
-    trust.check_tree(
-        "the GPU driver's headers",
-        &survey.gpu_source.join("nvidia-peermem"),
-    )?;
+    for dir in &survey.header_dirs {
+        trust.check_tree("the GPU driver's headers", dir)?;
+    }
     if let Some(cache) = &options.crate_cache {
         trust.check_tree("the crate's metadata", &cache.join(&survey.kernel.release))?;
     }

@@ -19,7 +19,7 @@ scenarios! {
                     sim::offer(gpu.address + range.start, range.end - range.start).unwrap();
                 assert_eq!(module::regions()[0].number("pinned_bytes"), 8 * PAGE);
                 // The core cuts the segments down to the host's pages.
-                let first_page = range.start / 4096 * 4096;
+                let first_page = range.start / sim::host_page() * sim::host_page();
                 bytes::check_with(
                     &gpu,
                     &[range],

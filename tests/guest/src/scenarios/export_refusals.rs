@@ -4,10 +4,10 @@
 
 use crate::bindings::{sim_importer_request, SIM_DEVICE_NOT_PCI};
 use crate::cuda::GpuBuffer;
-use crate::dma_buf::{self, export, export_of_size, ioctl, Import, EXPORT, HOST_PAGE};
+use crate::dma_buf::{self, export, export_of_size, ioctl, Import, EXPORT};
 use crate::module;
 use crate::process::{self, as_user, set_limit};
-use crate::sim::{self, GIB, GPU, MIB, PAGE};
+use crate::sim::{self, host_page, GIB, GPU, MIB, PAGE};
 use std::fmt::Debug;
 use std::fs::File;
 use std::process::Command;
@@ -59,7 +59,7 @@ scenarios! {
         assert_refused(export(at + 1, PAGE), libc::EINVAL, "misaligned-range");
         assert_refused(export(at, PAGE + 1), libc::EINVAL, "misaligned-range");
         assert_refused(
-            export(at, HOST_PAGE.wrapping_neg()),
+            export(at, host_page().wrapping_neg()),
             libc::EOVERFLOW,
             "range-overflows",
         );
@@ -108,14 +108,14 @@ scenarios! {
         assert_eq!((held.len(), process::pinned_bytes()), (10, 10 * MIB));
 
         let before = sim::calls();
-        assert_refused(as_nobody(HOST_PAGE), libc::ENOMEM, "memlock-exceeded");
+        assert_refused(as_nobody(host_page()), libc::ENOMEM, "memlock-exceeded");
         assert_refused(as_nobody(1024 * GIB), libc::ENOMEM, "memlock-exceeded");
         assert_eq!(sim::calls_since(before), [0; 4]);
         held.pop();
         held.push(as_nobody(MIB).unwrap());
 
         set_limit(libc::RLIMIT_MEMLOCK, 0);
-        assert_refused(as_nobody(HOST_PAGE), libc::EPERM, "memlock-zero");
+        assert_refused(as_nobody(host_page()), libc::EPERM, "memlock-zero");
         held.push(export(gpu.address, MIB).expect("CAP_IPC_LOCK has no limit"));
         assert_eq!(process::pinned_bytes(), 11 * MIB);
     }
@@ -197,10 +197,10 @@ scenarios! {
                 (0, wild) => wild >> (wild % 64),
                 (_, any) => good(any),
             };
-            let offset = part(|any| any % 600 * HOST_PAGE);
+            let offset = part(|any| any % 600 * host_page());
             let (address, length) = (
                 gpu.address.wrapping_add(offset),
-                part(|any| any % 300 * HOST_PAGE),
+                part(|any| any % 300 * host_page()),
             );
             let mut words = [0; 2048];
             words[..4].copy_from_slice(&[address, length, part(|_| 0), part(|_| 0)]);

@@ -3,10 +3,10 @@
 //! The dma-buf backend's exports, with no NIC in the way.
 
 use crate::cuda::GpuBuffer;
-use crate::dma_buf::{self, export, with_each_importer, Import, DEVICE, HOST_PAGE};
+use crate::dma_buf::{self, export, with_each_importer, Import, DEVICE};
 use crate::harness::setting;
 use crate::log::Log;
-use crate::sim::{self, GIB, GPU, MIB, PAGE};
+use crate::sim::{self, host_page, GIB, GPU, MIB, PAGE};
 use crate::{bytes, module, process, race};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -63,8 +63,8 @@ scenarios! {
                 sim::set(GPU, "run_pages", run_pages);
                 sim::set(GPU, "map_runs", map_runs);
                 let gpu = GpuBuffer::new(2 * MIB);
-                check_range(&gpu, PAGE + HOST_PAGE..9 * PAGE - 3 * HOST_PAGE);
-                check_range(&gpu, 5 * PAGE + HOST_PAGE..5 * PAGE + 2 * HOST_PAGE);
+                check_range(&gpu, PAGE + host_page()..9 * PAGE - 3 * host_page());
+                check_range(&gpu, 5 * PAGE + host_page()..5 * PAGE + 2 * host_page());
                 check_range(&gpu, gpu.size - PAGE..gpu.size);
             }
         });
@@ -74,9 +74,9 @@ scenarios! {
         module::load();
         sim::set(GPU, "map_runs", 1);
         let gpu = GpuBuffer::new(4 * GIB + 64 * MIB);
-        let (start, end) = (HOST_PAGE, gpu.size - HOST_PAGE);
+        let (start, end) = (host_page(), gpu.size - host_page());
         let import = Import::new(&export(gpu.address + start, end - start).unwrap()).unwrap();
-        let windows = [start..PAGE, 4 * GIB - 5..4 * GIB + 5, end - PAGE..end];
+        let windows = [start..2 * PAGE, 4 * GIB - 5..4 * GIB + 5, end - PAGE..end];
         check(&gpu, &import, start, &windows);
         assert_eq!(module::regions()[0].number("segments"), 5);
     }
@@ -84,7 +84,8 @@ scenarios! {
     fn an_export_is_listed_charged_and_close_on_exec_and_costs_four_calls() {
         module::load();
         let (gpu, before) = (GpuBuffer::new(2 * MIB), sim::calls());
-        let buffer = export(gpu.address + HOST_PAGE, PAGE).unwrap();
+        let buffer = export(gpu.address + host_page(), PAGE).unwrap();
+        let pinned = (host_page() % PAGE + PAGE).next_multiple_of(PAGE);
         // SAFETY: The descriptor is open.
         let flags = unsafe { libc::fcntl(buffer.as_raw_fd(), libc::F_GETFD) };
         assert_eq!(flags, libc::FD_CLOEXEC);
@@ -94,11 +95,14 @@ scenarios! {
                 .map(|key| &region[key])
                 .join(" ")
         };
-        assert_eq!(listing(), "persistent pinned 131072 none");
+        assert_eq!(listing(), format!("persistent pinned {pinned} none"));
 
         let import = Import::new(&buffer).unwrap();
         drop(buffer);
-        assert_eq!(listing(), "persistent mapped 131072 0000:00:05.0");
+        assert_eq!(
+            listing(),
+            format!("persistent mapped {pinned} 0000:00:05.0")
+        );
         assert_eq!(
             (
                 process::pinned_bytes(),

@@ -18,15 +18,17 @@ macro_rules! scenarios {
 }
 
 macro_rules! groups {
-    ($($group:ident),*) => {
+    ($($(#[$attribute:meta])* $group:ident),*) => {
         pub fn all() -> impl Iterator<Item = Scenario> {
-            [$((stringify!($group), $group::ALL)),*].into_iter().flat_map(|(group, members)| {
+            let groups = [$($(#[$attribute])* (stringify!($group), $group::ALL)),*];
+            groups.into_iter().flat_map(|(group, members)| {
                 members.iter().map(move |&(name, run)| Scenario { group, name, run })
             })
         }
     };
 }
 
+mod bench;
 mod command;
 mod control;
 mod data;
@@ -34,6 +36,7 @@ mod demo;
 mod direct;
 mod dma_buf_demo;
 mod dma_buf_stress;
+#[cfg(target_arch = "x86_64")]
 mod export_faults;
 mod export_refusals;
 mod exports;
@@ -50,12 +53,14 @@ mod refusals;
 mod reports;
 mod stress;
 mod system;
+pub mod tegra;
 mod weaknesses;
 
 groups! {
     loading, programs, data, lifetime, pin_kinds, refusals, reports, levels, races, control,
-    weaknesses, demo, stress, exports, export_refusals, export_faults, preload, dma_buf_demo,
-    dma_buf_stress, modprobe, command, direct, system, last
+    weaknesses, demo, stress, exports, export_refusals,
+    #[cfg(target_arch = "x86_64")] export_faults,
+    preload, dma_buf_demo, dma_buf_stress, modprobe, command, direct, system, tegra, bench, last
 }
 
 pub fn named(name: &str) -> Scenario {

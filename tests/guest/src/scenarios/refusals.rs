@@ -169,6 +169,8 @@ scenarios! {
     }
 
     fn each_failed_allocation_is_a_refusal() {
+        // One segment would need no scatterlist.
+        sim::set(GPU, "run_pages", 1);
         let gpu = loaded();
         let mut steps = Vec::new();
         // A fresh load for each, so that the allocation of the first region's table is among them.
@@ -186,6 +188,6 @@ scenarios! {
             assert_eq!(sim::count(HEAP, "blocks"), 0);
             module::load();
         }
-        assert_eq!(steps, ["pin", "pin", "pin", "map"]);
+        assert_eq!(steps, ["pin", "pin", "map"]);
     }
 }

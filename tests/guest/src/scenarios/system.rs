@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! For `make matrix`, in a system that systemd has booted. Nothing here loads the module.
+//! For `make matrix`, in a system that systemd has booted. Nothing here loads rs_peermem.
 
 use crate::harness::{command, setting};
 use crate::{module, perftest};
@@ -17,6 +17,12 @@ scenarios! {
                 assert!(!Path::new(module::PROC).exists());
                 let has_a_finding = journal.contains("error[") || journal.contains("No entries");
                 return assert!(journal.contains(&setting("REASON")) && has_a_finding);
+            }
+            "nvidia-peermem" => {
+                command("modprobe", &["--first-time", "nvidia-peermem"]).unwrap();
+                assert!(Path::new("/sys/module/nvidia_peermem").exists());
+                assert!(!Path::new(module::PROC).exists());
+                return perftest::run("ib_write_bw").unwrap();
             }
             "dma-buf" => &[("LD_PRELOAD", PRELOAD), ("RS_PEERMEM_ROUTE", "module")],
             _ => &[],

@@ -3,17 +3,34 @@
 //! The builds that CI has no time for.
 
 use super::system::System;
+use super::Cell;
 use crate::doubles::Programs;
 use crate::host::Host;
 use crate::install_checks;
-use crate::provision::NvidiaSource;
+use crate::provision::{self, NvidiaSource};
 use crate::suite::STOCK;
 use crate::task::{cached, expect_all, jobs, run, step};
 use anyhow::{ensure, Context, Result};
 use conftest::ModuleFile;
 use xshell::{cmd, Shell};
 
-pub fn module_package(programs: &Programs) -> Result<()> {
+pub fn cells() -> Vec<Cell> {
+    vec![
+        Cell::new(
+            "nvidias_real_driver_is_built_against",
+            "NVIDIA's real `nvidia.ko`",
+            |_| real_driver(),
+        ),
+        Cell::new("rpmlint_finds_no_error", "The RPMs", rpms),
+        Cell::new(
+            "the_modules_package_needs_no_compiler",
+            "A package of the built module",
+            module_package,
+        ),
+    ]
+}
+
+fn module_package(programs: &Programs) -> Result<String> {
     let (sh, host) = (Shell::new()?, Host::set_up(&STOCK)?);
     let (kernel, release, dist) = (
         &host.kernel,
@@ -34,6 +51,7 @@ pub fn module_package(programs: &Programs) -> Result<()> {
     let updates = sh.create_dir(system.path(&format!("usr/lib/modules/{release}/updates")))?;
     sh.copy_file(&host.doubles.gpu, &updates)?;
     sh.copy_file(host.doubles.core(), &updates)?;
+    sh.copy_file(host.doubles.control(), &updates)?;
     system.add_hardware(kernel, &host.doubles, programs)?;
     system.apt(&format!(
         "install {} {}",
@@ -45,14 +63,15 @@ pub fn module_package(programs: &Programs) -> Result<()> {
         .is_empty());
     system.boot("module package", kernel, "peer-memory", "")?;
     system.apt("purge rs-peermem")?;
-    system.expect_no_file_of_ours()
+    system.expect_no_file_of_ours()?;
+    system.boot("module package purged", kernel, "nvidia-peermem", "")?;
+    Ok("Ran perftest | Debian 13, with no compiler".into())
 }
 
 /// The binary packages are built from the tarball in the source RPM, with no registry at hand.
-pub fn rpms(programs: &Programs) -> Result<()> {
+fn rpms(programs: &Programs) -> Result<String> {
     let sh = Shell::new()?;
-    run(cmd!(sh, "apt-get update --error-on=any"))?;
-    run(cmd!(sh, "apt-get install -y rpm rpmlint"))?;
+    provision::install("rpm rpmlint")?;
     let (host, dist) = (Host::set_up(&STOCK)?, programs.checkout.join("dist"));
     host.make(&[])?;
     sh.copy_file(host.module(), &programs.checkout)?;
@@ -79,11 +98,12 @@ pub fn rpms(programs: &Programs) -> Result<()> {
         sh,
         "rpmlint --rpmlintrc /src/packaging/rpm/rpmlintrc {rpms...}"
     ))?;
-    expect_all(&said, &[" 0 errors"])
+    expect_all(&said, &[" 0 errors"])?;
+    Ok("Only compiled | Debian's rpmbuild and rpmlint".into())
 }
 
 /// That driver does not load without a GPU, so nothing is booted.
-pub fn real_driver(_: &Programs) -> Result<()> {
+fn real_driver() -> Result<String> {
     let (host, source) = (Host::set_up(&STOCK)?, NvidiaSource::fetch()?.dir);
     let release = &host.kernel.release;
     let dir = cached(
@@ -129,5 +149,8 @@ pub fn real_driver(_: &Programs) -> Result<()> {
         ensure!(imports.clone().count() >= 4);
         ensure!(imports.all(|(name, crc)| symvers.contains(&format!("{crc:#010x}\t{name}\t"))));
     }
-    Ok(())
+    Ok(format!(
+        "Only compiled | The open {}, both backends",
+        host.nvidia.version
+    ))
 }

@@ -3,38 +3,54 @@
 //! `make matrix`: what needs a whole Debian system, or is too slow for CI.
 
 mod builds;
+mod drivers;
+mod native;
 mod platforms;
 mod providers;
 mod system;
+mod toolchains;
 mod upgrades;
 
+use crate::arch::Arch;
 use crate::doubles::Programs;
 use crate::tally::Tally;
-use crate::task::{self, CACHE};
+use crate::task::{self, outside, CACHE};
 use anyhow::Result;
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 use xshell::{cmd, Shell};
 
-type Cell = fn(&Programs) -> Result<()>;
+/// Returns its columns in the support table: how far it got, and with what.
+type Trial = Box<dyn Fn(&Programs) -> Result<String>>;
 
-const CELLS: [(&str, Cell); 9] = [
-    ("linux_5.10", platforms::linux_5_10),
-    ("linux_6.1_with_ofed", platforms::linux_6_1),
-    ("linux_6.12_real_time", platforms::linux_6_12_rt),
-    ("an_admins_year", upgrades::an_admins_year),
-    (
-        "a_clone_installs_with_dkms_2.8",
-        upgrades::a_clone_installs_with_dkms_2_8,
-    ),
-    ("debian_12_needs_only_its_own_packages", upgrades::debian_12),
-    (
-        "the_modules_package_needs_no_compiler",
-        builds::module_package,
-    ),
-    ("rpmlint_finds_no_error", builds::rpms),
-    ("nvidias_real_driver_is_built_against", builds::real_driver),
-];
+struct Cell {
+    name: String,
+    /// Its row in that table.
+    title: String,
+    trial: Trial,
+}
+
+impl Cell {
+    fn new(name: &str, title: &str, trial: impl Fn(&Programs) -> Result<String> + 'static) -> Self {
+        Self {
+            name: name.into(),
+            title: title.into(),
+            trial: Box::new(trial),
+        }
+    }
+}
+
+fn cells() -> Vec<Cell> {
+    let groups = [
+        platforms::cells,
+        toolchains::cells,
+        drivers::cells,
+        builds::cells,
+        upgrades::cells,
+    ];
+    groups.iter().flat_map(|cells| cells()).collect()
+}
 
 /// Runs the cells whose names contain `filter`, but for those that this very source has passed.
 pub fn run(filter: &str) -> bool {
@@ -46,26 +62,43 @@ pub fn run(filter: &str) -> bool {
 }
 
 fn run_cells(tally: &mut Tally<'_>) -> Result<()> {
-    let (sh, programs) = (Shell::new()?, Programs::build()?);
-    sh.change_dir("/src");
-    let skipped =
-        "( -name .git -o -name build -o -name dist -o -name target ) -prune -o".split(' ');
-    let sums = task::run(cmd!(sh, "find . {skipped...} -type f -exec cksum").args(["{}", "+"]))?;
-    let mut hasher = DefaultHasher::new();
-    sums.lines()
-        .collect::<std::collections::BTreeSet<_>>()
-        .hash(&mut hasher);
-    let passed = Path::new(CACHE).join(format!("matrix/{:x}", hasher.finish()));
-
-    for (name, cell) in CELLS {
-        tally.check(name, || {
-            if passed.join(name).exists() {
+    let (sh, programs, source) = (
+        Shell::new()?,
+        Programs::build(Arch::X86_64)?,
+        source_digest()?,
+    );
+    sh.change_dir(sh.create_dir(Path::new(CACHE).join("matrix"))?);
+    let mut table = String::from("| Platform | Result | With | Cell |\n|---|---|---|---|\n");
+    for Cell { name, title, trial } in cells() {
+        // A cell's file has the source that it last ran on, and then what came of that.
+        tally.check(&name, || {
+            let last = sh.read_file(&name).unwrap_or_default();
+            if last.starts_with(&source) {
                 println!("{name} has passed before, with the same source");
                 return Ok(());
             }
-            cell(&programs)?;
-            Ok(sh.write_file(passed.join(name), "")?)
+            sh.write_file(&name, "-\nFailed | ")?;
+            Ok(sh.write_file(&name, format!("{source}\n{}", trial(&programs)?))?)
         });
+        let last = sh.read_file(&name).unwrap_or_default();
+        let columns = last.lines().nth(1).unwrap_or("Not tried | ");
+        table += &format!("| {title} | {columns} | `{name}` |\n");
     }
+    sh.write_file("support.md", table)?;
+    let table = outside(&sh.current_dir().join("support.md"));
+    println!("The support table, with each cell's latest result, is in {table}");
     Ok(())
+}
+
+/// Of all but the manual.
+fn source_digest() -> Result<String> {
+    let sh = Shell::new()?;
+    sh.change_dir("/src");
+    let skipped = "( -name .git -o -name build -o -name dist -o -name target -o -name README.md \
+                   -o -name Documentation ) -prune -o";
+    let skipped = skipped.split(' ');
+    let sums = task::run(cmd!(sh, "find . {skipped...} -type f -exec cksum").args(["{}", "+"]))?;
+    let mut hasher = DefaultHasher::new();
+    sums.lines().collect::<BTreeSet<_>>().hash(&mut hasher);
+    Ok(format!("{:x}", hasher.finish()))
 }

@@ -1,71 +1,150 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The peer-memory backend on kernels on which CI does not try it.
+//! Kernels and architectures.
 
+use super::{native, Cell};
+use crate::arch::Arch;
+use crate::build_checks::expect_refusal;
 use crate::doubles::Programs;
 use crate::host::{Host, Spec};
+use crate::kernel;
 use crate::machine::USUAL;
-use crate::suite::STOCK;
-use crate::task::step;
-use anyhow::{Context, Result};
+use crate::suite::{NEWEST, STOCK};
+use crate::task::{cached, jobs, run};
+use crate::variant::Variant;
+use crate::{codegen, provision};
+use anyhow::Result;
+use xshell::cmd;
 
-pub fn linux_5_10(programs: &Programs) -> Result<()> {
-    kernel(
-        &Spec {
-            series: "5.10",
-            ..STOCK
-        },
-        programs,
-    )
+const ARM64: Spec = Spec {
+    series: "6.12-arm64",
+    ..STOCK
+};
+
+pub fn cells() -> Vec<Cell> {
+    let of = |series| Spec { series, ..STOCK };
+    let kernels = [
+        ("linux_5.10", "Debian 11's Linux", of("5.10")),
+        ("linux_6.1_lts", "Debian 12's Linux", of("6.1")),
+        ("linux_6.12_stock", "Debian 13's Linux", STOCK),
+        ("linux_6.12_real_time", "The same, real-time", of("6.12-rt")),
+        (
+            "linux_7.3",
+            "Debian 13's backport, with the kernel crate",
+            NEWEST,
+        ),
+        (
+            "linux_with_frame_pointers",
+            "The kernel of `make stress`",
+            Spec {
+                debug: true,
+                ..STOCK
+            },
+        ),
+        ("arm64_4k", "arm64, 4 KiB pages, cross-built", ARM64),
+        (
+            "arm64_16k",
+            "arm64, 16 KiB pages, cross-built",
+            of("6.12-arm64-16k"),
+        ),
+        (
+            "arm64_64k",
+            "arm64, 64 KiB pages, cross-built by clang",
+            of("6.12-arm64-64k"),
+        ),
+        (
+            "arm64_jetson",
+            "arm64, with a double of Jetson's nv-p2p",
+            Spec {
+                variant: Variant::Tegra,
+                ..ARM64
+            },
+        ),
+    ];
+    let cell =
+        |(name, title, spec)| Cell::new(name, title, move |programs| each_backend(spec, programs));
+    let mut cells = Vec::from(kernels.map(cell));
+    cells.extend([
+        Cell::new("arm64_native", "arm64, built natively", |programs| {
+            native::build(&ARM64, programs)
+        }),
+        Cell::new("clang_kcfi", "A kernel with kCFI", |_| kcfi()),
+    ]);
+    cells
 }
 
-pub fn linux_6_1(programs: &Programs) -> Result<()> {
-    kernel(
-        &Spec {
-            series: "6.1",
-            ..STOCK
-        },
-        programs,
-    )
-}
-
-pub fn linux_6_12_rt(programs: &Programs) -> Result<()> {
-    kernel(
-        &Spec {
-            series: "6.12-rt",
-            ..STOCK
-        },
-        programs,
-    )
-}
-
-fn kernel(spec: &'static Spec, programs: &Programs) -> Result<()> {
-    let host = Host::set_up(spec)?;
+fn each_backend(spec: Spec, programs: &Programs) -> Result<String> {
+    let host = Host::set_up(&spec)?;
     USUAL.build(&host)?;
-    boot(
-        &host,
-        programs,
-        if host.kernel.rxe.is_some() {
-            &["direct", "programs"]
-        } else {
-            &["direct"]
-        },
-    )
+    let (release, protections) = (&host.kernel.release, codegen::check(&host)?);
+    let has_nic = host.kernel.rxe.is_some() && !spec.debug;
+    let groups = match (spec.variant, has_nic) {
+        (Variant::Tegra, _) => "tegra",
+        (_, true) => "direct programs",
+        (_, false) => "direct",
+    };
+    boot(&host, programs, groups)?;
+
+    let mut ran = vec!["peer memory"];
+    let has_importer = host
+        .doubles
+        .others()
+        .any(|it| it.ends_with("sim_importer.ko"));
+    if has_importer && spec.variant != Variant::Tegra && !spec.debug {
+        let host = Host::set_up(&Spec {
+            variant: Variant::NoOfed,
+            ..spec
+        })?;
+        USUAL.build(&host)?;
+        codegen::check(&host)?;
+        boot(
+            &host,
+            programs,
+            if has_nic {
+                "exports preload"
+            } else {
+                "exports"
+            },
+        )?;
+        ran.push("dma-buf");
+    }
+    ran.extend(has_nic.then_some("perftest"));
+    Ok(format!("Ran {} | {release}: {protections}", ran.join(", ")))
 }
 
-/// With the module that is in the host's checkout.
-pub fn boot(host: &Host, programs: &Programs, groups: &[&str]) -> Result<()> {
-    let mut scenarios = programs.scenarios()?;
-    scenarios.retain(|(group, _)| groups.contains(&&**group));
-    let boot = USUAL.boot(
-        host,
-        programs,
-        scenarios.into_iter().map(|(_, name)| name).collect(),
-    )?;
-    let outcomes = step(&format!("  Booting {}", host.kernel.release), || {
-        Ok(boot.run())
+/// With the module that is in the host's checkout. `programs` are those for x86-64.
+pub fn boot(host: &Host, programs: &Programs, groups: &str) -> Result<()> {
+    let scenarios = programs.scenarios_of(groups)?;
+    match host.spec.arch() {
+        Arch::X86_64 => USUAL.run(host, programs, scenarios),
+        other => USUAL.run(host, &Programs::build(other)?, scenarios),
+    }
+    .map(drop)
+}
+
+/// A refusal needs no more of a kernel than its configuration and its generated headers.
+fn kcfi() -> Result<String> {
+    let host = Host::set_up(&STOCK)?;
+    provision::install("clang lld llvm")?;
+    let dir = cached("linux-kcfi", "Configuring Linux with kCFI", |sh| {
+        let (series, jobs) = (STOCK.series, jobs());
+        run(cmd!(
+            sh,
+            "tar -xf /usr/src/linux-source-{series}.tar.xz --strip-components=1"
+        ))?;
+        let config = "CONFIG_64BIT=y\nCONFIG_MODULES=y\nCONFIG_CFI_CLANG=y\n";
+        kernel::configure(sh, config, &["LLVM=1"])?;
+        run(cmd!(sh, "make {jobs} LLVM=1 modules_prepare"))?;
+        Ok(sh.copy_file(host.kernel.modules().join("build/Module.symvers"), ".")?)
     })?;
-    outcomes
-        .into_iter()
-        .try_for_each(|(name, outcome)| outcome.context(name).map(drop))
+    let arguments = ["KVER=", &format!("KDIR={}", dir.display())];
+    expect_refusal(
+        &host,
+        &arguments,
+        &["control-flow integrity", "CONFIG_CFI_CLANG"],
+    )?;
+    Ok(format!(
+        "Refused by `make` | Linux {}, configured with clang",
+        STOCK.series
+    ))
 }

@@ -5,7 +5,8 @@
 
 use crate::doubles::Doubles;
 use crate::host::{Driver, Spec};
-use crate::provision::{self, Kernel, NvidiaSource};
+use crate::kernel::Kernel;
+use crate::provision::{self, NvidiaSource};
 use crate::suite::STOCK;
 use crate::task::{run, CACHE};
 use crate::variant::Variant;

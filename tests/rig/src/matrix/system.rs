@@ -5,9 +5,11 @@
 //! dpkg, DKMS and the compilers run at the host's speed. Only the boots are emulated, and they
 //! have the system's files over 9p.
 
+use crate::arch::Arch;
 use crate::doubles::{Doubles, Programs};
 use crate::initramfs;
-use crate::provision::{self, Kernel};
+use crate::kernel::Kernel;
+use crate::provision;
 use crate::task::{cached, run, step, CACHE};
 use crate::vm::{Boot, Guest};
 use anyhow::{ensure, Context, Result};
@@ -153,7 +155,7 @@ impl System {
         let libraries = self.path("usr/lib/x86_64-linux-gnu");
         sh.copy_file(programs.libcuda_dir.join("libcuda.so.1"), &libraries)?;
         sh.copy_file(
-            &programs.provider,
+            programs.provider.as_ref().context("no NIC")?,
             libraries.join("libibverbs/librxe-rdmav34.so"),
         )?;
         self.run(&format!(
@@ -173,21 +175,20 @@ impl System {
         let settings =
             format!("RIG_BACKEND={backend}\nRIG_REASON=\"{reason}\"\nSCENARIO={SCENARIO}\n");
         self.sh.write_file(self.path("etc/rig"), settings)?;
-        let share = format!(
-            "local,path={},mount_tag=root,security_model=passthrough,multidevs=remap",
-            self.root.display()
-        );
         let guest = Guest {
             name: &format!("system/{}", step_name.replace(' ', "_")),
+            arch: Arch::X86_64,
             kernel: &kernel.image()?,
             arguments: "systemd.show_status=no systemd.mask=getty.target".into(),
-            qemu_arguments: vec!["-virtfs".into(), share],
+            qemu_arguments: share_as_root(&self.root),
             iommu: true,
             memory: "2G",
             seconds: BOOT_SECONDS,
             scenarios: vec![SCENARIO.into()],
         };
-        let boot = Boot::prepare(guest, |archive| initramfs_for_9p(kernel, archive))?;
+        let boot = Boot::prepare(guest, |archive| {
+            initramfs_for_9p(Arch::X86_64, kernel, archive)
+        })?;
         step(
             &format!("  Booting {}, expecting {backend}", kernel.release),
             || {
@@ -213,18 +214,23 @@ impl Drop for System {
     }
 }
 
-fn initramfs_for_9p(kernel: &Kernel, archive: &Path) -> Result<()> {
+/// For QEMU.
+pub fn share_as_root(dir: &Path) -> Vec<String> {
+    let options = "mount_tag=root,security_model=passthrough,multidevs=remap";
+    vec![
+        "-virtfs".into(),
+        format!("local,path={},{options}", dir.display()),
+    ]
+}
+
+/// It mounts that share, and runs its `/sbin/init`.
+pub fn initramfs_for_9p(arch: Arch, kernel: &Kernel, archive: &Path) -> Result<()> {
     let sh = Shell::new()?;
     let dir = sh.create_temp_dir()?;
     sh.change_dir(dir.path());
-    let libraries = run(cmd!(sh, "ldd /usr/bin/busybox"))?;
-    let libraries = libraries
-        .split_whitespace()
-        .filter(|word| word.starts_with('/'));
-    run(cmd!(
-        sh,
-        "cp -L --parents /usr/bin/busybox {libraries...} ."
-    ))?;
+    let busybox = arch.root()?.join("usr/bin/busybox");
+    sh.copy_file(&busybox, sh.create_dir("usr/bin")?)?;
+    initramfs::add_libraries(&sh, arch, vec![busybox], dir.path())?;
 
     let release = &kernel.release;
     let needs = run(cmd!(

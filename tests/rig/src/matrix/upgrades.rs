@@ -2,13 +2,14 @@
 
 //! Systems on which rs_peermem is installed once, and all else then changes.
 
-use super::platforms;
 use super::providers::{self, OFED};
 use super::system::System;
+use super::{platforms, toolchains, Cell};
 use crate::doubles::Programs;
 use crate::host::{Driver, Host, Spec};
 use crate::install_checks;
-use crate::provision::{self, Kernel};
+use crate::kernel::Kernel;
+use crate::provision;
 use crate::suite::STOCK_WITHOUT_OFED;
 use crate::task::{cached, copy_sources, expect_all, run, step};
 use crate::variant::Variant;
@@ -18,7 +19,27 @@ use xshell::{cmd, Shell};
 const BUILDING: &str = "rs_peermem: building";
 const TOOLCHAIN: &str = "bindgen cargo gcc libc6-dev make rust-src rustc";
 
-pub fn an_admins_year(programs: &Programs) -> Result<()> {
+pub fn cells() -> Vec<Cell> {
+    vec![
+        Cell::new(
+            "an_admins_year",
+            "Upgrades of the kernel, the driver and OFED",
+            an_admins_year,
+        ),
+        Cell::new(
+            "a_clone_installs_with_dkms_2.8",
+            "`make install`, with a compiler in `/opt`",
+            from_a_clone,
+        ),
+        Cell::new(
+            "debian_12_needs_only_its_own_packages",
+            "The packages on Debian 12",
+            debian_12,
+        ),
+    ]
+}
+
+fn an_admins_year(programs: &Programs) -> Result<String> {
     let (old, new) = (&Kernel::install("6.12")?, &Kernel::install("7.3")?);
     let ours: Vec<String> = install_checks::debs(programs)?
         .iter()
@@ -111,10 +132,11 @@ pub fn an_admins_year(programs: &Programs) -> Result<()> {
     println!("Step: purge");
     system.apt("purge rs-peermem rs-peermem-dkms")?;
     system.expect_no_file_of_ours()?;
-    system.boot("purge", new, "none", "No entries")
+    system.boot("purge", new, "none", "No entries")?;
+    Ok("Ran perftest after each | Debian 13, DKMS 3.2".into())
 }
 
-pub fn a_clone_installs_with_dkms_2_8(programs: &Programs) -> Result<()> {
+fn from_a_clone(programs: &Programs) -> Result<String> {
     let dkms = cached("dkms-2.8", "Fetching Debian 11's DKMS", |sh| {
         provision::add_suite(sh, "bullseye")?;
         run(cmd!(sh, "apt-get download dkms/bullseye")).map(drop)
@@ -126,6 +148,8 @@ pub fn a_clone_installs_with_dkms_2_8(programs: &Programs) -> Result<()> {
         dkms.display()
     ))?;
     ensure!(system.run("dpkg-query -W dkms")?.contains("2.8."));
+    // It is older than kernels that unpack modules themselves, and know only this checksum.
+    system.run("echo 'export XZ_OPT=--check=crc32' >>/etc/dkms/framework.conf")?;
     let driver = providers::gpu_driver(&[&kernel], Driver::Open, Variant::Debian)?;
     system.apt(&format!(
         "install {driver} {}",
@@ -151,12 +175,34 @@ pub fn a_clone_installs_with_dkms_2_8(programs: &Programs) -> Result<()> {
         &said,
         &["building the dma-buf backend", "installed for kernel"],
     )?;
+
+    // The system's own compiler is gone, so only the one in the settings can have built it.
+    let (from, to) = (toolchains::newest_rust()?, "/opt/rustup/toolchains/stable");
+    system.apt("purge rustc rust-src")?;
+    system.run(&format!(
+        "mkdir -p {to}; cp -a {}/. {to}; echo RUSTC={to}/bin/rustc >/etc/rs-peermem.conf",
+        from.display()
+    ))?;
+    let said = system.apt(&format!("install {}", providers::ofed(&[&kernel])?))?
+        + &step("  sync", || {
+            system.run("/usr/local/libexec/rs-peermem/setup sync")
+        })?;
+    expect_all(
+        &said,
+        &["building the peer-memory backend", "installed for kernel"],
+    )?;
+    let doubles = providers::doubles(&kernel, Driver::Open, Variant::Debian)?;
+    system.add_hardware(&kernel, &doubles, programs)?;
+    system.boot("a compiler in opt", &kernel, "peer-memory", "")?;
+
+    system.run("rm /etc/rs-peermem.conf")?;
     install("uninstall")?;
-    system.expect_no_file_of_ours()
+    system.expect_no_file_of_ours()?;
+    Ok("Ran perftest | Debian 13, DKMS 2.8".into())
 }
 
 /// With DKMS 3.0, Rust from `rustc-web`, and bindgen 0.60.
-pub fn debian_12(programs: &Programs) -> Result<()> {
+fn debian_12(programs: &Programs) -> Result<String> {
     static SPEC: Spec = Spec {
         series: "6.1",
         ..STOCK_WITHOUT_OFED
@@ -181,7 +227,7 @@ pub fn debian_12(programs: &Programs) -> Result<()> {
 
     let module = system.run(&format!("modinfo -k {release} -n rs_peermem"))?;
     Shell::new()?.copy_file(system.path(module.trim()), host.module())?;
-    platforms::boot(&host, programs, &["exports"])?;
+    platforms::boot(&host, programs, "exports")?;
 
     system.run("echo RUSTC=/no/rustc >/etc/rs-peermem.conf")?;
     let said = system.apt(&format!("install {}", providers::ofed(&[kernel])?))?;
@@ -191,7 +237,8 @@ pub fn debian_12(programs: &Programs) -> Result<()> {
     system.run(&format!("/etc/kernel/postinst.d/rs-peermem {release}"))?;
     ensure!(system.module_name(release)? == "none");
     system.apt("purge rs-peermem rs-peermem-dkms")?;
-    system.expect_no_file_of_ours()
+    system.expect_no_file_of_ours()?;
+    Ok("Ran dma-buf | DKMS 3.0, `rustc-web`".into())
 }
 
 /// A kernel's hooks never fail. They build the module after its providers, if they safely can.

@@ -7,7 +7,7 @@ use super::routes::{self, is_capable, takes_dma_bufs, takes_peer_memory};
 use super::Finding;
 use crate::facts::{Facts, PciDevice};
 
-/// All that there is to say of a platform on which no installation would help.
+/// All that there is to say of a platform on which the usual advice would not help.
 pub fn hopeless_platform(facts: &Facts) -> Option<Vec<Finding>> {
     if routes::is_gb10(facts) {
         let platform = Finding::error(
@@ -26,17 +26,20 @@ pub fn hopeless_platform(facts: &Facts) -> Option<Vec<Finding>> {
             });
         return Some([platform].into_iter().chain(stubs).collect());
     }
-    routes::is_tegra(facts).then(|| {
+    routes::is_bare_tegra(facts).then(|| {
         let platform = Finding::error(
             "platform-tegra",
-            "this is a Jetson, which has no nvidia-peermem, and which rs_peermem does not support",
+            "this is a Jetson, which has no nvidia-peermem, and rs_peermem is not loaded",
         )
         .because(
             "its GPU is reached through nvidia-p2p.ko, whose interface differs from a discrete \
              GPU's",
         )
         .note("A peer-memory client serves RDMA NICs only. The driver of any other PCIe device")
-        .note("calls nvidia-p2p.ko directly, and needs no such module.");
+        .note("calls nvidia-p2p.ko directly, and needs no such module.")
+        .note(
+            "For an RDMA NIC, install DOCA-OFED and then rs_peermem, which no Jetson has yet run.",
+        );
         let nic = no_rdma_device(facts).map(|finding| Finding {
             fix: Vec::new(),
             ..finding
@@ -47,7 +50,8 @@ pub fn hopeless_platform(facts: &Facts) -> Option<Vec<Finding>> {
 }
 
 pub fn missing_gpus(facts: &Facts) -> Vec<Finding> {
-    let no_gpu = (facts.pci.is_some() && facts.gpus().next().is_none()).then(|| {
+    let has_one = facts.gpus().next().is_some() || routes::is_tegra(facts);
+    let no_gpu = (facts.pci.is_some() && !has_one).then(|| {
         Finding::error("no-gpu", "there is no NVIDIA GPU")
             .because("no PCI device has vendor 10de and a display class")
             .note(

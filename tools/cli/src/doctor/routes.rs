@@ -86,15 +86,17 @@ impl Routes {
         let any_nic = |serves: &dyn Fn(&RdmaDevice) -> bool| {
             facts.rdma.as_ref().map(|it| it.iter().any(serves))
         };
-        let any_gpu =
-            |test: fn(&PciDevice) -> bool| facts.pci.as_ref().map(|_| facts.gpus().any(test));
+        let any_gpu = |test: fn(&PciDevice) -> bool| {
+            let on_pci = facts.pci.as_ref().map(|_| facts.gpus().any(test));
+            is_tegra(facts).then_some(true).or(on_pci)
+        };
         let parts = [
             (
                 Some(!is_gb10(facts)),
                 "NVIDIA supports no GPUDirect RDMA on the GB10",
             ),
             (
-                Some(!is_tegra(facts)),
+                Some(!is_bare_tegra(facts)),
                 "Jetson's GPU has an interface of its own",
             ),
             (any_gpu(|_| true), "there is no NVIDIA GPU"),
@@ -119,6 +121,10 @@ impl Routes {
             ),
         ];
         let dma_buf = [
+            (
+                Some(!is_tegra(facts)),
+                "Jetson's nv-p2p does not suit dma-buf",
+            ),
             (
                 running.driver_is_open,
                 "the GPU driver is the proprietary one, which exports no dma-buf",
@@ -180,6 +186,11 @@ pub fn is_gb10(facts: &Facts) -> bool {
 /// With a card in it, such a board is like any other host.
 pub fn is_tegra(facts: &Facts) -> bool {
     facts.system.is_tegra && facts.gpus().next().is_none()
+}
+
+/// rs_peermem is the only client that knows its interface.
+pub fn is_bare_tegra(facts: &Facts) -> bool {
+    is_tegra(facts) && facts.running.rs_peermem_backend.is_none()
 }
 
 pub fn is_capable(gpu: &PciDevice) -> bool {

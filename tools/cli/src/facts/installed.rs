@@ -184,6 +184,7 @@ fn missing_tools(
         let driver = GpuDriver {
             version: version.clone(),
             proprietary: running.driver_is_open == Some(false),
+            is_tegra: running.module("nvidia_p2p").is_some(),
             module: modules.map(|it| it.dir.clone()).unwrap_or_default(),
             exports: Vec::new(),
         };

@@ -23,6 +23,22 @@ fn a_healthy_host_gets_a_few_lines_and_a_command_to_try() {
 }
 
 #[test]
+fn a_jetson_that_has_loaded_the_module_is_not_told_to_find_a_gpu() {
+    let host = Tree::healthy();
+    host.write("etc/nv_tegra_release", "# R36 (release), REVISION: 3.0\n");
+    host.remove(&format!("sys/bus/pci/devices/{GPU}"));
+    assert_says(
+        &host.expect(&[], 0),
+        &["works: through rs_peermem", "does not suit dma-buf"],
+    );
+    host.remove("proc/driver/rs_peermem");
+    assert_says(
+        &host.expect(&["platform-tegra"], 1),
+        &["no Jetson has yet run"],
+    );
+}
+
+#[test]
 fn a_missing_part_is_all_that_is_said() {
     Tree::bare("", "6.12.0").expect(&["no-gpu", "no-rdma-device"], 1);
     for (driver, fix) in [

@@ -2,12 +2,12 @@
 
 //! Persistent pins, on drivers that have them.
 
-use super::Table;
 use crate::bindings;
+use crate::gpu::{PinKind, Table};
 use crate::runtime::Errno;
 use core::ptr;
 
-pub(crate) const HAS_PERSISTENT_PINS: bool = true;
+pub(crate) const PIN_KINDS: &[PinKind] = &[PinKind::Persistent, PinKind::Callback];
 
 pub(super) fn get(start: u64, len: u64) -> Result<Table, Errno> {
     let mut table = ptr::null_mut();

@@ -2,31 +2,12 @@
 
 //! Callback pins, which every driver has.
 
-use super::{Table, PAGE_SIZE};
+use super::PAGE_SIZE;
 use crate::bindings;
+use crate::gpu::{FreeCallback, Table};
 use crate::runtime::{self, Errno};
 use core::ffi::c_void;
 use core::ptr;
-
-/// Hears that the memory under a callback pin is being freed.
-pub(crate) trait OnFree {
-    /// Runs in any task, under the driver's lock, and may sleep. When it returns, the driver frees
-    /// the pin, its mapping and the memory.
-    fn on_free(token: u64);
-}
-
-/// An [`OnFree`], in the form that the driver takes.
-#[derive(Clone, Copy)]
-pub(crate) struct FreeCallback(extern "C" fn(*mut c_void));
-
-impl FreeCallback {
-    pub(crate) fn of<T: OnFree>() -> Self {
-        extern "C" fn trampoline<T: OnFree>(data: *mut c_void) {
-            T::on_free(data as u64);
-        }
-        Self(trampoline::<T>)
-    }
-}
 
 pub(super) fn get(start: u64, len: u64, on_free: FreeCallback, token: u64) -> Result<Table, Errno> {
     let (mut table, data) = (ptr::null_mut(), token as *mut c_void);

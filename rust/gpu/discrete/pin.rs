@@ -2,9 +2,9 @@
 
 //! GPU pages that stay where they are.
 
-use super::layout::{self, Error, PinKind, PAGE_SIZE};
-use super::{callback, persistent, DmaMapping, FreeCallback, Table};
+use super::{callback, persistent, DmaMapping, PAGE_SIZE, PAGE_SIZE_CODE};
 use crate::bindings;
+use crate::gpu::{layout, Error, FreeCallback, PinKind, Table};
 use crate::runtime::{Errno, PciDevice};
 
 /// All but [`Pin::check`] wait for the driver's one lock.
@@ -56,7 +56,7 @@ impl Pin {
         layout::check_version(version, bindings::NVIDIA_P2P_PAGE_TABLE_VERSION)?;
         // SAFETY: The table is live, and its version promises these fields.
         let (size_code, count) = unsafe { ((*self.table).page_size, (*self.table).entries) };
-        layout::check_pages(size_code, count, self.pages)
+        layout::check_pages((size_code, count), (PAGE_SIZE_CODE, self.pages))
     }
 
     pub(crate) fn map(&self, device: PciDevice) -> Result<DmaMapping, Errno> {

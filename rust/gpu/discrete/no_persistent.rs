@@ -2,10 +2,10 @@
 
 //! In place of `persistent.rs`, for driver 470, which has only callback pins.
 
-use super::Table;
+use crate::gpu::{PinKind, Table};
 use crate::runtime::Errno;
 
-pub(crate) const HAS_PERSISTENT_PINS: bool = false;
+pub(crate) const PIN_KINDS: &[PinKind] = &[PinKind::Callback];
 
 pub(super) fn get(_start: u64, _len: u64) -> Result<Table, Errno> {
     Err(Errno::EOPNOTSUPP)

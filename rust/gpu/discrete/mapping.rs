@@ -2,9 +2,9 @@
 
 //! The addresses at which one PCI device reaches the pages of a pin.
 
-use super::layout::{self, Error};
-use super::{Pin, Table};
+use super::{Pin, PAGE_SIZE_CODE};
 use crate::bindings;
+use crate::gpu::{layout, Error, Table};
 use crate::runtime::{Errno, PciDevice};
 use core::{ptr, slice};
 
@@ -39,7 +39,7 @@ impl DmaMapping {
         layout::check_version(version, bindings::NVIDIA_P2P_DMA_MAPPING_VERSION)?;
         // SAFETY: The mapping is live, and its version promises these fields.
         let (size_code, count) = unsafe { ((*self.raw).page_size_type, (*self.raw).entries) };
-        layout::check_pages(size_code, count, self.pages)?;
+        layout::check_pages((size_code, count), (PAGE_SIZE_CODE, self.pages))?;
         // SAFETY: The mapping owns an array of that many addresses, which is not empty as no pin
         // is. The driver leaves it alone for as long as the mapping is live.
         Ok(unsafe { slice::from_raw_parts((*self.raw).dma_addresses, count as usize) })

@@ -1,0 +1,19 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * Apart from helpers.c, as mmdrop() is GPL-only and few builds need it.
+ */
+#include <linux/sched/mm.h>
+
+#include "bindings.h"
+
+void rs_mmdrop(struct mm_struct *mm)
+{
+	mmdrop(mm);
+}
+
+struct mm_struct *rs_mmgrab_current(void)
+{
+	if (current->mm)
+		mmgrab(current->mm);
+	return current->mm;
+}

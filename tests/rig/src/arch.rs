@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The two architectures, and the tools that build and boot each.
+
+use crate::provision;
+use crate::task::{cached, run};
+use anyhow::Result;
+use std::path::PathBuf;
+use xshell::{cmd, Shell};
+
+const CROSS_TOOLS: &str = "gcc-aarch64-linux-gnu libc6-dev-arm64-cross libibverbs-dev:arm64 \
+                           libstd-rust-dev:arm64 qemu-system-arm";
+/// For the guests, and for a native build in one.
+const ARM64_PACKAGES: &str = "base-files,bash,bindgen,binutils,busybox,coreutils,dash,diffutils,\
+                              findutils,gcc,grep,libibverbs1,kmod,make,mawk,pahole,rust-src,\
+                              rustc,sed";
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arch {
+    X86_64,
+    Arm64,
+}
+
+impl Arch {
+    /// As `uname -m` has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::X86_64 => "x86_64",
+            Self::Arm64 => "aarch64",
+        }
+    }
+
+    /// Such as `aarch64-linux-gnu-objdump`.
+    pub fn tool(self, tool: &str) -> String {
+        format!("{}-linux-gnu-{tool}", self.name())
+    }
+
+    /// For cargo, if it is not the rig's own.
+    pub fn rust_target(self) -> Option<&'static str> {
+        (self == Self::Arm64).then_some("aarch64-unknown-linux-gnu")
+    }
+
+    pub fn libraries(self) -> String {
+        format!("usr/lib/{}-linux-gnu", self.name())
+    }
+
+    pub fn install_tools(self) -> Result<()> {
+        if self == Self::Arm64 {
+            let sh = Shell::new()?;
+            run(cmd!(sh, "dpkg --add-architecture arm64"))?;
+            provision::install(CROSS_TOOLS)?;
+        }
+        Ok(())
+    }
+
+    /// Debian's programs for it. Those for arm64 are only unpacked, as none can run here.
+    pub fn root(self) -> Result<PathBuf> {
+        if self == Self::X86_64 {
+            return Ok("/".into());
+        }
+        let dir = cached("system-arm64", "Unpacking Debian for arm64", |sh| {
+            let source = format!("deb {} trixie main", provision::mirror()?);
+            let settings = "--aptopt=APT::Sandbox::User \"root\"";
+            run(cmd!(
+                sh,
+                "mmdebstrap --mode=root --variant=extract --arch=arm64 --include={ARM64_PACKAGES}
+                 {settings} trixie root {source}"
+            ))
+            .map(drop)
+        })?;
+        Ok(dir.join("root"))
+    }
+
+    /// QEMU, and its arguments for a machine with no devices yet.
+    pub fn qemu(self, iommu: bool) -> &'static str {
+        match (self, iommu) {
+            (Self::X86_64, true) => "qemu-system-x86_64 -machine q35 -device intel-iommu",
+            (Self::X86_64, false) => "qemu-system-x86_64 -machine q35",
+            // The architected cipher for pointers would take most of the time.
+            (Self::Arm64, true) => {
+                "qemu-system-aarch64 -machine virt,iommu=smmuv3 -cpu max,pauth-impdef=on,sve=off"
+            }
+            (Self::Arm64, false) => {
+                "qemu-system-aarch64 -machine virt -cpu max,pauth-impdef=on,sve=off"
+            }
+        }
+    }
+
+    /// For the kernel. The results go to the serial port after its console.
+    pub fn kernel_arguments(self, iommu: bool) -> &'static str {
+        match (self, iommu) {
+            (Self::X86_64, true) => "console=ttyS0 RIG_PORT=/dev/ttyS1 intel_iommu=on",
+            (Self::X86_64, false) => "console=ttyS0 RIG_PORT=/dev/ttyS1 intel_iommu=off",
+            (Self::Arm64, _) => "console=ttyAMA0 RIG_PORT=/dev/ttyAMA1",
+        }
+    }
+}

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A user's `make` on an arm64 host, which is an emulated one.
+
+use super::{platforms, system};
+use crate::arch::Arch;
+use crate::doubles::Programs;
+use crate::host::{Host, Spec};
+use crate::provision;
+use crate::task::{cached, copy_sources, run, step};
+use crate::vm::{Boot, Guest};
+use anyhow::{ensure, Context, Result};
+use xshell::{cmd, Shell};
+
+const BUILD_SECONDS: usize = 3600;
+
+/// conftest is the cross-built one, as cargo would take hours there.
+const INIT: &str = r#"#!/bin/sh
+export PATH=/usr/bin:/usr/sbin
+busybox mount -t devtmpfs none /dev
+busybox mount -t proc none /proc
+busybox mount -t tmpfs none /tmp
+verdict=pass
+make -j2 -C /src CONFTEST=/opt/rs-peermem-conftest >/src/make.log 2>&1 || verdict=fail
+busybox sync
+{ sed 's/^/say /' /src/make.log && echo "$verdict make"; } | busybox tee "$RIG_PORT"
+busybox sleep 2
+busybox poweroff -f
+"#;
+
+pub fn build(spec: &Spec, programs: &Programs) -> Result<String> {
+    let (sh, host, root) = (Shell::new()?, Host::set_up(spec)?, Arch::Arm64.root()?);
+    let release = &host.kernel.release;
+    let base = release.trim_end_matches("-arm64");
+    cached(
+        &format!("linux-kbuild-{release}"),
+        "Unpacking Kbuild for arm64",
+        |sh| {
+            provision::unpack(sh, &format!("linux-kbuild-{base}:arm64"))?;
+            run(cmd!(sh, "cp -a usr {root}")).map(drop)
+        },
+    )?;
+
+    // The root has all of these as a host would, and the doubles where their packages would be.
+    let (package, version) = (spec.gpu_module(), &host.nvidia.version);
+    let paths = [
+        format!("/usr/src/linux-headers-{release}"),
+        format!("/usr/src/linux-headers-{base}-common"),
+        format!("/usr/lib/modules/{release}/build"),
+        format!("/usr/lib/modules/{release}/source"),
+        format!("/usr/lib/modules/{release}/updates"),
+        format!("/usr/src/{package}-{version}/"),
+        "/usr/src/ofa_kernel".into(),
+    ];
+    run(cmd!(sh, "rsync -aR {paths...} {root}"))?;
+    sh.change_dir(&root);
+    copy_sources(".", &root.join("src"))?;
+    let conftest = Programs::build(Arch::Arm64)?
+        .checkout
+        .join("build/tools/rs-peermem-conftest");
+    sh.copy_file(conftest, sh.create_dir("opt")?)?;
+    sh.write_file("usr/sbin/init", INIT)?;
+    run(cmd!(sh, "chmod +x usr/sbin/init"))?;
+    run(cmd!(sh, "ln -sf mawk usr/bin/awk"))?;
+
+    let guest = Guest {
+        name: "system/arm64",
+        arch: Arch::Arm64,
+        kernel: &host.kernel.image()?,
+        arguments: String::new(),
+        qemu_arguments: system::share_as_root(&root),
+        iommu: false,
+        memory: "3G",
+        seconds: BUILD_SECONDS,
+        scenarios: vec!["make".into()],
+    };
+    let boot = Boot::prepare(guest, |it| {
+        system::initramfs_for_9p(Arch::Arm64, &host.kernel, it)
+    })?;
+    let said = step("Running make in an arm64 guest", || {
+        boot.run().pop().context("no outcome")?.1
+    })?;
+    ensure!(!said.to_lowercase().contains("warning"), "{said}");
+
+    sh.copy_file("src/rs_peermem.ko", host.module())?;
+    platforms::boot(&host, programs, "direct")?;
+    Ok(format!("Ran peer memory | {release}"))
+}

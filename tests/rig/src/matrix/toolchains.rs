@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Other compilers than the root's own, which are the oldest rustc and the newest bindgen.
+
+use super::{platforms, Cell};
+use crate::codegen;
+use crate::doubles::Programs;
+use crate::host::{Host, Spec};
+use crate::provision::{self, add_suite, update_lists};
+use crate::suite::{STOCK, STOCK_WITHOUT_OFED};
+use crate::task::{cached, run};
+use anyhow::{Context, Result};
+use std::path::PathBuf;
+use xshell::cmd;
+
+pub fn cells() -> Vec<Cell> {
+    let arm64 = Spec {
+        series: "6.12-arm64-64k",
+        ..STOCK
+    };
+    vec![
+        Cell::new(
+            "tools_of_debian_13",
+            "Debian 13's rustc and bindgen",
+            |programs| build_with("RUSTC=rustc", &[STOCK], programs),
+        ),
+        Cell::new(
+            "tools_newest_rustc",
+            "The backported rustc, for x86-64 and arm64",
+            move |programs| {
+                let given = format!("RUSTC={}/bin/rustc", newest_rust()?.display());
+                build_with(&given, &[STOCK, STOCK_WITHOUT_OFED, arm64], programs)
+            },
+        ),
+        Cell::new("tools_oldest_bindgen", "Debian 12's bindgen", |programs| {
+            let given = format!(
+                "BINDGEN={} LIBCLANG_PATH=/usr/lib/llvm-14/lib",
+                oldest_bindgen()?.display()
+            );
+            build_with(&given, &[STOCK, STOCK_WITHOUT_OFED], programs)
+        }),
+    ]
+}
+
+fn build_with(tools: &str, specs: &[Spec], programs: &Programs) -> Result<String> {
+    let mut said = String::new();
+    for spec in specs {
+        let host = Host::set_up(spec)?;
+        // cargo would otherwise build conftest again, with this compiler.
+        let conftest = format!(
+            "CONFTEST={}/build/tools/rs-peermem-conftest",
+            programs.checkout.display()
+        );
+        said = host.make(&tools.split(' ').chain([&*conftest]).collect::<Vec<_>>())?;
+        codegen::check(&host)?;
+        let groups = if spec.backend() == "dma-buf" {
+            "exports"
+        } else {
+            "direct"
+        };
+        platforms::boot(&host, programs, groups)?;
+    }
+    let versions = said
+        .lines()
+        .find_map(|line| line.strip_prefix("  toolchain"));
+    Ok(format!(
+        "Ran | {}",
+        versions.context("make named no toolchain")?.trim()
+    ))
+}
+
+/// A directory with `bin` and `lib`, as rustup would lay a toolchain out.
+pub fn newest_rust() -> Result<PathBuf> {
+    let dir = cached("rust-newest", "Fetching the backported rustc", |sh| {
+        update_lists(sh)?;
+        let mut packages = vec!["rustc".to_owned(), "rust-src".into()];
+        while let Some(package) = packages.pop() {
+            // LLVM may be of the release itself.
+            let suite = if package.starts_with("libllvm") {
+                ""
+            } else {
+                "/trixie-backports"
+            };
+            let package = format!("{package}{suite}");
+            let needs = run(cmd!(sh, "apt-cache depends {package}"))?;
+            let needs = needs
+                .lines()
+                .filter_map(|line| line.strip_prefix("  Depends: "));
+            let is_its_own =
+                |name: &&str| name.starts_with("libstd-rust") || name.starts_with("libllvm");
+            packages.extend(needs.filter(is_its_own).map(Into::into));
+            provision::unpack(sh, &package)?;
+        }
+        provision::install("patchelf")?;
+        let script = "mv usr/lib/x86_64-linux-gnu/* usr/lib
+            patchelf --set-rpath '$ORIGIN/../lib' usr/bin/rustc usr/lib/librustc_driver-*.so";
+        run(cmd!(sh, "sh -ec {script}")).map(drop)
+    })?;
+    Ok(dir.join("usr"))
+}
+
+fn oldest_bindgen() -> Result<PathBuf> {
+    let dir = cached("bindgen-bookworm", "Fetching Debian 12's bindgen", |sh| {
+        add_suite(sh, "bookworm")?;
+        provision::unpack(sh, "bindgen/bookworm")
+    })?;
+    // It cannot read what a newer one makes of an anonymous union.
+    provision::install("libclang1-14")?;
+    Ok(dir.join("usr/bin/bindgen"))
+}

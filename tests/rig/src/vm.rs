@@ -6,8 +6,9 @@ use crate::arch::Arch;
 use crate::task::{outside, tail, CACHE};
 use anyhow::{anyhow, Result};
 use std::fs::{self, File};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use xshell::{cmd, Shell, TempDir};
 
 /// Sparse, and so as cheap as the little of it that is touched.
@@ -94,11 +95,19 @@ impl Boot {
     /// Has an outcome for each scenario, whatever happens.
     pub fn run(mut self) -> Vec<Outcome> {
         let (mut outcomes, mut said) = (Vec::new(), String::new());
-        let output = self
-            .qemu
-            .stdin(Stdio::null())
-            .stderr(Stdio::inherit())
-            .output();
+        let qemu = self.qemu.stdin(Stdio::null()).stderr(Stdio::inherit());
+        let mut output = qemu.output();
+        // On a busy host, QEMU 10 can fail an assertion of its own while the kernel sizes BARs.
+        if output
+            .as_ref()
+            .is_ok_and(|it| it.stdout.is_empty() && has_aborted(it.status))
+        {
+            println!(
+                "QEMU aborted before any result of {}; booting again",
+                self.name
+            );
+            output = qemu.output();
+        }
         let results = output.as_ref().map_or(&[][..], |output| &output.stdout);
         let log = outside(&self.log);
         for line in String::from_utf8_lossy(results).lines() {
@@ -131,4 +140,10 @@ impl Boot {
         }
         outcomes
     }
+}
+
+/// `timeout` passes a signal on by dying of it, or else in its status.
+fn has_aborted(status: ExitStatus) -> bool {
+    const SIGABRT: i32 = 6;
+    status.signal() == Some(SIGABRT) || status.code() == Some(128 + SIGABRT)
 }

@@ -73,10 +73,10 @@ have-cargo:
 
 preload: have-cargo
 	+@$(CARGO) build --locked --release --package rs-peermem-preload
-	@$(CC) $(LDFLAGS) -shared -o $(PRELOAD) -Wl,-soname,$(PRELOAD) \
+	@$(CC) -O2 $(CFLAGS) $(LDFLAGS) -fPIC -shared -o $(PRELOAD) -Wl,-soname,$(PRELOAD) \
 		-Wl,--version-script=tools/preload/versions.map,--gc-sections,--strip-debug,-z,defs \
-		$(addprefix -u ibv_reg_mr,'' _iova _iova2 _ex) \
-		$(RELEASE)/librs_peermem_preload.a -pthread -ldl
+		$(addprefix -u ,$(shell grep -o '\<ibv_[a-z0-9_]*;' tools/preload/versions.map | tr -d ';')) \
+		tools/preload/src/inside.c $(RELEASE)/librs_peermem_preload.a -pthread -ldl
 	@echo "Built $(PRELOAD)"
 
 # Files, so that `sudo make install` after `make tools` has no use for cargo.

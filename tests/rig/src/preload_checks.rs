@@ -11,7 +11,7 @@ use xshell::{cmd, Shell};
 pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
     let (library, dir) = (&programs.preload, &programs.libcuda_dir);
     tally.check(
-        "preload/it_has_its_own_soname_and_exports_four_functions",
+        "preload/it_has_its_own_soname_and_exports_only_its_verbs",
         || {
             let sh = Shell::new()?;
             let names = run(cmd!(
@@ -19,16 +19,16 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
                 "nm --dynamic --defined-only --just-symbols {library}"
             ))?;
             let functions: Vec<&str> = names.lines().filter(|name| name.contains('@')).collect();
-            let versions = [
-                "@@IBVERBS_1.1",
-                "_ex@@IBVERBS_1.15",
-                "_iova@@IBVERBS_1.7",
-                "_iova2@@IBVERBS_1.8",
+            let expected = [
+                "ibv_alloc_pd@@IBVERBS_1.1",
+                "ibv_get_sysfs_path@@IBVERBS_1.0",
+                "ibv_import_pd@@IBVERBS_1.10",
+                "ibv_reg_mr@@IBVERBS_1.1",
+                "ibv_reg_mr_ex@@IBVERBS_1.15",
+                "ibv_reg_mr_iova@@IBVERBS_1.7",
+                "ibv_reg_mr_iova2@@IBVERBS_1.8",
             ];
-            ensure!(
-                functions == versions.map(|it| format!("ibv_reg_mr{it}")),
-                "{names}"
-            );
+            ensure!(functions == expected, "{names}");
             let dynamic = run(cmd!(sh, "readelf --dynamic {library}"))?;
             ensure!(
                 !dynamic.contains("libcuda") && !dynamic.contains("libibverbs"),
@@ -42,12 +42,23 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
         || {
             let sh = Shell::new()?;
             run(cmd!(sh, "make -C {dir} host-path CUDA_INCLUDE=."))?;
-            let program = cmd!(sh, "{dir}/host-path").env("LD_PRELOAD", library);
-            let output = run(program.env("LD_LIBRARY_PATH", dir))?;
-            expect_all(
-                &output,
-                &["registered=1 preloaded=1 system_calls=0 atomics=0 in_libc=0"],
-            )
+            let firsts = [
+                ("ibv_alloc_pd", "context"),
+                ("ibv_import_pd", "text"),
+                ("ibv_get_device_list", "/mock"),
+            ];
+            // With the second, libibverbs is there from the start.
+            for others in ["", "libibverbs-mock.so"] {
+                for (first, answer) in firsts {
+                    let output = run(cmd!(sh, "{dir}/host-path {first}")
+                        .env("LD_PRELOAD", format!("{} {others}", library.display()))
+                        .env("LD_LIBRARY_PATH", dir))?;
+                    let found =
+                        "registered=1 preloaded=1 system_calls=0 atomics=0 in_libc=0 in_loader=0";
+                    expect_all(&output, &[&format!("first={answer} {found}")])?;
+                }
+            }
+            Ok(())
         },
     );
     tally.check(

@@ -10,7 +10,7 @@ late-loader: ../verbs/late_loader.c ../verbs/mock.h
 	$(CC) $(CFLAGS) -pthread -o $@ $<
 
 host-path: ../verbs/host_path.c libibverbs-mock.so
-	$(CC) $(CFLAGS) -mno-red-zone -Wno-missing-field-initializers -Wl,-z,now -o $@ $< -L. -libverbs-mock
+	$(CC) $(CFLAGS) -mno-red-zone -Wno-missing-field-initializers -o $@ $<
 
 cuda-facts: facts.c facts.h libcuda.so
 	$(CC) $(CFLAGS) -o $@ $< -L. -lcuda

@@ -10,6 +10,28 @@
 
 #include "mock.h"
 
+const char *ibv_get_sysfs_path(void)
+{
+	return "/mock";
+}
+
+/* Like the real one, this calls through the PLT. */
+const char *ibv_get_device_list(void)
+{
+	return ibv_get_sysfs_path();
+}
+
+/* These two return a sign of what they were given. */
+const char *ibv_alloc_pd(const char *context)
+{
+	return context;
+}
+
+const char *ibv_import_pd(const char *context, uint32_t handle)
+{
+	return context + handle;
+}
+
 static struct mr *register_pointer(void *addr)
 {
 	static struct mr mr;

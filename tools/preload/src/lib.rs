@@ -13,12 +13,12 @@
 
 mod convert;
 mod cuda;
+mod early;
 mod settings;
 mod symbol;
 mod verbs;
 
 use convert::Registration;
-use std::cell::Cell;
 use std::ffi::{c_int, c_uint, c_void};
 use std::{panic, ptr};
 use verbs::{InitAttr, Mr, Pd};
@@ -84,36 +84,14 @@ pub unsafe extern "C" fn ibv_reg_mr_ex(pd: *mut Pd, attributes: *mut InitAttr) -
     )
 }
 
-/// The loader runs this before `main`, so that no registration has to take its lock for a look-up.
-/// That is left only for a program that loads libibverbs later, and only once for each function.
-#[used]
-#[link_section = ".init_array"]
-static FIND_THE_REAL_FUNCTIONS: extern "C" fn() = {
-    extern "C" fn find() {
-        verbs::REG_MR.get();
-        verbs::REG_MR_IOVA.get();
-        verbs::REG_MR_IOVA2.get();
-        verbs::REG_MR_EX.get();
-    }
-    find
-};
-
-thread_local! {
-    /// libibverbs has some of these functions call others, and only the outermost is to convert.
-    static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
-}
-
 /// `real` is `None` if libibverbs lacks the function, and `wanted` if no pointer was given.
 fn intercept(
     real: impl FnOnce() -> Option<*mut Mr>,
     wanted: impl FnOnce() -> Option<Registration> + panic::UnwindSafe,
 ) -> *mut Mr {
-    let is_nested = IS_INSIDE.replace(true);
+    let is_nested = set_inside(true);
     let mr = match real() {
-        None => {
-            uncancellable(|| settings::log(format_args!("no loaded libibverbs has this function")));
-            fail(libc::EOPNOTSUPP)
-        }
+        None => missing(),
         Some(mr) if is_nested || !mr.is_null() => mr,
         Some(_) => {
             let errno = std::io::Error::last_os_error().raw_os_error().unwrap_or(0);
@@ -121,11 +99,25 @@ fn intercept(
             converted.ok().flatten().unwrap_or_else(|| fail(errno))
         }
     };
-    IS_INSIDE.set(is_nested);
+    set_inside(is_nested);
     mr
 }
 
-fn fail(errno: c_int) -> *mut Mr {
+/// libibverbs has some of these functions call others, and only the outermost is to convert.
+fn set_inside(is_inside: bool) -> bool {
+    extern "C" {
+        fn rs_preload_set_inside(is_inside: bool) -> bool;
+    }
+    // SAFETY: `inside.c` has this function, which only swaps a flag of the current thread's.
+    unsafe { rs_preload_set_inside(is_inside) }
+}
+
+fn missing<T>() -> *mut T {
+    uncancellable(|| settings::log(format_args!("no loaded libibverbs has this function")));
+    fail(libc::EOPNOTSUPP)
+}
+
+fn fail<T>(errno: c_int) -> *mut T {
     // SAFETY: Every thread has an errno.
     unsafe { libc::__errno_location().write(errno) };
     ptr::null_mut()

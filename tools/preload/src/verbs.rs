@@ -3,7 +3,7 @@
 //! The little of libibverbs' interface that is needed. It is all stable ABI.
 
 use crate::symbol::symbols;
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 /// Local write; remote write, read and atomics; and relaxed ordering.
 pub const DMA_BUF_ACCESS: c_uint = 0xf | (1 << 20);
@@ -40,6 +40,9 @@ pub struct InitAttr {
 }
 
 symbols! { "libibverbs":
+    pub GET_SYSFS_PATH = c"ibv_get_sysfs_path" @ c"IBVERBS_1.0": fn() -> *const c_char;
+    pub ALLOC_PD = c"ibv_alloc_pd" @ c"IBVERBS_1.1": fn(*mut c_void) -> *mut Pd;
+    pub IMPORT_PD = c"ibv_import_pd" @ c"IBVERBS_1.10": fn(*mut c_void, u32) -> *mut Pd;
     pub REG_MR = c"ibv_reg_mr" @ c"IBVERBS_1.1":
         fn(*mut Pd, *mut c_void, usize, c_int) -> *mut Mr;
     pub REG_MR_IOVA = c"ibv_reg_mr_iova" @ c"IBVERBS_1.7":

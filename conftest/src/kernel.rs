@@ -6,6 +6,16 @@ use crate::{file_name, symvers, Export, Host, Modules, Options, Refusal};
 use std::env;
 use std::path::{Path, PathBuf};
 
+const GNU_TOOLS: [&str; 3] = ["gcc", "as", "ld"];
+const LLVM_TOOLS: [&str; 6] = [
+    "clang",
+    "ld.lld",
+    "llvm-ar",
+    "llvm-nm",
+    "llvm-objcopy",
+    "llvm-strip",
+];
+
 #[derive(Debug)]
 pub struct Kernel {
     /// As `uname -r` gives it.
@@ -62,6 +72,23 @@ impl Kernel {
             .find_map(|(arch, is_it)| is_it.then_some(arch))
     }
 
+    /// The same, if it is not this machine's.
+    fn foreign_arch(&self) -> Option<&'static str> {
+        self.arch().filter(|arch| *arch != env::consts::ARCH)
+    }
+
+    /// The compilers and linkers that Kbuild may run for it, unless the user names others.
+    pub fn programs(&self) -> Vec<String> {
+        let mut programs = Vec::from(GNU_TOOLS.map(String::from));
+        if let Some(prefix) = self.foreign_arch().map(cross_prefix) {
+            programs.extend(GNU_TOOLS.map(|tool| format!("{prefix}{tool}")));
+        }
+        if self.has("CC_IS_CLANG") {
+            programs.extend(LLVM_TOOLS.map(String::from));
+        }
+        programs
+    }
+
     /// What Kbuild needs, to use the kind of compiler that built the kernel. The user's own
     /// variables come first.
     pub(crate) fn toolchain(&self) -> Vec<String> {
@@ -73,9 +100,9 @@ impl Kernel {
         } else if is_clangs {
             variables.push(("CC", "clang".to_owned()));
         }
-        if let Some(arch) = self.arch().filter(|arch| *arch != env::consts::ARCH) {
+        if let Some(arch) = self.foreign_arch() {
             variables.push(("ARCH", arch.replace("aarch64", "arm64")));
-            variables.extend((!is_llvms).then(|| ("CROSS_COMPILE", format!("{arch}-linux-gnu-"))));
+            variables.extend((!is_llvms).then(|| ("CROSS_COMPILE", cross_prefix(arch))));
         }
         variables.retain(|(name, _)| env::var_os(name).is_none());
         let words = variables
@@ -150,4 +177,8 @@ impl Kernel {
             config,
         })
     }
+}
+
+fn cross_prefix(arch: &str) -> String {
+    format!("{arch}-linux-gnu-")
 }

@@ -74,6 +74,20 @@ impl Survey {
         })
     }
 
+    /// Where the providers' exports were read, apart from the kernel's headers. modpost copies the
+    /// module names in those into C that becomes part of the module.
+    pub fn export_files(&self) -> Vec<PathBuf> {
+        let of_core = self.route.peer_core().and_then(|core| match &core.origin {
+            Origin::Kernel => None,
+            Origin::Ofed(dir) => Some(dir.join("Module.symvers")),
+            Origin::Module(file) => Some(file.clone()),
+        });
+        [self.gpu_driver.module.clone()]
+            .into_iter()
+            .chain(of_core)
+            .collect()
+    }
+
     /// Changes with all that calls for a new build. The module carries it as its `inputs`.
     pub fn inputs(&self, options: &Options) -> String {
         let (kernel, driver) = (&self.kernel, &self.gpu_driver);

@@ -10,6 +10,8 @@ mod settings;
 
 use conftest::Backend;
 use fake_host::{FakeHost, RELEASE};
+use fake_module::Module;
+use std::path::Path;
 
 #[test]
 fn a_debian_host_needs_no_variable() {
@@ -210,6 +212,41 @@ fn kernels_on_which_the_module_would_misbehave_are_refused() {
         host.write("lib/modules/RELEASE/build/.config", config);
         host.assert_refused(&[], &[phrase]);
     }
+}
+
+#[test]
+fn a_kernels_programs_include_its_cross_compiler_and_clang() {
+    let host = FakeHost::debian();
+    let (native, foreign, cross) = match cfg!(target_arch = "aarch64") {
+        true => ("ARM64", "X86_64", "x86_64-linux-gnu-gcc"),
+        false => ("X86_64", "ARM64", "aarch64-linux-gnu-gcc"),
+    };
+    for (config, expected) in [
+        (format!("CONFIG_{native}=y"), [true, false, false]),
+        (format!("CONFIG_{foreign}=y"), [true, true, false]),
+        (
+            format!("CONFIG_{native}=y\nCONFIG_CC_IS_CLANG=y"),
+            [true, false, true],
+        ),
+    ] {
+        host.write("lib/modules/RELEASE/build/.config", &config);
+        let programs = host.survey(&[]).unwrap().kernel.programs();
+        let found = ["gcc", cross, "clang"].map(|name| programs.contains(&name.into()));
+        assert_eq!(found, expected, "{config}");
+    }
+}
+
+#[test]
+fn the_files_that_gave_the_providers_exports_are_listed() {
+    let host = FakeHost::debian();
+    let files = || host.survey(&[]).unwrap().export_files();
+    let driver = host.path("lib/modules/RELEASE/updates/dkms/nvidia-current-open.ko");
+    let symvers = host.path("usr/src/ofa_kernel/x86_64/RELEASE/Module.symvers");
+    assert_eq!(files(), [&driver, &symvers].map(Path::new));
+
+    host.remove("usr/src/ofa_kernel");
+    let core = host.add_module("lib/modules/RELEASE/updates/ib_uverbs.ko", &Module::CORE);
+    assert_eq!(files(), [&driver, &core].map(Path::new));
 }
 
 #[test]

@@ -15,23 +15,12 @@ pub fn settings(host: &Host) -> Result<Settings, Refusal> {
     Settings::of(host)
 }
 
-/// Refuses a toolchain that is missing, or anything that the build would run and another user
-/// could change. Nothing is run before it has been checked.
+/// Refuses a toolchain that is missing, or anything that the build would run or compile and
+/// another user could change. Nothing is run before it has been checked.
 pub fn check_tools(host: &Host, survey: &Survey, options: &mut Options) -> Result<(), Refusal> {
     let trust = Trust { host, owner: 0 };
-    let mut programs = vec!["make", "gcc", "ld"];
-    if survey.kernel.has("CC_IS_CLANG") {
-        programs.extend([
-            "clang",
-            "ld.lld",
-            "llvm-ar",
-            "llvm-nm",
-            "llvm-objcopy",
-            "llvm-strip",
-        ]);
-    }
-    for program in programs {
-        trust.check(program, &locate(host, Path::new(program)))?;
+    for program in ["make".into()].into_iter().chain(survey.kernel.programs()) {
+        trust.check(&program, &locate(host, Path::new(&program)))?;
     }
     options.rustc = locate(host, &options.rustc);
     options.bindgen = locate(host, &options.bindgen);
@@ -54,6 +43,9 @@ pub fn check_tools(host: &Host, survey: &Survey, options: &mut Options) -> Resul
     }
     for dir in &survey.header_dirs {
         trust.check_tree("the GPU driver's headers", dir)?;
+    }
+    for file in survey.export_files() {
+        trust.check("a provider's exports", &file)?;
     }
     if let Some(cache) = &options.crate_cache {
         trust.check_tree("the crate's metadata", &cache.join(&survey.kernel.release))?;

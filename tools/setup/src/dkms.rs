@@ -11,10 +11,10 @@ use conftest::{
     file_name, GpuDriver, Host, ModuleFile, Modules, Options, Providers, Refusal, Survey,
 };
 use rustix::fs::{flock, FlockOperation};
-use std::env;
 use std::fs::{self, File};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::{env, io};
 
 const PACKAGE: &str = "rs-peermem";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -178,11 +178,50 @@ fn lock() -> Result<File, Refusal> {
             "run this with sudo",
         ));
     }
-    let file = File::options()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .open(LOCK);
-    file.and_then(|file| Ok(flock(&file, FlockOperation::LockExclusive).map(|()| file)?))
-        .map_err(Refusal::io("lock", Path::new(LOCK)))
+    lock_file(Path::new(LOCK)).map_err(Refusal::io("lock", Path::new(LOCK)))
+}
+
+/// [`remove_all`] deletes the file that it holds. A lock on that one would exclude no newcomer.
+fn lock_file(path: &Path) -> io::Result<File> {
+    loop {
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(path)?;
+        flock(&file, FlockOperation::LockExclusive)?;
+        if file.metadata()?.nlink() > 0 {
+            return Ok(file);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::thread;
+
+    #[test]
+    fn a_lock_that_was_awaited_while_its_file_was_deleted_still_excludes() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().canonicalize().unwrap().join("lock");
+        let times_open = || {
+            let files = fs::read_dir("/proc/self/fd").unwrap().flatten();
+            files
+                .filter(|it| it.path().read_link().is_ok_and(|it| it == path))
+                .count()
+        };
+        let first = lock_file(&path).unwrap();
+        let _second = thread::scope(|scope| {
+            let waiter = scope.spawn(|| lock_file(&path).unwrap());
+            while times_open() < 2 && !waiter.is_finished() {
+                thread::yield_now();
+            }
+            fs::remove_file(&path).unwrap();
+            drop(first);
+            waiter.join().unwrap()
+        });
+        let third = File::create(&path).unwrap();
+        assert!(flock(third, FlockOperation::NonBlockingLockExclusive).is_err());
+    }
 }

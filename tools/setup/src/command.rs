@@ -17,7 +17,7 @@ pub fn new(program: &str, arguments: &[&str]) -> Command {
     command
 }
 
-/// What `program` prints. The error is the lines of its complaint.
+/// What `program` prints. The error is the lines of its complaint, or else how it ended.
 pub fn run(program: &str, arguments: &[&str]) -> Result<String, Vec<String>> {
     let output = new(program, arguments).output();
     let output = output.map_err(|error| vec![format!("{program}: {error}")])?;
@@ -25,6 +25,20 @@ pub fn run(program: &str, arguments: &[&str]) -> Result<String, Vec<String>> {
         return Ok(String::from_utf8_lossy(&output.stdout).into());
     }
     let complaint = String::from_utf8_lossy(&output.stderr);
+    if complaint.trim().is_empty() {
+        return Err(vec![format!("{program}: {}", output.status)]);
+    }
     let lines = complaint.lines().filter(|line| !line.is_empty());
     Err(lines.map(Into::into).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_program_that_fails_in_silence_is_named_with_its_status() {
+        assert_eq!(
+            super::run("sh", &["-c", "exit 3"]).unwrap_err(),
+            ["sh: exit status: 3"]
+        );
+    }
 }

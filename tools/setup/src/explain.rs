@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Puts a failed load into plain words.
+//! Puts a failed load or unload into plain words.
 
+use crate::load::PROC;
 use conftest::{Host, Modules, Providers, Refusal};
 use rustix::fs::OFlags;
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
+
+/// What provides nv-p2p, beside a discrete GPU and on Jetson.
+const GPU_DRIVERS: [&str; 2] = ["/sys/module/nvidia", "/sys/module/nvidia_p2p"];
 
 /// Sees what the kernel logs during a load, if it may.
 pub struct Witness(Option<File>);
@@ -68,7 +73,7 @@ impl Witness {
             )
         } else if let Some(refusal) = mismatch(host) {
             return refusal;
-        } else if !host.is_dir("/sys/module/nvidia") {
+        } else if !GPU_DRIVERS.iter().any(|it| host.is_dir(it)) {
             (
                 "the GPU driver does not load, and rs_peermem needs it",
                 "mend `modprobe nvidia` first",
@@ -94,4 +99,93 @@ fn mismatch(host: &Host) -> Option<Refusal> {
     Providers::installed(host, &modules, None)
         .check(host, &path)
         .err()
+}
+
+/// Says what holds the module. `complaint` is rmmod's.
+pub fn failed_unload(host: &Host, mut complaint: Vec<String>) -> Refusal {
+    let path = format!("{PROC}/regions");
+    let regions = host.text(&path).unwrap_or_default();
+    let is_orphaned = |region: &str| region.split(' ').any(|field| field == "state=orphaned");
+    let remedy = if complaint.iter().any(|it| it.contains("not permitted")) {
+        "run this as root, and see kernel.modules_disabled".into()
+    } else if regions.is_empty() {
+        format!("as root, see {path}, and what has /dev/rs_peermem open")
+    } else if regions.lines().all(is_orphaned) {
+        format!(
+            "free the GPU memory of the orphaned regions in {path}; \
+             a persistent pin needs a reboot"
+        )
+    } else {
+        format!("end the processes that are listed in {path}")
+    };
+
+    let holder = |region: &str| {
+        let is_shown = |field: &&str| {
+            ["pid=", "comm=", "state="]
+                .iter()
+                .any(|key| field.starts_with(key))
+        };
+        let fields: Vec<&str> = region.split(' ').filter(is_shown).collect();
+        format!("a region holds it: {}", fields.join(" "))
+    };
+    let holders: BTreeSet<String> = regions.lines().map(holder).collect();
+    complaint.extend(holders.into_iter().take(8));
+    Refusal::new("cannot unload rs_peermem", complaint, remedy)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
+
+    const IN_USE: &str = "rmmod: ERROR: Module nvidia_peermem is in use";
+
+    /// What is said of rmmod's `complaint`, with a region of one process in each of `states`.
+    fn unload(complaint: &str, states: &[&str]) -> Refusal {
+        let root = tempfile::tempdir().unwrap();
+        let dir = root.path().join(&PROC[1..]);
+        let region = |state| format!("id=1 pid=7 uid=0 comm=train pin=callback state={state}\n");
+        fs::create_dir_all(&dir).unwrap();
+        fs::write(
+            dir.join("regions"),
+            states.iter().map(region).collect::<String>(),
+        )
+        .unwrap();
+        failed_unload(&Host::new(root.path()), vec![complaint.into()])
+    }
+
+    #[test]
+    fn a_failed_unload_names_each_holder_once() {
+        assert_eq!(
+            unload(IN_USE, &["mapped", "mapped"]).evidence,
+            [IN_USE, "a region holds it: pid=7 comm=train state=mapped"]
+        );
+    }
+
+    #[test]
+    fn the_remedy_for_a_failed_unload_suits_its_cause() {
+        for (complaint, states, remedy) in [
+            (IN_USE, &["orphaned", "mapped"][..], "end the processes"),
+            (IN_USE, &["orphaned"], "free the GPU memory"),
+            (IN_USE, &[], "/dev/rs_peermem"),
+            ("Operation not permitted", &[], "run this as root"),
+        ] {
+            let refusal = unload(complaint, states);
+            assert!(refusal.remedy.contains(remedy), "{refusal}");
+        }
+    }
+
+    #[test]
+    fn a_gpu_driver_that_is_loaded_is_not_blamed_for_a_failed_load() {
+        for (module, is_blamed) in [("drm", true), ("nvidia", false), ("nvidia_p2p", false)] {
+            let root = tempfile::tempdir().unwrap();
+            fs::create_dir_all(root.path().join("sys/module").join(module)).unwrap();
+            let refusal = Witness(None).explain(&Host::new(root.path()), Vec::new());
+            assert_eq!(
+                refusal.problem.contains("GPU driver"),
+                is_blamed,
+                "{module}"
+            );
+        }
+    }
 }

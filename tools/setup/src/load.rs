@@ -7,13 +7,13 @@
 //! does what the rule that it hides would have done.
 
 use crate::command;
-use crate::explain::Witness;
+use crate::explain::{failed_unload, Witness};
 use conftest::{Host, Refusal, Rules};
 use std::env;
 
 const OURS: &str = "rs_peermem";
 const NVIDIAS: &str = "nvidia_peermem";
-const PROC: &str = "/proc/driver/rs_peermem";
+pub const PROC: &str = "/proc/driver/rs_peermem";
 /// Set for the modprobes that a load runs. A `softdep` of the driver can lead them back here.
 const IS_LOADING: &str = "RS_PEERMEM_IS_LOADING";
 const NOT_A_STAND_IN: &str = "rs_peermem answers to this name only on a kernel for which it is \
@@ -102,10 +102,7 @@ pub fn unload(host: &Host, name: &str) -> Result<(), Refusal> {
     };
     let options = PARAMETERS.map(|key| Some(format!("{key}={}", value(loaded?, key)?.trim())));
     if let Some(loaded) = loaded {
-        command::run("rmmod", &[loaded]).map_err(|complaint| {
-            let remedy = format!("end the processes that are listed in {PROC}/regions");
-            Refusal::new("cannot unload rs_peermem", complaint, remedy)
-        })?;
+        command::run("rmmod", &[loaded]).map_err(|complaint| failed_unload(host, complaint))?;
     }
     if name == OURS {
         return Ok(());

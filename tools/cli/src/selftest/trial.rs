@@ -104,7 +104,8 @@ impl Trial<'_> {
         let measure = |operation| {
             let (start, mut moved) = (Instant::now(), 0);
             while moved == 0 || start.elapsed() < MEASURING {
-                connection.transfer(operation, &local, &remote, self.size)?;
+                // SAFETY: `local` is `host`, which outlives it, and is read only after a success.
+                unsafe { connection.transfer(operation, &local, &remote, self.size) }?;
                 moved += u64::from(self.size);
             }
             anyhow::Ok((moved as f64 / start.elapsed().as_secs_f64()) as u64)

@@ -26,8 +26,11 @@ library! { Verbs = "libibverbs.so.1";
     ibv_open_device(Handle) -> *mut abi::Context;
     ibv_close_device(*mut abi::Context) -> c_int;
     ibv_alloc_pd(*mut abi::Context) -> Handle;
+    ibv_dealloc_pd(Handle) -> c_int;
     ibv_create_cq(*mut abi::Context, c_int, Handle, Handle, c_int) -> Handle;
+    ibv_destroy_cq(Handle) -> c_int;
     ibv_create_qp(Handle, *mut abi::QpInit) -> *mut abi::Qp;
+    ibv_destroy_qp(*mut abi::Qp) -> c_int;
     ibv_modify_qp(*mut abi::Qp, *mut abi::QpAttributes, c_int) -> c_int;
     ibv_reg_mr(Handle, Handle, usize, c_int) -> *mut abi::Mr;
     ibv_dereg_mr(*mut abi::Mr) -> c_int;
@@ -40,7 +43,9 @@ pub enum Operation {
     Read = 4,
 }
 
-/// Closing the device ends all that was made on it.
+/// # Invariants
+///
+/// `context` is open. Each of the others is live, or is null until [`Verbs::connect`] has made it.
 pub struct Loopback<'a> {
     verbs: &'a Verbs,
     context: *mut abi::Context,
@@ -196,8 +201,11 @@ impl Loopback<'_> {
         self.register_dma_buf(-1, 0, 4096).err().and_then(errno) == Some(libc::EBADF)
     }
 
-    /// `local` is the host's memory, which nothing else may use meanwhile.
-    pub fn transfer(
+    /// # Safety
+    ///
+    /// `local` must be host memory that the NIC may overwrite, and that nothing else uses during
+    /// the call. After an error, that holds until `local` is dropped.
+    pub unsafe fn transfer(
         &self,
         operation: Operation,
         local: &Region<'_>,
@@ -205,7 +213,8 @@ impl Loopback<'_> {
         length: u32,
     ) -> Result<()> {
         let (mut completion, start) = (abi::Completion::default(), Instant::now());
-        // SAFETY: All the objects are live, and the NIC checks the ranges against the keys.
+        // SAFETY: All the objects are live, the NIC checks the ranges against the keys, and the
+        // caller lends it the host's memory.
         unsafe {
             let entry = abi::Entry {
                 address: local.address,
@@ -259,7 +268,85 @@ impl Drop for Region<'_> {
 
 impl Drop for Loopback<'_> {
     fn drop(&mut self) {
-        // SAFETY: The device is open, and no region outlives this.
-        unsafe { (self.verbs.ibv_close_device)(self.context) };
+        // Closing the device frees none of these, and a queue's mapping would keep its file open.
+        // SAFETY: By the type invariant, what is not null is live. Each ends before those that it
+        // uses, and no region outlives this.
+        unsafe {
+            if !self.qp.is_null() {
+                (self.verbs.ibv_destroy_qp)(self.qp);
+            }
+            if !self.cq.is_null() {
+                (self.verbs.ibv_destroy_cq)(self.cq);
+            }
+            if !self.pd.is_null() {
+                (self.verbs.ibv_dealloc_pd)(self.pd);
+            }
+            (self.verbs.ibv_close_device)(self.context);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::process::Command;
+
+    /// Only as many objects can be made as the device's name says. `calls` has a letter for each
+    /// that is made, and a capital for each that is ended.
+    const LIBRARY: &str = r#"
+        char calls[16];
+        static long object[8], *list[] = { (long *)"1", (long *)"2", (long *)"3", (long *)"4" };
+        static int count, left;
+        static void *make(char call) { return left-- ? calls[count++] = call, object : 0; }
+        static int end(char call) { calls[count++] = call; calls[count] = 0; return 0; }
+
+        void *ibv_get_device_list(int *devices) { *devices = 4; return list; }
+        char *ibv_get_device_name(char *device) { return device; }
+        void *ibv_open_device(char *device) { count = 0; left = *device - '0'; return make('d'); }
+        void *ibv_alloc_pd() { return make('p'); }
+        void *ibv_create_cq() { return make('c'); }
+        void *ibv_create_qp() { return make('q'); }
+        int ibv_destroy_qp() { return end('Q'); }
+        int ibv_destroy_cq() { return end('C'); }
+        int ibv_dealloc_pd() { return end('P'); }
+        int ibv_close_device() { return end('D'); }
+        int ibv_modify_qp() { return 0; }
+        void ibv_free_device_list() {}
+        void ibv_reg_mr() {}
+        void ibv_dereg_mr() {}
+        void ibv_wc_status_str() {}
+    "#;
+
+    #[test]
+    fn a_connection_ends_all_that_it_made_however_far_it_got() {
+        let dir = tempfile::tempdir().unwrap();
+        std::fs::write(dir.path().join("verbs.c"), LIBRARY).unwrap();
+        let built = Command::new("cc")
+            .args(["-shared", "-fPIC", "-Wl,-soname,libibverbs.so.1"])
+            .args(["-o", "verbs.so", "verbs.c"])
+            .current_dir(dir.path())
+            .status();
+        assert!(built.unwrap().success());
+        // SAFETY: It has no initialiser. Once it is loaded, it is what its soname finds.
+        let library = unsafe { libloading::Library::new(dir.path().join("verbs.so")) }.unwrap();
+        let verbs = Verbs::open().unwrap();
+
+        for (nic, expected) in [
+            ("1", "dD"),
+            ("2", "dpPD"),
+            ("3", "dpcCPD"),
+            ("4", "dpcqQCPD"),
+        ] {
+            let port = Port {
+                nic: nic.into(),
+                number: 1,
+                link_layer: String::new(),
+                address: Ok(Address::Lid(1)),
+            };
+            assert_eq!(verbs.connect(&port, &Address::Lid(1)).is_ok(), nic == "4");
+            // SAFETY: That array holds a C string.
+            let calls = unsafe { CStr::from_ptr(*library.get(b"calls").unwrap()) };
+            assert_eq!(calls.to_str(), Ok(expected));
+        }
     }
 }

@@ -156,7 +156,11 @@ impl<'a> Status<'a> {
             errno: line.number("errno"),
             explanation: line.explanation,
         });
-        let status = Record::parse(status);
+        let fields = status.lines().flat_map(|line| Record::parse(line).fields);
+        let status = Record {
+            fields: fields.collect(),
+            explanation: "",
+        };
         let causes = status
             .fields
             .keys()

@@ -84,7 +84,7 @@ impl Running {
             driver_is_open: None,
             rs_peermem_backend: status
                 .lines()
-                .find_map(|it| it.strip_prefix("backends="))
+                .find_map(|it| it.strip_prefix("backends=")?.split(' ').next())
                 .map(Into::into),
             has_memory_peers: exists(host, "/sys/kernel/mm/memory_peers"),
         };

@@ -50,6 +50,19 @@ fn the_modules_files_are_summed_up_in_each_form() {
 }
 
 #[test]
+fn an_explanation_in_status_ends_with_its_line() {
+    let host = Tree::healthy();
+    host.write(
+        "proc/driver/rs_peermem/status",
+        "backends=peer-memory # regions=1\nregions=4\n",
+    );
+    host.write("proc/driver/rs_peermem/regions", "");
+    host.write("proc/driver/rs_peermem/failures", "");
+    assert_says(&stdout(&host.run(&["status"])), &["in 4 regions"]);
+    assert_says(&host.expect(&[], 0), &["works: through rs_peermem"]);
+}
+
+#[test]
 fn a_module_that_is_not_loaded_is_a_failure_but_for_prometheus() {
     for (arguments, phrase, status) in [
         (&["status"][..], "is not loaded", 1),

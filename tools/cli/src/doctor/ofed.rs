@@ -58,12 +58,14 @@ pub fn check(facts: &Facts) -> Option<Finding> {
                 .map(|other| format!("it is built for {other}"))
                 .chain(dangles),
         )
-        .run(distro.install_headers(release))
-        .run(format!(
-            "sudo dkms autoinstall -k {} || {}",
-            quote(release),
-            distro.install_ofed_modules()
-        ));
+        .run(distro.install_headers(release));
+        let build = format!("sudo dkms autoinstall -k {}", quote(release));
+        let install = distro.install_ofed_modules();
+        // After `||`, a comment would leave the next line to run in its place.
+        let finding = match install.strip_prefix("# ") {
+            Some(advice) => finding.run(build).note("If that fails:").note(advice),
+            None => finding.run(format!("{build} || {install}")),
+        };
         return Some(restart(finding, &facts.running));
     }
     installed.has_ofed_programs.then(|| {

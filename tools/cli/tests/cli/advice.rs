@@ -100,6 +100,19 @@ fn the_cause_comes_first_and_secure_boot_is_minded() {
 }
 
 #[test]
+fn openibd_is_restarted_after_a_build_on_an_unknown_distribution() {
+    let host = Tree::stock("ID=gentoo\n", "6.12.0", true);
+    host.write(
+        "usr/src/ofa_kernel/x86_64/6.11.0/Module.symvers",
+        CORE_SYMVERS,
+    );
+    assert_says(
+        &host.expect(&["ofed-wrong-kernel"], 0),
+        &["dkms autoinstall -k 6.12.0\n", "restart openibd"],
+    );
+}
+
+#[test]
 fn nothing_works_without_ib_uverbs() {
     let host = Tree::healthy();
     host.write(

@@ -288,8 +288,8 @@ impl Tree {
             .unwrap()
     }
 
-    /// Asserts the findings' codes, in order, and the exit status; that every fix is valid shell;
-    /// and that a snapshot gives the same. Returns what a person sees.
+    /// Asserts the findings' codes, in order, and the exit status; that each line of a fix is
+    /// valid shell; and that a snapshot gives the same. Returns what a person sees.
     #[track_caller]
     pub fn expect(&self, codes: &[&str], status: i32) -> String {
         let (text, json) = (self.run(&["doctor"]), self.run(&["doctor", "--json"]));
@@ -316,14 +316,10 @@ impl Tree {
                 !fix.is_empty() && !finding["evidence"].as_array().unwrap().is_empty(),
                 "{finding}"
             );
-            assert!(
-                Command::new("sh")
-                    .args(["-nc", &fix.join("\n")])
-                    .status()
-                    .unwrap()
-                    .success(),
-                "{finding}"
-            );
+            for line in fix {
+                let parsed = Command::new("sh").args(["-nc", line]).status().unwrap();
+                assert!(parsed.success(), "{finding}");
+            }
             assert_says(
                 include_str!("../../../../Documentation/troubleshooting.md"),
                 &[&format!("`{}`", finding["code"].as_str().unwrap())],

@@ -115,7 +115,12 @@ fn toolchain_missing(facts: &Facts) -> Option<Finding> {
                 .run(distro.install_headers(release)),
             "nv-p2p.h" => finding
                 .because("there is no nv-p2p.h from the GPU driver's source")
-                .run(distro.install_driver_source(facts.running.driver_is_open == Some(true))),
+                .run(match facts.running.driver_is_tegra() {
+                    true => distro.install("nvidia-l4t-kernel-oot-headers"),
+                    false => {
+                        distro.install_driver_source(facts.running.driver_is_open == Some(true))
+                    }
+                }),
             _ => finding
                 .because(format!("there is no {tool}"))
                 .run(distro.install_tool(tool)),

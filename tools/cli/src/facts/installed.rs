@@ -180,11 +180,13 @@ fn missing_tools(
         .unwrap_or("/usr/bin/rustc".into());
     let sysroot = rustc.ancestors().nth(2).unwrap_or(&rustc);
 
-    let lacks_source = running.driver_version.as_ref().is_some_and(|version| {
+    // Jetson's has no version.
+    let is_known = running.driver_version.is_some() || running.driver_is_tegra();
+    let lacks_source = is_known && {
         let driver = GpuDriver {
-            version: version.clone(),
+            version: running.driver_version.clone().unwrap_or_default(),
             proprietary: running.driver_is_open == Some(false),
-            is_tegra: running.module("nvidia_p2p").is_some(),
+            is_tegra: running.driver_is_tegra(),
             module: modules.map(|it| it.dir.clone()).unwrap_or_default(),
             exports: Vec::new(),
         };
@@ -197,7 +199,7 @@ fn missing_tools(
         };
         !conftest::find_gpu_source(host, &driver, options.nvidia_src.as_deref())
             .map_or_else(any_version, |_| true)
-    });
+    };
     let needs = [
         ("headers", !newest.has_headers && options.kdir.is_none()),
         ("rustc", lacks(&options.rustc)),

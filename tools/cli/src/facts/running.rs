@@ -106,6 +106,11 @@ impl Running {
             .find(|module| module.name == name)
     }
 
+    /// Whether nv-p2p is Jetson's `nvidia-p2p.ko`.
+    pub fn driver_is_tegra(&self) -> bool {
+        self.module("nvidia_p2p").is_some()
+    }
+
     /// The peer-memory clients that are loaded, by their true names.
     pub fn clients(&self) -> Vec<&'static str> {
         let is_loaded = |name| self.module(name).is_some();

@@ -7,6 +7,21 @@ use crate::tree::{assert_says, Tree, BRIDGES, CORE_SYMVERS, GPU, NIC, STUB};
 
 const BESIDE: [&str; 3] = ["pci0000:00", "0000:00:02.0", "0000:02:07.0"];
 
+/// A healthy host, on which DKMS has all that it needs but the GPU driver's source.
+fn with_dkms() -> Tree {
+    let host = Tree::healthy();
+    for file in [
+        "lib/modules/RELEASE/build/Makefile",
+        "usr/bin/bindgen",
+        "usr/bin/rustc",
+        "usr/lib/rustlib/src/rust/library/core/Cargo.toml",
+        "usr/src/rs-peermem-0.1.0/dkms.conf",
+    ] {
+        host.write(file, "");
+    }
+    host
+}
+
 #[test]
 fn one_useless_gpu_hides_nothing_and_is_not_the_one_to_try() {
     let host = Tree::idle();
@@ -110,6 +125,34 @@ fn openibd_is_restarted_after_a_build_on_an_unknown_distribution() {
         &host.expect(&["ofed-wrong-kernel"], 0),
         &["dkms autoinstall -k 6.12.0\n", "restart openibd"],
     );
+}
+
+#[test]
+fn a_jetson_is_told_of_its_own_header_whether_or_not_it_has_nvidia_ko() {
+    let host = with_dkms();
+    host.write("etc/nv_tegra_release", "# R36 (release), REVISION: 3.0\n");
+    host.remove(&format!("sys/bus/pci/devices/{GPU}"));
+    host.load("nvidia_p2p", "nvidia_peermem,", "(O)");
+    let fix = ["apt install nvidia-l4t-kernel-oot-headers\n"];
+    assert_says(&host.expect(&["toolchain-missing"], 0), &fix);
+    host.remove("sys/module/nvidia");
+    assert_says(&host.expect(&["toolchain-missing"], 0), &fix);
+    host.write("usr/src/nvidia/nvidia-oot/include/linux/nv-p2p.h", "");
+    host.expect(&[], 0);
+}
+
+#[test]
+fn the_source_of_a_driver_that_is_not_yet_running_will_do() {
+    let host = with_dkms();
+    for header in ["nvidia/nv-p2p.h", "nvidia-peermem/peer_mem.h"] {
+        host.write(&format!("usr/src/nvidia-580.1/{header}"), "");
+    }
+    assert_says(&host.expect(&["toolchain-missing"], 0), &["no nv-p2p.h"]);
+    host.write(
+        "usr/src/nvidia-580.1/Kbuild",
+        r#"ccflags-y += -DNV_VERSION_STRING=\"580.1\""#,
+    );
+    host.expect(&[], 0);
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub enum Severity {
     Error,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 pub struct Finding {
     /// Scripts match on these, which must not change.
     pub code: &'static str,

@@ -24,7 +24,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 use trial::{Outcome, Route, Trial};
 
-#[derive(Clone, Serialize)]
+#[derive(Serialize)]
 struct Test {
     gpu: i32,
     gpu_name: String,

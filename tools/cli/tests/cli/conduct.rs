@@ -208,6 +208,23 @@ fn no_color_and_a_closed_pipe_are_honoured() {
     }
 }
 
+#[test]
+fn the_manual_has_every_option() {
+    let manual = include_str!("../../../../Documentation/command.md");
+    for command in ["doctor", "snapshot", "topo", "status", "selftest", "run"] {
+        let help = stdout(
+            &Command::new(PROGRAM)
+                .args([command, "-h"])
+                .output()
+                .unwrap(),
+        );
+        assert_says(&help, &["--help"]);
+        for option in help.split_whitespace().filter(|it| it.starts_with("--")) {
+            assert_says(manual, &[&format!("`{option}")]);
+        }
+    }
+}
+
 /// The manual's own scripts, with stand-ins for Slurm's programs.
 #[test]
 fn the_snippets_for_slurm_and_node_exporter_work() {

@@ -3,7 +3,7 @@
 //! The kernels that the rig boots: Debian's own, and two that it builds from Debian's source.
 
 use crate::arch::Arch;
-use crate::provision::{self, add_suite, update_lists};
+use crate::provision::{self, add_suite, apt_install, update_lists};
 use crate::task::{cached, jobs, run};
 use anyhow::{ensure, Context, Result};
 use std::fs;
@@ -55,9 +55,7 @@ impl Kernel {
             if newest_version(sh, &binary).is_ok() {
                 packages.extend([binary, format!("linux-modules-{release}")]);
             }
-            let install = cmd!(sh, "apt-get install -y {packages...}");
-            run(install.env("INITRD", "No"))?;
-            run(cmd!(sh, "apt-get clean"))?;
+            apt_install(sh, &packages.join(" "))?;
 
             let rxe = format!("{source}/drivers/infiniband/sw/rxe");
             run(cmd!(
@@ -218,12 +216,8 @@ impl Kernel {
 
 fn install_release(sh: &Shell, release: &str) -> Result<()> {
     update_lists(sh)?;
-    let install = cmd!(
-        sh,
-        "apt-get install -y linux-headers-{release} linux-image-{release}"
-    );
-    run(install.env("INITRD", "No"))?;
-    run(cmd!(sh, "apt-get clean")).map(drop)
+    let packages = format!("linux-headers-{release} linux-image-{release}");
+    apt_install(sh, &packages)
 }
 
 fn newest_version(sh: &Shell, package: &str) -> Result<String> {

@@ -24,8 +24,15 @@ pub fn install(packages: &str) -> Result<()> {
     }
     step(&format!("Installing {packages}"), || {
         update_lists(&sh)?;
-        run(cmd!(sh, "apt-get install -y").args(packages.split(' '))).map(drop)
+        apt_install(&sh, packages)
     })
+}
+
+/// From the lists as they are. A kernel gets no initramfs, as the rig makes its own.
+pub fn apt_install(sh: &Shell, packages: &str) -> Result<()> {
+    let names = packages.split(' ');
+    run(cmd!(sh, "apt-get install -y {names...}").env("INITRD", "No"))?;
+    run(cmd!(sh, "apt-get clean")).map(drop)
 }
 
 /// The root's Debian mirror.

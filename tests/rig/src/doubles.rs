@@ -102,6 +102,10 @@ impl Programs {
         let (sh, guest) = (Shell::new()?, &self.guest);
         let list = run(cmd!(sh, "{guest} list").env("LD_LIBRARY_PATH", &self.libcuda_dir))?;
         let pairs = list.lines().filter_map(|line| line.split_once(' '));
+        for wanted in groups.split_whitespace() {
+            let exists = pairs.clone().any(|(group, _)| group == wanted);
+            ensure!(exists, "the guest has no group {wanted}");
+        }
         let wanted = pairs.filter(|(group, _)| groups.split(' ').any(|it| it == *group));
         Ok(wanted.map(|(_, name)| name.into()).collect())
     }

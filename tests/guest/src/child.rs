@@ -13,17 +13,19 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{env, process, thread};
 
+/// This program again, to play `role`.
+pub fn in_role(role: &str) -> Command {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["child", role]);
+    command
+}
+
 /// A process that runs until it is killed, which dropping this does.
 pub struct Victim(Child);
 
 impl Victim {
     pub fn start(role: &str) -> Self {
-        Self(
-            Command::new(env::current_exe().unwrap())
-                .args(["child", role])
-                .spawn()
-                .unwrap(),
-        )
+        Self(in_role(role).spawn().unwrap())
     }
 
     /// Sends the signal, and does not wait.

@@ -5,12 +5,11 @@
 use crate::bindings::{sim_importer_request, SIM_DEVICE_NOT_PCI};
 use crate::cuda::GpuBuffer;
 use crate::dma_buf::{self, export, export_of_size, ioctl, Import, EXPORT};
-use crate::module;
 use crate::process::{self, as_user, set_limit};
 use crate::sim::{self, host_page, GIB, GPU, MIB, PAGE};
+use crate::{child, module};
 use std::fmt::Debug;
 use std::fs::File;
-use std::process::Command;
 use std::ptr;
 
 #[track_caller]
@@ -89,8 +88,7 @@ scenarios! {
             "spans-allocations",
         );
 
-        let stranger = Command::new(std::env::current_exe().unwrap())
-            .args(["child", "export"])
+        let stranger = child::in_role("export")
             .env("ADDRESS", gpu.address.to_string())
             .status();
         assert_eq!(stranger.unwrap().code(), Some(libc::EFAULT));

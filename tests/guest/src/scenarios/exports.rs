@@ -7,12 +7,12 @@ use crate::dma_buf::{self, export, with_each_importer, Import, DEVICE};
 use crate::harness::setting;
 use crate::log::Log;
 use crate::sim::{self, host_page, GIB, GPU, MIB, PAGE};
-use crate::{bytes, module, process, race};
+use crate::{bytes, child, module, process, race};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::{fs, thread};
 
 /// Checks `windows` of `gpu` through an import that starts at `start` in it.
@@ -165,8 +165,7 @@ scenarios! {
     fn another_process_may_import_and_end_an_export() {
         module::load();
         let gpu = GpuBuffer::new(2 * MIB);
-        let mut heir = Command::new(std::env::current_exe().unwrap())
-            .args(["child", "import"])
+        let mut heir = child::in_role("import")
             .stdin(Stdio::piped())
             .stdout(export(gpu.address, gpu.size).unwrap())
             .spawn()
@@ -182,8 +181,7 @@ scenarios! {
 
     fn an_export_may_outlive_the_process_that_made_it() {
         module::load();
-        let mut parent = Command::new(std::env::current_exe().unwrap())
-            .args(["child", "export-and-fork"])
+        let mut parent = child::in_role("export-and-fork")
             .stdin(Stdio::piped())
             .spawn()
             .unwrap();

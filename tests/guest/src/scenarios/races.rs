@@ -3,7 +3,7 @@
 //! Callback pins against frees, deregistrations, failures, forks and deaths.
 
 use crate::bindings::sim_core_offer;
-use crate::child::Victim;
+use crate::child::{self, Victim};
 use crate::cuda::GpuBuffer;
 use crate::harness::setting;
 use crate::race::{self, Core, WHILE_DEREGISTERING, WHILE_REGISTERING};
@@ -189,9 +189,7 @@ scenarios! {
     /// The child inherits both drivers' files, and is the last to close them.
     fn a_forked_child_may_outlive_its_parents_region() {
         for_each_kind_of_pin(|| {
-            let mut parent = Command::new(std::env::current_exe().unwrap());
-            let mut parent = parent
-                .args(["child", "fork"])
+            let mut parent = child::in_role("fork")
                 .stdin(Stdio::piped())
                 .spawn()
                 .unwrap();

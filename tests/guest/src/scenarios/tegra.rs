@@ -3,14 +3,14 @@
 //! Jetson's nv-p2p, whose GPU memory is ordinary pages.
 
 use crate::sim::{self, BUS, GPU};
-use crate::{bytes, module, race};
-use std::process::Command;
+use crate::{bytes, child, module, race};
 use std::time::Duration;
-use std::{env, ptr, slice, thread};
+use std::{ptr, slice, thread};
 
 const PAGE: u64 = 4096;
 
-/// Memory with the flags that nvmap gives the GPU's. Its pages are touched out of order, so that few are adjacent.
+/// Memory with the flags that nvmap gives the GPU's. Its pages are touched out of order, so that
+/// few are adjacent.
 struct Memory(&'static mut [u8]);
 
 impl Memory {
@@ -140,10 +140,7 @@ scenarios! {
                 sim::count(GPU, "readers_mm_count").abs_diff(before) <= 2
             });
         }
-        let child = Command::new(env::current_exe().unwrap())
-            .args(["child", "tegra"])
-            .status();
-        assert!(child.unwrap().success());
+        assert!(child::in_role("tegra").status().unwrap().success());
         module::assert_idle();
     }
 

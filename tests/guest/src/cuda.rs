@@ -74,17 +74,24 @@ impl GpuBuffer {
         Self { address, size }
     }
 
+    /// libcuda would take an address outside every buffer for one of the host's.
+    fn address_of(&self, offset: u64, len: u64) -> u64 {
+        assert!(offset <= self.size && len <= self.size - offset);
+        self.address + offset
+    }
+
     pub fn write(&self, offset: u64, bytes: &[u8]) {
-        // SAFETY: `bytes` has that length, and libcuda checks the GPU's side.
-        let result = unsafe { cuMemcpy(self.address + offset, bytes.as_ptr() as u64, bytes.len()) };
+        let to = self.address_of(offset, bytes.len() as u64);
+        // SAFETY: Both `bytes` and this buffer from `to` on have that length.
+        let result = unsafe { cuMemcpy(to, bytes.as_ptr() as u64, bytes.len()) };
         assert_eq!(result, 0);
     }
 
     pub fn read(&self, offset: u64, len: u64) -> Vec<u8> {
         let mut bytes = vec![0; len as usize];
-        let to = bytes.as_mut_ptr() as u64;
-        // SAFETY: `bytes` has that length, and libcuda checks the GPU's side.
-        let result = unsafe { cuMemcpy(to, self.address + offset, bytes.len()) };
+        let from = self.address_of(offset, len);
+        // SAFETY: Both `bytes` and this buffer from `from` on have that length.
+        let result = unsafe { cuMemcpy(bytes.as_mut_ptr() as u64, from, bytes.len()) };
         assert_eq!(result, 0);
         bytes
     }
@@ -93,7 +100,7 @@ impl GpuBuffer {
 impl Drop for GpuBuffer {
     fn drop(&mut self) {
         enter_context();
-        // SAFETY: The address is of a live allocation, which nothing uses after this.
+        // SAFETY: Nothing uses the buffer after this. libcuda refuses to free VMM pieces.
         unsafe { cuMemFree_v2(self.address) };
     }
 }

@@ -20,6 +20,7 @@ fn export_as_32_bit(words: [u64; 3]) -> i32 {
     // SAFETY: The mapping is new and large enough. The call changes only the registers named.
     unsafe {
         let low = libc::mmap(ptr::null_mut(), 4096, libc::PROT_WRITE, flags, -1, 0);
+        assert_ne!(low, libc::MAP_FAILED);
         low.cast::<[u64; 3]>().write(words);
         std::arch::asm!(
             "xchg rsi, rbx", "int 0x80", "xchg rsi, rbx",

@@ -139,7 +139,8 @@ impl Machine {
     pub fn run(&self, host: &Host, programs: &Programs, scenarios: Vec<String>) -> Result<String> {
         ensure!(!scenarios.is_empty(), "there is no scenario to run");
         let title = format!("Booting Linux {} in QEMU", host.kernel.release);
-        let outcomes = step(&title, || Ok(self.boot(host, programs, scenarios)?.run()))?;
+        let boot = self.boot(host, programs, scenarios)?;
+        let outcomes = step(&title, || Ok(boot.run()))?;
         outcomes
             .into_iter()
             .map(|(name, outcome)| outcome.context(name))

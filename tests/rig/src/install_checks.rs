@@ -77,6 +77,7 @@ fn install_and_uninstall(programs: &Programs, prefix: &str) -> Result<()> {
         &installed,
         &[
             &format!("{prefix}/include/rs_peermem.h"),
+            "bench.svg",
             &format!("{prefix}/lib/rs-peermem/librs_peermem_preload.so"),
             &format!("{prefix}/share/man/man1/rs-peermem-doctor.1"),
             "/completions/rs-peermem",

@@ -28,8 +28,13 @@ extern int rs_peerdirect_support;
 extern int rs_persistent_api_support;
 
 /* helpers.c */
-void rs_current_comm(char (*name)[16]);
-uid_t rs_current_euid(void);
+struct rs_process {
+	pid_t tgid;
+	uid_t euid;
+	u8 comm[16];
+};
+
+void rs_current_process(struct rs_process *process);
 bool rs_current_is_exiting(void);
 pid_t rs_current_pid(void);
 pid_t rs_current_tgid(void);
@@ -42,7 +47,7 @@ struct proc_dir_entry *rs_proc_create_seq(const char *name,
 void *rs_seq_data(struct seq_file *m);
 uid_t rs_seq_opener_euid(struct seq_file *m);
 int rs_sg_alloc_table(struct sg_table *table, unsigned int nents);
-void rs_sg_init_single(struct scatterlist *sg);
+void rs_sg_init_single(struct scatterlist *sg, dma_addr_t addr, unsigned int len);
 struct scatterlist *rs_sg_set_dma(struct scatterlist *sg, dma_addr_t addr, unsigned int len);
 struct pci_dev *rs_to_pci_dev(struct device *dev);
 bool rs_try_module_get(void);

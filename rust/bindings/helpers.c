@@ -13,14 +13,11 @@
 #define pde_data PDE_DATA
 #endif
 
-void rs_current_comm(char (*name)[16])
+void rs_current_process(struct rs_process *process)
 {
-	memcpy(name, current->group_leader->comm, sizeof(*name));
-}
-
-uid_t rs_current_euid(void)
-{
-	return __kuid_val(current_euid());
+	memcpy(process->comm, current->group_leader->comm, sizeof(process->comm));
+	process->tgid = task_tgid_nr(current);
+	process->euid = __kuid_val(current_euid());
 }
 
 bool rs_current_is_exiting(void)
@@ -71,18 +68,24 @@ int rs_sg_alloc_table(struct sg_table *table, unsigned int nents)
 	return sg_alloc_table(table, nents, GFP_KERNEL);
 }
 
-void rs_sg_init_single(struct scatterlist *sg)
+static void set_dma(struct scatterlist *sg, dma_addr_t addr, unsigned int len)
+{
+	sg->length = len;
+	sg_dma_address(sg) = addr;
+	sg_dma_len(sg) = len;
+}
+
+void rs_sg_init_single(struct scatterlist *sg, dma_addr_t addr, unsigned int len)
 {
 	memset(sg, 0, sizeof(*sg));
 	sg_init_marker(sg, 1);
+	set_dma(sg, addr, len);
 }
 
 /* Returns the next entry. */
 struct scatterlist *rs_sg_set_dma(struct scatterlist *sg, dma_addr_t addr, unsigned int len)
 {
-	sg->length = len;
-	sg_dma_address(sg) = addr;
-	sg_dma_len(sg) = len;
+	set_dma(sg, addr, len);
 	return sg_next(sg);
 }
 

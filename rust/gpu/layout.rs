@@ -33,7 +33,7 @@ pub(crate) enum Error {
 ///
 /// The version is a table's first word, and nothing after it may be read until it has passed.
 pub(crate) fn check_version(found: u32, built_against: u32) -> Result<(), Error> {
-    let compatible = found >> 16 == built_against >> 16 && found >= built_against;
+    let compatible = (built_against..=built_against | 0xffff).contains(&found);
     compatible.then_some(()).ok_or(Error::Version(found))
 }
 

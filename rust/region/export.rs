@@ -3,12 +3,12 @@
 //! A region that is exactly the bytes asked for, and that any number of devices may map.
 
 use super::failure::{Cause, Failure, Step};
-use super::ledger::{Account, Mapping, Request};
+use super::ledger::{Account, Entry, Mapping, Request};
 use super::range::{PageRange, Span};
 use super::segment::{Segment, Segments};
 use super::slab::Slab;
 use super::{Pinner, Refusal, Region, Role};
-use crate::gpu::{DmaMapping, PinKind, PAGE_SIZE};
+use crate::gpu::{DmaMapping, Pin, PinKind, PAGE_SIZE};
 use crate::runtime::{Array, Errno, PciDevice};
 
 /// Most importers cannot give memory back, so it has to outlive its free.
@@ -76,16 +76,15 @@ impl Export {
             (_, false) => Err(Cause::NoPeerToPeer.into()),
             (Some(device), true) => self.map(device),
         }
-        .map_err(|failure| self.region.account.fail(Step::Map, failure))
+        .map_err(|failure| self.region.fail(Step::Map, failure))
     }
 
     fn map(&mut self, device: PciDevice) -> Result<Attachment, Failure> {
         // First, as nothing may fail with a mapping in hand that the table then lacks.
         self.mappings.reserve().map_err(|_| Cause::NoMemory)?;
         let address = device.address();
-        let mapping = self.region.with_pin(|pin| pin.map(device))?;
-        let mapping = mapping.map_err(Failure::of_map)?;
-        let segments = match segments_of(&mapping, self.region.account.request.span) {
+        let mapping = self.pin()?.map(device).map_err(Failure::of_map)?;
+        let segments = match segments_of(&mapping, self.region.request().span) {
             Ok(segments) => segments,
             Err(failure) => {
                 self.unmap(mapping);
@@ -96,12 +95,12 @@ impl Export {
             device: address,
             segments: segments.len(),
         };
-        let index = self.mappings.insert((mapping, listed));
-        self.region.with_entry(|entry| entry.mapped(listed));
+        let index = self.mappings.insert(|| (mapping, listed));
+        self.entry().inspect(|entry| entry.mapped(listed));
         Ok(Attachment {
             index: index.map_err(|_| Cause::NoMemory)?,
             segments,
-            account: self.region.account.clone(),
+            account: self.region.account(),
         })
     }
 
@@ -111,21 +110,27 @@ impl Export {
             self.unmap(mapping);
         }
         let rest = self.mappings.iter_from(0).next();
-        self.region
-            .with_entry(|entry| entry.unmapped(rest.map(|(_, (_, listed))| *listed)));
+        let rest = rest.map(|(_, (_, listed))| *listed);
+        self.entry().inspect(|entry| entry.unmapped(rest));
+    }
+
+    fn pin(&self) -> Result<&Pin, Cause> {
+        self.region.own_life()?.pin()
+    }
+
+    fn entry(&self) -> Option<&Entry> {
+        Some(&self.region.own_life().ok()?.entry)
     }
 
     fn unmap(&mut self, mapping: DmaMapping) {
-        if let Ok(Err(errno)) = self.region.with_pin(|pin| mapping.unmap(pin)) {
-            self.region
-                .account
-                .fail(Step::Unmap, Failure::of_driver(errno));
+        if let Ok(Err(errno)) = self.pin().map(|pin| mapping.unmap(pin)) {
+            self.region.fail(Step::Unmap, Failure::of_driver(errno));
         }
     }
 
     /// Records a failure of the backend's, and returns its errno.
-    pub(crate) fn refuse(&self, step: Step, cause: Cause) -> Errno {
-        self.region.account.fail(step, cause.into())
+    pub(crate) fn refuse(&mut self, step: Step, cause: Cause) -> Errno {
+        self.region.fail(step, cause.into())
     }
 }
 
@@ -141,17 +146,14 @@ impl Attachment {
 
 /// The mapping is of whole GPU pages. This leaves out the parts of them that are not in `span`.
 fn segments_of(mapping: &DmaMapping, span: Span) -> Result<Array<Segment>, Failure> {
-    let mut merged = Segments::merge(mapping.addresses()?)?;
+    let mut merged = Segments::of(mapping)?;
     let (mut skip, mut left) = (span.start % PAGE_SIZE, span.len);
     let trimmed = Array::from_fn(merged.len(), |_| {
-        let whole = merged.next().unwrap_or_default();
-        let len = u64::from(whole.len).saturating_sub(skip).min(left);
-        let address = whole.address.saturating_add(skip);
+        let (address, whole) = merged.next().unwrap_or_default();
+        let len = u64::from(whole).saturating_sub(skip).min(left);
+        let address = address.saturating_add(skip);
         (skip, left) = (0, left.saturating_sub(len));
-        Segment {
-            address,
-            len: len as u32,
-        }
+        (address, len as u32)
     });
     Ok(trimmed.map_err(|_| Cause::NoMemory)?)
 }

@@ -78,23 +78,25 @@ pub(super) struct Books {
     /// Apart from the failures, which they would crowd out: any bad host pointer makes one.
     pub(super) declines: History,
     pub(super) totals: Totals,
+    /// By cause. The totals would not do, as they count declines too.
+    logged: [bool; Cause::ALL.len()],
     last_region_id: Counter,
     last_incident_id: Counter,
 }
 
 impl Books {
-    /// Counts and numbers an incident. Also says whether it is the first with its cause.
-    fn note(&mut self, request: &Request, step: Step, failure: Failure) -> (Incident, bool) {
-        let counter = self.totals.by_cause.get_mut(failure.cause as usize);
-        let first = counter.is_some_and(|counter| counter.add(1) == 1);
-        let incident = Incident {
+    /// Counts and numbers an incident.
+    fn note(&mut self, request: &Request, step: Step, failure: Failure) -> Incident {
+        if let Some(counter) = self.totals.by_cause.get_mut(failure.cause as usize) {
+            counter.add(1);
+        }
+        Incident {
             id: self.last_incident_id.add(1),
             time: runtime::unix_time(),
             request: *request,
             step,
             failure,
-        };
-        (incident, first)
+        }
     }
 }
 
@@ -109,6 +111,7 @@ impl Ledger {
             failures: History::with_capacity(FAILURES_KEPT)?,
             declines: History::with_capacity(DECLINES_KEPT)?,
             totals: Totals::default(),
+            logged: [false; Cause::ALL.len()],
             last_region_id: Counter(0),
             last_incident_id: Counter(0),
         };
@@ -123,7 +126,7 @@ impl Ledger {
     #[cold]
     pub(crate) fn decline(&self, request: &Request, cause: Cause) {
         let mut books = self.0.lock();
-        let (incident, _) = books.note(request, Step::Pin, cause.into());
+        let incident = books.note(request, Step::Pin, cause.into());
         books.totals.declined.add(1);
         books.declines.push(incident);
     }
@@ -140,7 +143,9 @@ impl Ledger {
     #[cold]
     pub(super) fn fail(&self, request: &Request, step: Step, failure: Failure) -> Errno {
         let mut books = self.0.lock();
-        let (incident, first) = books.note(request, step, failure);
+        let incident = books.note(request, step, failure);
+        let logged = books.logged.get_mut(failure.cause as usize);
+        let first = logged.is_some_and(|logged| !mem::replace(logged, true));
         books.totals.failed.add(1);
         books.failures.push(incident);
         drop(books);
@@ -160,38 +165,49 @@ pub(super) struct Account {
 }
 
 impl Account {
-    /// Lists a region until the entry is dropped.
-    #[inline(always)]
-    pub(super) fn open(&self, kind: PinKind, pinned_bytes: u64) -> Result<Entry, Cause> {
-        let mut books = self.ledger.0.lock();
-        let listing = Listing {
-            id: books.last_region_id.add(1),
-            request: self.request,
-            kind,
-            state: "pinned",
-            pinned_bytes,
-            mapping: None,
-        };
-        let index = books.regions.insert(listing).map_err(|_| Cause::NoMemory)?;
-        books.totals.pinned_bytes.add(pinned_bytes);
-        Ok(Entry {
-            ledger: self.ledger.clone(),
-            index,
-        })
-    }
-
     pub(super) fn fail(&self, step: Step, failure: Failure) -> Errno {
         self.ledger.fail(&self.request, step, failure)
     }
 }
 
-/// A region's place in the ledger.
+/// A region's account, and its place among the live regions once it has one.
 pub(super) struct Entry {
-    ledger: Ledger,
-    index: usize,
+    pub(super) account: Account,
+    index: Option<usize>,
 }
 
 impl Entry {
+    pub(super) fn unlisted(account: Account) -> Self {
+        Self {
+            account,
+            index: None,
+        }
+    }
+
+    /// Lists the region until this is dropped.
+    #[inline(always)]
+    pub(super) fn list(&mut self, kind: PinKind, pinned_bytes: u64) -> Result<(), Cause> {
+        let mut books = self.account.ledger.0.lock();
+        let id = books.last_region_id.add(1);
+        let listing = || Listing {
+            id,
+            request: self.account.request,
+            kind,
+            state: "pinned",
+            pinned_bytes,
+            mapping: None,
+        };
+        self.index = Some(books.regions.insert(listing).map_err(|_| Cause::NoMemory)?);
+        books.totals.pinned_bytes.add(pinned_bytes);
+        Ok(())
+    }
+
+    /// Leaves the region listed for ever.
+    pub(super) fn abandon(&mut self) {
+        self.index = None;
+    }
+
+    #[inline(always)]
     pub(super) fn mapped(&self, mapping: Mapping) {
         self.update(|listing, totals| {
             (listing.state, listing.mapping) = ("mapped", Some(mapping));
@@ -220,18 +236,22 @@ impl Entry {
         });
     }
 
+    #[inline(always)]
     fn update(&self, change: impl FnOnce(&mut Listing, &mut Totals)) {
-        let books = &mut *self.ledger.0.lock();
-        if let Some(listing) = books.regions.get_mut(self.index) {
+        let Some(index) = self.index else { return };
+        let books = &mut *self.account.ledger.0.lock();
+        if let Some(listing) = books.regions.get_mut(index) {
             change(listing, &mut books.totals);
         }
     }
 }
 
 impl Drop for Entry {
+    #[inline(always)]
     fn drop(&mut self) {
-        let mut books = self.ledger.0.lock();
-        if let Some(listing) = books.regions.remove(self.index) {
+        let Some(index) = self.index else { return };
+        let mut books = self.account.ledger.0.lock();
+        if let Some(listing) = books.regions.remove(index) {
             books.totals.pinned_bytes.subtract(listing.pinned_bytes);
         }
     }

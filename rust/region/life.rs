@@ -2,7 +2,7 @@
 
 //! A region's life, for pins of both kinds.
 //!
-//! Two parties move it along: the [`Region`]'s holder, one call at a time, and for a callback pin
+//! Two parties move it along: its [`Holder`], one call at a time, and for a callback pin
 //! the GPU driver, which calls [`revoke`] whenever it likes. `Documentation/lifetimes.md` has the
 //! races, and `runtime/lock.rs` the order of the locks.
 //!
@@ -16,14 +16,14 @@
 //! ```
 
 use super::failure::{Cause, Failure, Step};
-use super::home::Home;
-use super::ledger::{Account, Entry, Ledger, Mapping, Request};
+use super::ledger::{Account, Entry, Mapping};
 use super::range::PageRange;
 use super::segment::Segments;
 use super::watchlist::{Watched, Watchlist};
 use crate::gpu::{DmaMapping, Pin, PinKind};
 use crate::runtime::{self, Errno, Lock, ModuleRef, PciDevice, Shared, Task};
 use core::mem;
+use core::ops::DerefMut;
 
 /// How often the put of a callback pin is tried, if it fails for another reason than memory.
 const PUT_ATTEMPTS: u32 = 5;
@@ -54,26 +54,30 @@ enum State {
 
 pub(super) struct Life {
     state: State,
-    /// From the end of the get until both parties have let go.
-    entry: Option<Entry>,
+    /// Listed from the end of the get until both parties have let go.
+    pub(super) entry: Entry,
 }
 
 impl Life {
-    fn new() -> Self {
+    pub(super) fn new(account: Account) -> Self {
         Self {
             state: State::InDriver,
-            entry: None,
+            entry: Entry::unlisted(account),
         }
     }
 
+    pub(super) fn is_unpinned(&self) -> bool {
+        matches!(self.state, State::Unpinned)
+    }
+
     /// Takes the pin out for a call into the driver.
-    fn take_pin(&mut self) -> Result<Pin, Cause> {
+    fn take_pin(&mut self) -> Option<Pin> {
         if matches!(self.state, State::Pinned(_)) {
             if let State::Pinned(pin) = mem::replace(&mut self.state, State::InDriver) {
-                return Ok(pin);
+                return Some(pin);
             }
         }
-        self.check_not_revoked().and(Err(Cause::OutOfOrder))
+        None
     }
 
     /// Comes first after each call into the driver, whose results may be freed already.
@@ -86,13 +90,15 @@ impl Life {
 
     /// Runs under the life's lock, which keeps the driver from freeing the mapping meanwhile.
     #[inline(always)]
-    fn unmap(&mut self, account: &Account) {
+    fn unmap(&mut self) {
         if !matches!(self.state, State::Mapped(..)) {
             return;
         }
         if let State::Mapped(pin, mapping, _) = mem::replace(&mut self.state, State::InDriver) {
             if let Err(errno) = mapping.unmap(&pin) {
-                account.fail(Step::Unmap, Failure::of_driver(errno));
+                self.entry
+                    .account
+                    .fail(Step::Unmap, Failure::of_driver(errno));
             }
             self.state = State::Pinned(pin);
         }
@@ -100,7 +106,15 @@ impl Life {
 
     fn orphan(&mut self) {
         self.state = State::Orphaned;
-        self.entry.iter().for_each(Entry::orphaned);
+        self.entry.orphaned();
+    }
+
+    #[cfg(any(test, rs_backend = "dma_buf"))]
+    pub(super) fn pin(&self) -> Result<&Pin, Cause> {
+        match &self.state {
+            State::Pinned(pin) => Ok(pin),
+            _ => Err(Cause::OutOfOrder),
+        }
     }
 }
 
@@ -109,7 +123,7 @@ pub(super) fn revoke(watched: &Watched) {
     let _revocation = watched.revocation.lock();
     let mut life = watched.life.lock();
     let previous = mem::replace(&mut life.state, State::Revoked(Task::current()));
-    life.entry.iter().for_each(Entry::revoked);
+    life.entry.revoked();
     drop(life);
 
     // In any other state the holder may be waiting for the driver's lock, with the very lock that
@@ -119,54 +133,75 @@ pub(super) fn revoke(watched: &Watched) {
     }
 }
 
-/// A callback pin's place on the watchlist.
-struct Watch {
+/// A callback pin's life, and its place on the watchlist.
+pub(super) struct Watch {
+    life: Shared<Life>,
+    revocation: Shared<()>,
     list: Watchlist,
     token: u64,
-    revocation: Shared<()>,
 }
 
-/// Pinned GPU memory. Dropping it undoes whatever is left.
-pub(crate) struct Region {
-    /// Shared with the free callback, if there is one.
-    life: Home<Life>,
-    watch: Option<Watch>,
-    pub(super) account: Account,
-}
-
-impl Region {
-    /// It has no pin yet, so that it can be put in its place first. Moving it costs a tenth of a
-    /// registration.
-    #[inline(always)]
-    pub(crate) fn new(ledger: &Ledger, request: &Request) -> Self {
-        Self {
-            life: Home::Own(Life::new()),
-            watch: None,
-            account: Account {
-                ledger: ledger.clone(),
-                request: *request,
-            },
-        }
-    }
-
-    /// Has the pin that is yet to be made be a callback pin.
-    pub(super) fn watch(&mut self, list: &Watchlist) -> Result<(), Cause> {
-        let life = Shared::new(Life::new(), Lock::Life).map_err(|_| Cause::NoMemory)?;
+impl Watch {
+    pub(super) fn new(list: &Watchlist, account: Account) -> Result<Self, Cause> {
+        let life = Shared::new(Life::new(account), Lock::Life).map_err(|_| Cause::NoMemory)?;
         let revocation = Shared::new((), Lock::Revocation).map_err(|_| Cause::NoMemory)?;
-        self.watch = Some(Watch {
+        Ok(Self {
             token: list.add(&life, &revocation)?,
             list: list.clone(),
+            life,
             revocation,
-        });
-        self.life = Home::Shared(life);
-        Ok(())
+        })
+    }
+}
+
+/// A way to have a life to oneself.
+pub(super) trait Access {
+    fn lock(&mut self) -> impl DerefMut<Target = Life>;
+}
+
+impl Access for &mut Life {
+    fn lock(&mut self) -> impl DerefMut<Target = Life> {
+        &mut **self
+    }
+}
+
+impl Access for &Shared<Life> {
+    fn lock(&mut self) -> impl DerefMut<Target = Life> {
+        Shared::lock(self)
+    }
+}
+
+/// The backend's side of a life, for the length of one step.
+pub(super) struct Holder<'a, A> {
+    life: A,
+    watch: Option<&'a Watch>,
+}
+
+impl<'a> Holder<'a, &'a mut Life> {
+    pub(super) fn alone(life: &'a mut Life) -> Self {
+        Self { life, watch: None }
+    }
+}
+
+impl<'a> Holder<'a, &'a Shared<Life>> {
+    pub(super) fn watched(watch: &'a Watch) -> Self {
+        Self {
+            life: &watch.life,
+            watch: Some(watch),
+        }
+    }
+}
+
+impl<A: Access> Holder<'_, A> {
+    #[inline(always)]
+    pub(super) fn with_account<T>(&mut self, read: impl FnOnce(&Account) -> T) -> T {
+        read(&self.life.lock().entry.account)
     }
 
-    /// Makes the pin, in the caller's `turn`.
     #[inline(always)]
     pub(super) fn get(&mut self, pages: PageRange, turn: impl Sized) -> Result<(), Failure> {
         let (start, len) = (pages.start(), pages.len());
-        let (kind, pin) = match &self.watch {
+        let (kind, pin) = match self.watch {
             None => (PinKind::Persistent, Pin::persistent(start, len)),
             Some(Watch { list, token, .. }) => (
                 PinKind::Callback,
@@ -181,26 +216,11 @@ impl Region {
         let checked = pin.check();
         life.state = State::Pinned(pin);
         checked?;
-        life.entry = Some(self.account.open(kind, len)?);
-        Ok(())
+        Ok(life.entry.list(kind, len)?)
     }
 
-    /// Maps the region for `device`, and has `describe` turn its segments into what the backend
-    /// hands on. `device` is `None` for a NIC that is not on PCI.
-    ///
-    /// `revoker` may be called from the moment that this succeeds, until the region has been
-    /// dropped. A failure leaves the region as it was.
-    pub(crate) fn map<T>(
-        &mut self,
-        device: Option<PciDevice>,
-        revoker: Revoker,
-        describe: impl FnOnce(Segments<'_>) -> Result<T, Errno>,
-    ) -> Result<T, Errno> {
-        self.try_map(device, revoker, describe)
-            .map_err(|failure| self.account.fail(Step::Map, failure))
-    }
-
-    fn try_map<T>(
+    #[inline(always)]
+    pub(super) fn map<T>(
         &mut self,
         device: Option<PciDevice>,
         revoker: Revoker,
@@ -208,7 +228,12 @@ impl Region {
     ) -> Result<T, Failure> {
         let device = device.ok_or(Cause::NotPci)?;
         let address = device.address();
-        let pin = self.life.lock().take_pin()?;
+        let mut life = self.life.lock();
+        let Some(pin) = life.take_pin() else {
+            life.check_not_revoked()?;
+            return Err(Cause::OutOfOrder.into());
+        };
+        drop(life);
         let mapped = pin.map(device);
 
         let mut life = self.life.lock();
@@ -220,38 +245,32 @@ impl Region {
                 return Err(Failure::of_map(errno));
             }
         };
-        let described = mapping
-            .addresses()
-            .map_err(Failure::from)
-            .and_then(|addresses| {
-                let segments = Segments::merge(addresses)?;
+        let described = Segments::of(&mapping).and_then(
+            #[inline(always)]
+            |segments| {
                 Ok((
                     segments.len(),
                     describe(segments).map_err(|_| Cause::NoMemory)?,
                 ))
-            });
+            },
+        );
         life.state = State::Mapped(pin, mapping, revoker);
-        let (segments, description) = described.inspect_err(|_| life.unmap(&self.account))?;
-        if let Some(entry) = &life.entry {
-            entry.mapped(Mapping {
-                device: address,
-                segments,
-            });
-        }
+        let (segments, description) = described.inspect_err(|_| life.unmap())?;
+        life.entry.mapped(Mapping {
+            device: address,
+            segments,
+        });
         Ok(description)
     }
 
-    /// Ends the mapping, if there is one. The NIC must have stopped using it.
-    pub(crate) fn unmap(&mut self) {
-        self.life.lock().unmap(&self.account);
+    #[inline(always)]
+    pub(super) fn unmap(&mut self) {
+        self.life.lock().unmap();
     }
 
-    /// Ends the mapping and the pin, if they are still there. This may be called from within the
-    /// revoker.
-    pub(crate) fn unpin(&mut self) {
-        if matches!(self.life.lock().state, State::Mapped(..)) {
-            self.unmap();
-        }
+    #[inline(always)]
+    pub(super) fn unpin(&mut self) {
+        self.unmap();
         let mut attempts_left = PUT_ATTEMPTS;
         // Looking first keeps a revoker, which holds the driver's lock, from waiting for its turn.
         while matches!(self.life.lock().state, State::Pinned(_)) {
@@ -263,14 +282,15 @@ impl Region {
     }
 
     /// An error means that the pin is back in place, for another attempt.
+    #[inline(always)]
     fn put(&mut self, last_attempt: bool) -> Result<(), Errno> {
-        let _turn = self.watch.as_ref().map(|watch| watch.list.turn());
+        let _turn = self.watch.map(|watch| watch.list.turn());
         let mut life = self.life.lock();
-        let Ok(pin) = life.take_pin() else {
+        let Some(pin) = life.take_pin() else {
             return Ok(());
         };
         // From elsewhere the driver would not find a callback pin, and still report success.
-        if self.watch.is_some() && !self.account.request.process.is_current() {
+        if self.watch.is_some() && !life.entry.account.request.process.is_current() {
             life.orphan();
             return Ok(());
         }
@@ -291,19 +311,23 @@ impl Region {
             life.state = State::Pinned(pin);
             return Err(errno);
         }
-        self.account.fail(Step::Unpin, Failure::of_driver(errno));
+        life.entry
+            .account
+            .fail(Step::Unpin, Failure::of_driver(errno));
         life.orphan();
         if self.watch.is_none() {
             // The watchlist keeps these for a callback pin. This one has nothing to wait for.
-            mem::forget((life.entry.take(), ModuleRef::get()));
+            life.entry.abandon();
+            mem::forget(ModuleRef::get());
         }
         Ok(())
     }
 
     /// Undoes what is left, and sees that the free callback is done with the region or can be.
-    fn finish(&mut self) {
+    #[inline(always)]
+    pub(super) fn finish(&mut self) {
         self.unpin();
-        let Some(watch) = &self.watch else {
+        let Some(watch) = self.watch else {
             return;
         };
         let is_inside_callback = match self.life.lock().state {
@@ -316,35 +340,5 @@ impl Region {
             drop(watch.revocation.lock());
         }
         watch.list.take(watch.token);
-    }
-}
-
-/// For a holder that keeps mappings of its own. Only a persistent pin allows that, as no free
-/// callback could find them.
-#[cfg(any(test, rs_backend = "dma_buf"))]
-impl Region {
-    pub(super) fn with_pin<T>(&mut self, call: impl FnOnce(&Pin) -> T) -> Result<T, Cause> {
-        if self.watch.is_some() {
-            return Err(Cause::PinUnsupported);
-        }
-        let pin = self.life.lock().take_pin()?;
-        let result = call(&pin);
-        self.life.lock().state = State::Pinned(pin);
-        Ok(result)
-    }
-
-    pub(super) fn with_entry(&mut self, update: impl FnOnce(&Entry)) {
-        if let Some(entry) = &self.life.lock().entry {
-            update(entry);
-        }
-    }
-}
-
-impl Drop for Region {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.watch.is_some() || !matches!(self.life.lock().state, State::Unpinned) {
-            self.finish();
-        }
     }
 }

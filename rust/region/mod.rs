@@ -10,8 +10,8 @@
 #[cfg(any(test, rs_backend = "dma_buf"))]
 pub(crate) mod export;
 mod failure;
+mod handle;
 mod history;
-mod home;
 mod ledger;
 mod life;
 mod pinner;
@@ -24,8 +24,9 @@ mod watchlist;
 pub(crate) use failure::Cause;
 #[cfg(any(test, rs_backend = "dma_buf"))]
 pub(crate) use failure::Step;
+pub(crate) use handle::Region;
 pub(crate) use ledger::{Ledger, Request};
-pub(crate) use life::{Region, Revoker};
+pub(crate) use life::Revoker;
 pub(crate) use pinner::{Pinner, Refusal, Role};
 pub(crate) use range::Span;
 pub(crate) use report::{Failures, Identity, Regions, Status};

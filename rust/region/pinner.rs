@@ -3,10 +3,10 @@
 //! Turns requests into regions, or works out whose fault it is that it cannot.
 
 use super::failure::{Cause, Failure, Step};
-use super::life::{self, Region};
+use super::life;
 use super::range::PageRange;
 use super::watchlist::Watchlist;
-use super::{Ledger, Request};
+use super::{Ledger, Region, Request};
 use crate::gpu::{FreeCallback, PinKind};
 use crate::runtime::Errno;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -62,11 +62,11 @@ impl Pinner {
     /// Where there may be callback pins, calls must not overlap. The peer-memory core sees to that.
     #[inline(always)]
     pub(crate) fn pin(&self, role: Role, region: &mut Region) -> Result<(), Refusal> {
-        let pages = PageRange::covering(region.account.request.span)
-            .map_err(|cause| self.refuse(role, &region.account.request, cause))?;
+        let pages = PageRange::covering(region.request().span)
+            .map_err(|cause| self.refuse(role, &region.request(), cause))?;
         self.get(role, region, pages).map_err(|failure| {
             region.unpin();
-            self.blame(role, &region.account.request, Some(pages), failure)
+            self.blame(role, &region.request(), Some(pages), failure)
         })
     }
 

@@ -42,7 +42,7 @@ impl PageRange {
         let start = span.start & !OFFSET_MASK;
         Ok(Self {
             start,
-            len: end.abs_diff(start),
+            len: end.wrapping_sub(start),
         })
     }
 

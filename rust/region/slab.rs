@@ -42,16 +42,17 @@ impl<T> Slab<T> {
         }
     }
 
-    /// Returns the index of `value`.
-    pub(super) fn insert(&mut self, value: T) -> Result<usize, Errno> {
+    /// Returns the value's index. It is made once there is room, and so in its place.
+    #[inline(always)]
+    pub(super) fn insert(&mut self, make: impl FnOnce() -> T) -> Result<usize, Errno> {
         self.reserve()?;
         let index = self.free;
         let slot = self.slots.get_mut(index).ok_or(Errno::ENOMEM)?;
         if let Slot::Free { next } = *slot {
             self.free = next;
         }
-        *slot = Slot::Used(value);
-        self.len = self.len.saturating_add(1);
+        *slot = Slot::Used(make());
+        self.len = self.len.wrapping_add(1);
         Ok(index)
     }
 
@@ -60,7 +61,7 @@ impl<T> Slab<T> {
         self.get(index)?;
         let next = mem::replace(&mut self.free, index);
         let slot = mem::replace(self.slots.get_mut(index)?, Slot::Free { next });
-        self.len = self.len.saturating_sub(1);
+        self.len = self.len.wrapping_sub(1);
         if self.len == 0 && self.slots.len() > SMALLEST {
             *self = Self::new();
         }

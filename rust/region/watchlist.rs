@@ -52,7 +52,7 @@ impl Watchlist {
         let mut list = self.list.lock();
         let serial = list.last_serial.wrapping_add(1);
         list.last_serial = serial;
-        let watched = Watched {
+        let watched = || Watched {
             life: life.clone(),
             revocation: revocation.clone(),
             serial,

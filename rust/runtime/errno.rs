@@ -29,11 +29,19 @@ impl Errno {
 
     /// Reads the result of a C function that returns zero or a negated error number.
     pub(crate) fn check(status: c_int) -> Result<(), Self> {
-        match status.unsigned_abs() {
+        match status {
             0 => Ok(()),
-            bindings::ENOTSUPP if status < 0 => Err(Self::EOPNOTSUPP),
-            number if status < 0 && number < bindings::ERESTARTSYS => Err(Self(number)),
-            _ => Err(Self::EIO),
+            _ => Err(Self::of_status(status)),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn of_status(status: c_int) -> Self {
+        match status.unsigned_abs() {
+            bindings::ENOTSUPP if status < 0 => Self::EOPNOTSUPP,
+            number if status < 0 && number < bindings::ERESTARTSYS => Self(number),
+            _ => Self::EIO,
         }
     }
 

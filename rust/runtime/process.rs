@@ -4,6 +4,7 @@
 
 use super::Name;
 use crate::bindings;
+use core::mem::MaybeUninit;
 
 /// A user, as the initial user namespace numbers them.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,16 +37,16 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn current() -> Self {
-        let mut name = [0u8; 16];
-        // SAFETY: These read the current task, and `name` is as long as the array that is written.
-        let (pid, uid) = unsafe {
-            bindings::rs_current_comm((&raw mut name).cast());
-            (bindings::rs_current_tgid(), bindings::rs_current_euid())
+        let mut process = MaybeUninit::uninit();
+        // SAFETY: This reads the current task, and fills in every field.
+        let process = unsafe {
+            bindings::rs_current_process(process.as_mut_ptr());
+            process.assume_init()
         };
         Self {
-            pid,
-            uid: Uid(uid),
-            name: Name(name),
+            pid: process.tgid,
+            uid: Uid(process.euid),
+            name: Name(process.comm),
         }
     }
 

@@ -18,6 +18,7 @@ unsafe impl Send for SgTable {}
 
 impl SgTable {
     /// Makes one entry of each DMA address and length.
+    #[inline(never)] // so that a single segment does not pay for the loop
     pub(crate) fn new(segments: impl ExactSizeIterator<Item = (u64, u32)>) -> Result<Self, Errno> {
         // The count also has to fit the `int` in which it is handed on.
         let count = i32::try_from(segments.len()).map_err(|_| Errno::ENOMEM)?;
@@ -47,36 +48,39 @@ impl Drop for SgTable {
 
 /// The same, for a holder that keeps it in place. One entry, the usual number, takes no allocation.
 pub(crate) enum Scatterlist {
-    One(bindings::scatterlist),
+    Empty,
+    One(MaybeUninit<bindings::scatterlist>),
     Many(SgTable),
 }
 
 impl Scatterlist {
-    pub(crate) fn new(
+    #[inline(always)]
+    pub(crate) fn fill(
+        &mut self,
         mut segments: impl ExactSizeIterator<Item = (u64, u32)>,
-    ) -> Result<Self, Errno> {
+    ) -> Result<(), Errno> {
         if segments.len() != 1 {
-            return SgTable::new(segments).map(Self::Many);
+            *self = Self::Many(SgTable::new(segments)?);
+            return Ok(());
         }
-        let ((address, len), mut entry) =
-            (segments.next().ok_or(Errno::EINVAL)?, MaybeUninit::uninit());
-        // SAFETY: The first call initialises the entry, as a list that has no other.
-        Ok(Self::One(unsafe {
-            bindings::rs_sg_init_single(entry.as_mut_ptr());
-            bindings::rs_sg_set_dma(entry.as_mut_ptr(), address, len);
-            entry.assume_init()
-        }))
+        let (address, len) = segments.next().ok_or(Errno::EINVAL)?;
+        *self = Self::One(MaybeUninit::uninit());
+        // SAFETY: The header leads to the one entry, and this initialises all of it.
+        unsafe { bindings::rs_sg_init_single(self.header().sgl, address, len) };
+        Ok(())
     }
 
     /// A header, whose entries may be read and written until `self` is next used or moved.
     pub(crate) fn header(&mut self) -> bindings::sg_table {
-        match self {
-            Self::One(entry) => bindings::sg_table {
-                sgl: entry,
-                nents: 1,
-                orig_nents: 1,
-            },
-            Self::Many(table) => table.0,
+        let (sgl, count) = match self {
+            Self::Empty => (ptr::null_mut(), 0),
+            Self::One(entry) => (entry.as_mut_ptr(), 1),
+            Self::Many(table) => (table.0.sgl, table.0.orig_nents),
+        };
+        bindings::sg_table {
+            sgl,
+            nents: count,
+            orig_nents: count,
         }
     }
 }

@@ -3,7 +3,9 @@
 //! The account of regions and refusals, and its text.
 
 use crate::gpu::{layout, PAGE_SIZE};
-use crate::region::{Failures, Identity, Ledger, Refusal, Regions, Status};
+use crate::region::{
+    Cause, Failures, Identity, Ledger, Refusal, Regions, Request, Span, Status, Step,
+};
 use crate::runtime::{Errno, Name, PciDevice, LOG, OUT_OF_MEMORY, USER};
 use crate::support::{pin, pins, read, seeded, values, with_gpu_memory, NO_REVOKER};
 use proptest::collection::vec;
@@ -86,6 +88,18 @@ fn a_failure_has_the_documented_format() {
          cause=empty-range errno=22 # the length is zero; register at least one byte\n"
     );
     assert_eq!(LOG.with_borrow(Vec::len), 1);
+}
+
+#[test]
+fn a_decline_does_not_keep_the_first_failure_of_its_cause_from_the_log() {
+    let ledger = with_gpu_memory(0..PAGE_SIZE);
+    let request = Request::of_current_process(Span { start: 0, len: 1 });
+    ledger.decline(&request, Cause::PinUnsupported);
+    assert_eq!(LOG.with_borrow(Vec::len), 0);
+    for _ in 0..2 {
+        ledger.refuse(&request, Step::Pin, Cause::PinUnsupported);
+        assert_eq!(LOG.with_borrow(Vec::len), 1);
+    }
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn merge(pages: &[u64]) -> Result<Vec<(u64, u64)>, Errno> {
         .map(Some(PciDevice), NO_REVOKER, |segments| {
             let promised = segments.len();
             let list: Vec<_> = segments
-                .map(|segment| (segment.address, segment.len.into()))
+                .map(|(address, len)| (address, len.into()))
                 .collect();
             assert_eq!(list.len(), promised);
             Ok(list)

@@ -124,12 +124,7 @@ unsafe extern "C" fn map(
 ) -> *mut sg_table {
     // SAFETY: `attach` left an `Attachment` here, which stays unchanged until `detach`.
     let attachment = unsafe { &*(*importer).priv_.cast::<Attachment>() };
-    let table = attachment.describe(|segments| {
-        let entries = segments
-            .iter()
-            .map(|segment| (segment.address, segment.len));
-        Box::new(SgTable::new(entries)?)
-    });
+    let table = attachment.describe(|segments| Box::new(SgTable::new(segments.iter().copied())?));
     table.map_or_else(Errno::as_pointer, |table| Box::into_raw(table).cast())
 }
 

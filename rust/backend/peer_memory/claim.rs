@@ -11,7 +11,7 @@ use core::ffi::c_void;
 /// A region, and the scatterlist that the core has of it.
 pub(super) struct Context {
     /// The core can zero its copy of the header, so the entries are freed through this one.
-    table: Option<Scatterlist>,
+    table: Scatterlist,
     region: Region,
     /// The core's name for the region, from `get_pages` on.
     pub(super) core_context: u64,
@@ -23,19 +23,22 @@ impl Context {
             revoke: Backend::revoke,
             id: self.core_context,
         };
-        let table = self.region.map(device, revoker, |segments| {
-            Scatterlist::new(segments.map(|segment| (segment.address, segment.len)))
-        })?;
-        Ok(self.table.insert(table))
+        self.region.map(
+            device,
+            revoker,
+            #[inline(always)]
+            |segments| self.table.fill(segments),
+        )?;
+        Ok(&mut self.table)
     }
 
     pub(super) fn unmap(&mut self) {
-        self.table = None;
+        self.table = Scatterlist::Empty;
         self.region.unmap();
     }
 
     pub(super) fn unpin(&mut self) {
-        self.table = None;
+        self.table = Scatterlist::Empty;
         self.region.unpin();
     }
 }
@@ -55,15 +58,15 @@ impl Claim {
     #[inline(always)]
     pub(super) fn new(backend: &Backend, kind: PinKind, span: Span) -> Option<Self> {
         let ledger = &backend.pinner.ledger;
-        let request = Request::of_current_process(span);
+        let request = || Request::of_current_process(span);
         let Some(module) = ModuleRef::get() else {
-            ledger.decline(&request, Cause::Unloading);
+            ledger.decline(&request(), Cause::Unloading);
             return None;
         };
         let role = backend.settings.role(kind);
         let context = Box::new_with(|| Context {
-            table: None,
-            region: Region::new(ledger, &request),
+            table: Scatterlist::Empty,
+            region: Region::new(ledger, &request()),
             core_context: 0,
         });
         let pinned = match context {
@@ -71,7 +74,7 @@ impl Claim {
                 .pinner
                 .pin(role, &mut context.region)
                 .map(|()| context),
-            Err(_) => Err(backend.pinner.refuse(role, &request, Cause::NoMemory)),
+            Err(_) => Err(backend.pinner.refuse(role, &request(), Cause::NoMemory)),
         };
         let outcome = match pinned {
             Ok(context) => Ok(context),

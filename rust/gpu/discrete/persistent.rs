@@ -9,6 +9,7 @@ use core::ptr;
 
 pub(crate) const PIN_KINDS: &[PinKind] = &[PinKind::Persistent, PinKind::Callback];
 
+#[inline(always)]
 pub(super) fn get(start: u64, len: u64) -> Result<Table, Errno> {
     let mut table = ptr::null_mut();
     // SAFETY: `table` is writable, and the driver checks the range. After a failure `table` may

@@ -25,6 +25,7 @@ unsafe impl Send for Pin {}
 
 impl Pin {
     /// Pins GPU memory of the current process. `start` and `len` are multiples of [`PAGE_SIZE`].
+    #[inline(always)]
     pub(crate) fn persistent(start: u64, len: u64) -> Result<Self, Errno> {
         persistent::get(start, len).map(|table| Self::new(table, start, len, PinKind::Persistent))
     }

@@ -61,6 +61,13 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
             Ok(())
         },
     );
+    tally.check("preload/an_older_libibverbs_is_searched_only_once", || {
+        let sh = Shell::new()?;
+        run(cmd!(sh, "make -C {dir} old-verbs CUDA_INCLUDE=."))?;
+        let program = cmd!(sh, "{dir}/old-verbs").env("LD_PRELOAD", library);
+        let output = run(program.env("LD_LIBRARY_PATH", dir))?;
+        expect_all(&output, &["/mock context text pending=1"])
+    });
     tally.check(
         "preload/a_private_libibverbs_and_a_cancelled_thread_get_the_real_errno",
         || {

@@ -3,13 +3,15 @@
 //! Functions that come before any registration. They pass each call on unchanged, and are here only
 //! to find the real registration functions, which takes the loader's lock.
 //!
-//! Code that is linked to libibverbs gets its protection domain from one of the first two. Code that
-//! uses a `dlopen` handle reaches this library only through the calls that libibverbs makes to
-//! itself, and listing the devices makes the third.
+//! That is done at start-up if libibverbs is there by then. Otherwise, code that is linked to it
+//! gets its protection domain from one of the first two. Code that uses a `dlopen` handle reaches
+//! this library only if libibverbs calls itself through its PLT, and then listing the devices calls
+//! the third.
 
 use crate::missing;
 use crate::verbs::{self, Pd};
 use std::ffi::{c_char, c_void};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 #[no_mangle]
 pub unsafe extern "C" fn ibv_alloc_pd(context: *mut c_void) -> *mut Pd {
@@ -36,9 +38,22 @@ pub extern "C" fn ibv_get_sysfs_path() -> *const c_char {
     real.map_or(c"/sys".as_ptr(), |real| unsafe { real() })
 }
 
-fn prepare() {
-    verbs::REG_MR.get();
+#[used]
+#[link_section = ".init_array"]
+static AT_START_UP: extern "C" fn() = prepare;
+
+/// Looks only once at a libibverbs, which may lack some of these. Its callers may hold locks under
+/// which the loader's is not safe to take each time.
+extern "C" fn prepare() {
+    static DONE: AtomicBool = AtomicBool::new(false);
+    if DONE.load(Ordering::Acquire) || verbs::REG_MR.get().is_none() {
+        return;
+    }
+    verbs::ALLOC_PD.get();
+    verbs::GET_SYSFS_PATH.get();
+    verbs::IMPORT_PD.get();
+    verbs::REG_MR_EX.get();
     verbs::REG_MR_IOVA.get();
     verbs::REG_MR_IOVA2.get();
-    verbs::REG_MR_EX.get();
+    DONE.store(true, Ordering::Release);
 }

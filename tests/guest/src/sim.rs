@@ -42,6 +42,13 @@ pub fn set(double: &str, knob: &str, value: impl Display) {
     fs::write(parameters(double).join(knob), value.to_string()).unwrap();
 }
 
+/// Has new allocations map to several segments. An IOMMU may give scattered pages adjacent
+/// addresses, but it aligns each mapping to a power of two, so runs of three leave gaps.
+pub fn scatter_on_the_bus() {
+    set(GPU, "run_pages", 3);
+    set(GPU, "map_runs", 1);
+}
+
 pub fn text(double: &str, parameter: &str) -> String {
     fs::read_to_string(parameters(double).join(parameter)).unwrap()
 }

@@ -302,7 +302,7 @@ scenarios! {
 
     fn each_failed_allocation_leaves_no_pin() {
         // One segment would need no scatterlist.
-        sim::set(GPU, "run_pages", 1);
+        sim::scatter_on_the_bus();
         let gpu = GpuBuffer::new(2 * MIB);
         for nth in 1.. {
             Core::C.load();

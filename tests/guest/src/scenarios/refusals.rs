@@ -170,7 +170,7 @@ scenarios! {
 
     fn each_failed_allocation_is_a_refusal() {
         // One segment would need no scatterlist.
-        sim::set(GPU, "run_pages", 1);
+        sim::scatter_on_the_bus();
         let gpu = loaded();
         let mut steps = Vec::new();
         // A fresh load for each, so that the allocation of the first region's table is among them.

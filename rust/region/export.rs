@@ -96,7 +96,9 @@ impl Export {
             segments: segments.len(),
         };
         let index = self.mappings.insert(|| (mapping, listed));
-        self.entry().inspect(|entry| entry.mapped(listed));
+        if let Some(entry) = self.entry() {
+            entry.mapped(listed);
+        }
         Ok(Attachment {
             index: index.map_err(|_| Cause::NoMemory)?,
             segments,
@@ -110,8 +112,9 @@ impl Export {
             self.unmap(mapping);
         }
         let rest = self.mappings.iter_from(0).next();
-        let rest = rest.map(|(_, (_, listed))| *listed);
-        self.entry().inspect(|entry| entry.unmapped(rest));
+        if let Some(entry) = self.entry() {
+            entry.unmapped(rest.map(|(_, (_, listed))| *listed));
+        }
     }
 
     fn pin(&self) -> Result<&Pin, Cause> {

@@ -61,7 +61,7 @@ impl Region {
     /// Records a failure, and returns its errno.
     #[cold]
     pub(super) fn fail(&mut self, step: Step, failure: Failure) -> Errno {
-        self.account().fail(step, failure)
+        as_holder!(self.with_account(|account| account.fail(step, failure)))
     }
 
     /// Has the pin that is yet to be made be a callback pin.
@@ -81,12 +81,12 @@ impl Region {
     ///
     /// `revoker` may be called from the moment that this succeeds, until the region has been
     /// dropped. A failure leaves the region as it was.
-    pub(crate) fn map<T>(
+    pub(crate) fn map(
         &mut self,
         device: Option<PciDevice>,
         revoker: Revoker,
-        describe: impl FnOnce(Segments<'_>) -> Result<T, Errno>,
-    ) -> Result<T, Errno> {
+        describe: impl FnOnce(Segments<'_>) -> Result<(), Errno>,
+    ) -> Result<(), Errno> {
         as_holder!(self.map(device, revoker, describe))
             .map_err(|failure| self.fail(Step::Map, failure))
     }

@@ -46,7 +46,7 @@ pub(super) struct Mapping {
     pub(super) segments: usize,
 }
 
-/// A number that cannot overflow.
+/// A number that wraps, and so never panics.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Counter(pub(super) u64);
 

@@ -36,11 +36,12 @@ pub(crate) struct Revoker {
 }
 
 /// The driver's objects are reached only through this, and so only before [`revoke`] has taken them
-/// away. Where there is no callback to exclude, the life's lock is no more than a borrow.
+/// away. Where there is no callback to exclude, the life's lock is no more than a borrow, and an
+/// export may keep mappings of its own.
 #[repr(u64)] // so that the pin stays in its place from one state to the next
 enum State {
-    /// The holder is in a get, map or put, with the pin in hand. Those wait for the driver's lock,
-    /// under which [`revoke`] runs, so the life's lock is not held across them.
+    /// There is no pin yet, or the holder has it in hand for a map or put. Those and the get wait
+    /// for the driver's lock, under which [`revoke`] runs, so the life's is not held across them.
     InDriver,
     Pinned(Pin),
     /// The only state in which a NIC may have the addresses.
@@ -220,12 +221,12 @@ impl<A: Access> Holder<'_, A> {
     }
 
     #[inline(always)]
-    pub(super) fn map<T>(
+    pub(super) fn map(
         &mut self,
         device: Option<PciDevice>,
         revoker: Revoker,
-        describe: impl FnOnce(Segments<'_>) -> Result<T, Errno>,
-    ) -> Result<T, Failure> {
+        describe: impl FnOnce(Segments<'_>) -> Result<(), Errno>,
+    ) -> Result<(), Failure> {
         let device = device.ok_or(Cause::NotPci)?;
         let address = device.address();
         let mut life = self.life.lock();
@@ -248,19 +249,18 @@ impl<A: Access> Holder<'_, A> {
         let described = Segments::of(&mapping).and_then(
             #[inline(always)]
             |segments| {
-                Ok((
-                    segments.len(),
-                    describe(segments).map_err(|_| Cause::NoMemory)?,
-                ))
+                let count = segments.len();
+                describe(segments).map_err(|_| Cause::NoMemory)?;
+                Ok(count)
             },
         );
         life.state = State::Mapped(pin, mapping, revoker);
-        let (segments, description) = described.inspect_err(|_| life.unmap())?;
+        let segments = described.inspect_err(|_| life.unmap())?;
         life.entry.mapped(Mapping {
             device: address,
             segments,
         });
-        Ok(description)
+        Ok(())
     }
 
     #[inline(always)]

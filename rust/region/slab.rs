@@ -42,7 +42,7 @@ impl<T> Slab<T> {
         }
     }
 
-    /// Returns the value's index. It is made once there is room, and so in its place.
+    /// Returns the index. The value is made once there is room, so that it need not be moved.
     #[inline(always)]
     pub(super) fn insert(&mut self, make: impl FnOnce() -> T) -> Result<usize, Errno> {
         self.reserve()?;

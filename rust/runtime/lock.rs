@@ -15,8 +15,8 @@
 ///
 /// One lock stands at both 2 and 6. That is safe because the free callback asks for it only if the
 /// region is mapped, and its holder goes on to 3 or 4 only if the region is neither mapped nor
-/// revoked. Both look under [`Lock::Life`]. The core does not hold it across `release`, which is
-/// the holder's only way to 5.
+/// revoked. Both look under [`Lock::Life`]. The holder comes to 5 only by dropping a region, in
+/// `acquire` or `release`, and the core holds that lock across neither.
 ///
 /// The dma-buf backend has no core and no callback. Its order is [`Lock::Export`], then 4 and 8.
 /// It takes only [`Lock::Ledger`] under a dma-buf's reservation lock.

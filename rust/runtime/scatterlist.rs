@@ -47,6 +47,10 @@ impl Drop for SgTable {
 }
 
 /// The same, for a holder that keeps it in place. One entry, the usual number, takes no allocation.
+///
+/// # Invariants
+///
+/// Outside [`Scatterlist::fill`], the entry of `One` is initialised.
 pub(crate) enum Scatterlist {
     Empty,
     One(MaybeUninit<bindings::scatterlist>),

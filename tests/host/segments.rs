@@ -15,16 +15,16 @@ fn merge(pages: &[u64]) -> Result<Vec<(u64, u64)>, Errno> {
     let len = pages.len() as u64 * PAGE_SIZE;
     let ledger = with_gpu_memory(0..len);
     gpu::state(|state| state.dma_addresses = Some(pages.to_vec()));
+    let mut list = Vec::new();
     pin(&ledger, 0, len)
         .unwrap()
         .map(Some(PciDevice), NO_REVOKER, |segments| {
             let promised = segments.len();
-            let list: Vec<_> = segments
-                .map(|(address, len)| (address, len.into()))
-                .collect();
+            list.extend(segments.map(|(address, len)| (address, len.into())));
             assert_eq!(list.len(), promised);
-            Ok(list)
-        })
+            Ok(())
+        })?;
+    Ok(list)
 }
 
 fn run(address: u64, pages: u64) -> impl Iterator<Item = u64> {

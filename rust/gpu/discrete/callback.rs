@@ -22,6 +22,7 @@ pub(super) fn get(start: u64, len: u64, on_free: FreeCallback, token: u64) -> Re
 /// Also succeeds if the driver finds no such pin of the current process.
 pub(super) fn put(start: u64, table: Table) -> Result<(), Errno> {
     // SAFETY: The driver uses the pointer only as a key, unless it finds a live pin under it.
+    // conftest refuses the drivers that read it first: see `probes/safe_put.c`.
     Errno::check(unsafe { bindings::nvidia_p2p_put_pages(0, 0, start, table) })
 }
 

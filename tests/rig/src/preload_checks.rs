@@ -46,9 +46,10 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
                 ("ibv_alloc_pd", "context"),
                 ("ibv_import_pd", "text"),
                 ("ibv_get_device_list", "/mock"),
+                ("none", "none"),
             ];
-            // With the second, libibverbs is there from the start.
-            for others in ["", "libibverbs-mock.so"] {
+            // A libibverbs that is there from the start needs no earlier call.
+            for (others, firsts) in [("", &firsts[..3]), ("libibverbs-mock.so", &firsts[..])] {
                 for (first, answer) in firsts {
                     let output = run(cmd!(sh, "{dir}/host-path {first}")
                         .env("LD_PRELOAD", format!("{} {others}", library.display()))

@@ -5,8 +5,8 @@
  * are, and that lie in the C library or the loader, which have the allocators.
  *
  * It loads libibverbs late and in private, and first calls only the function that
- * its argument names. It takes ibv_get_device_list and all that follows from the
- * handle, as NCCL does, and otherwise binds names as a plug-in would.
+ * its argument names, if any. It takes ibv_get_device_list and all that follows from
+ * the handle, as NCCL does, and otherwise binds names as a plug-in would.
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
@@ -51,7 +51,7 @@ int main(int argc, char **argv)
 	FIND(ibv_reg_mr_iova2);
 	FIND(ibv_reg_mr_ex);
 
-	printf("first=%s ", first("context", 3));
+	printf("first=%s ", first ? first("context", 3) : "none");
 	sigaction(SIGTRAP, &action, NULL);
 	__writeeflags(__readeflags() | TRAP_FLAG);
 	registered = ibv_reg_mr(NULL, MOCK_HOST_MEMORY, 1, 0) &&

@@ -16,7 +16,7 @@
 //! - a persistent pin whose put has failed is put again only if the error was `ENOMEM`.
 //!
 //! No type can say so, since the driver takes its lock only after such a call has begun.
-//! `tests/model` checks it instead.
+//! `tests/model` checks the first two instead, and a scenario the last.
 
 #[cfg_attr(not(rs_tegra), path = "discrete/mod.rs")]
 #[cfg_attr(rs_tegra, path = "tegra.rs")]

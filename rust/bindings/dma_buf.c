@@ -2,6 +2,7 @@
 /*
  * The declarations and macros that only the dma-buf backend needs.
  */
+#include <linux/dma-mapping.h>
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 #include <linux/sched/signal.h>
@@ -58,6 +59,11 @@ struct dma_buf *rs_dma_buf_export(const struct dma_buf_ops *ops, size_t size, vo
 void *rs_dma_buf_priv(const struct dma_buf *buffer)
 {
 	return buffer->priv;
+}
+
+unsigned int rs_max_segment_size(struct pci_dev *pdev)
+{
+	return dma_get_max_seg_size(&pdev->dev);
 }
 
 unsigned long rs_memlock_limit(void)

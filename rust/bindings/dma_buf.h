@@ -22,5 +22,6 @@ void rs_device_deregister(void);
 int rs_device_register(void);
 struct dma_buf *rs_dma_buf_export(const struct dma_buf_ops *ops, size_t size, void *priv);
 void *rs_dma_buf_priv(const struct dma_buf *buffer);
+unsigned int rs_max_segment_size(struct pci_dev *pdev);
 unsigned long rs_memlock_limit(void);
 s64 rs_pinned_vm_add(struct mm_struct *mm, s64 pages);

@@ -13,7 +13,7 @@
 //! - a mapping is used only with its pin, and not after that pin is put;
 //! - neither is used once the pin's free callback has returned, except in a [`Pin::map`] or
 //!   [`Pin::put`] that was already on its way;
-//! - a persistent pin whose put has failed is put again only if the error was `ENOMEM`.
+//! - a persistent pin whose put has failed is not put again.
 //!
 //! No type can say so, since the driver takes its lock only after such a call has begun.
 //! `tests/model` checks the first two instead, and a scenario the last.

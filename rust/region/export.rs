@@ -5,7 +5,7 @@
 use super::failure::{Cause, Failure, Step};
 use super::ledger::{Account, Entry, Mapping, Request};
 use super::range::{PageRange, Span};
-use super::segment::{Segment, Segments};
+use super::segment::{self, Segment, Segments};
 use super::slab::Slab;
 use super::{Pinner, Refusal, Region, Role};
 use crate::gpu::{DmaMapping, Pin, PinKind, PAGE_SIZE};
@@ -57,7 +57,7 @@ impl Export {
             .map_err(|refusal| match refusal {
                 Refusal::Failed(errno) => errno,
                 // There is nobody else to leave it to.
-                Refusal::Declined => ledger.refuse(request, Step::Pin, Cause::NotGpuMemory),
+                _ => ledger.refuse(request, Step::Pin, Cause::NotGpuMemory),
             })?;
         Ok(Self {
             mappings: Slab::new(),
@@ -82,9 +82,9 @@ impl Export {
     fn map(&mut self, device: PciDevice) -> Result<Attachment, Failure> {
         // First, as nothing may fail with a mapping in hand that the table then lacks.
         self.mappings.reserve().map_err(|_| Cause::NoMemory)?;
-        let address = device.address();
+        let (address, max_len) = (device.address(), device.max_segment_bytes());
         let mapping = self.pin()?.map(device).map_err(Failure::of_map)?;
-        let segments = match segments_of(&mapping, self.region.request().span) {
+        let segments = match segments_of(&mapping, self.region.request().span, max_len) {
             Ok(segments) => segments,
             Err(failure) => {
                 self.unmap(mapping);
@@ -147,16 +147,19 @@ impl Attachment {
     }
 }
 
-/// The mapping is of whole GPU pages. This leaves out the parts of them that are not in `span`.
-fn segments_of(mapping: &DmaMapping, span: Span) -> Result<Array<Segment>, Failure> {
-    let mut merged = Segments::of(mapping)?;
+/// The mapping is of whole GPU pages. This leaves out the parts of them that are not in `span`, and
+/// cuts the rest into segments of at most `max_len` bytes.
+fn segments_of(mapping: &DmaMapping, span: Span, max_len: u32) -> Result<Array<Segment>, Failure> {
     let (mut skip, mut left) = (span.start % PAGE_SIZE, span.len);
-    let trimmed = Array::from_fn(merged.len(), |_| {
-        let (address, whole) = merged.next().unwrap_or_default();
+    let trimmed = Segments::of(mapping)?.map(move |(address, whole)| {
         let len = u64::from(whole).saturating_sub(skip).min(left);
         let address = address.saturating_add(skip);
         (skip, left) = (0, left.saturating_sub(len));
         (address, len as u32)
     });
-    Ok(trimmed.map_err(|_| Cause::NoMemory)?)
+    let mut pieces = trimmed.flat_map(|whole| segment::cut(whole, max_len));
+    let pieces = Array::from_fn(pieces.clone().count(), |_| {
+        pieces.next().unwrap_or_default()
+    });
+    Ok(pieces.map_err(|_| Cause::NoMemory)?)
 }

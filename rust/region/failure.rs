@@ -60,7 +60,8 @@ macro_rules! causes {
 causes! {
     NotGpuMemory, "not-gpu-memory", EFAULT,
         "the GPU driver has no memory of this process there that it can pin; \
-         check the pointer, and that it is not managed memory";
+         check the pointer, that it is not managed memory, that VMM or pool memory is \
+         RDMA-capable, and that the GPU is neither a GeForce nor in protected mode";
     Unloading, "unloading", EFAULT,
         "rs_peermem was being unloaded; load it again";
     EmptyRange, "empty-range", EINVAL,
@@ -73,19 +74,21 @@ causes! {
         "the range starts in a GPU allocation and runs past its end; \
          check the length, or register each allocation by itself";
     Bar1Full, "bar1-full", ENOMEM,
-        "the GPU driver is out of BAR1 space, or else of host memory; \
+        "the GPU driver is out of BAR1 space or of host memory (on Grace, always the latter); \
          see nvidia-smi -q -d MEMORY, and register less at a time";
     PinUnsupported, "pin-unsupported", EOPNOTSUPP,
-        "the GPU driver allows no pin of this kind in this GPU's mode, such as vGPU or MIG; \
-         if no other kind served, check for confidential computing and the vGPU's settings";
+        "the GPU driver allows no pin of this kind here, as for MIG and vGPU before driver 555 \
+         or localised memory on a coherent GPU; if no other kind served, upgrade the driver \
+         or use ordinary device memory";
     Revoked, "revoked", EFAULT,
         "the GPU memory was freed while it was being registered; free it only afterwards";
     NotPci, "not-pci", ENODEV,
         "the GPU driver maps memory only for PCI devices, and this RDMA device is not one; \
          use a hardware NIC";
     MapUnsupported, "map-unsupported", EOPNOTSUPP,
-        "the GPU driver allows no peer-to-peer DMA with this NIC; \
-         see nvidia-smi topo -m, and use a NIC nearer the GPU";
+        "the GPU driver refuses peer-to-peer DMA through this chipset, or cannot map a coherent \
+         GPU's driver-managed memory (CDMM); use a NIC under the GPU's PCIe switch, or see \
+         NVreg_GrdmaPciTopoCheckOverride";
     TableVersion, "table-version", EPROTO,
         "the GPU driver's table has a version that this build does not know; \
          rebuild rs_peermem against the running driver";
@@ -96,7 +99,8 @@ causes! {
         "the GPU driver's table does not have one entry for each page; \
          report this, with the driver's version";
     MisalignedDma, "misaligned-dma", EPROTO,
-        "a DMA address is no multiple of the GPU's page size; report this, with the IOMMU's settings";
+        "a DMA address is no multiple of the GPU's page size, which up to driver 580 means that \
+         the IOMMU mapping failed; register less at a time, or boot with iommu=pt";
     NoMemory, "no-memory", ENOMEM,
         "rs_peermem could not allocate kernel memory; free some and try again";
     DriverError, "driver-error", EIO,

@@ -202,7 +202,7 @@ impl Entry {
         Ok(())
     }
 
-    /// Leaves the region listed for ever.
+    /// Leaves the region listed until the module is unloaded.
     pub(super) fn abandon(&mut self) {
         self.index = None;
     }

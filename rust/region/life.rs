@@ -11,8 +11,8 @@
 //! ----> Pinned ----> Mapped ------> Pinned ----> Unpinned
 //!                                       `------> Orphaned (no put would work)
 //!
-//! The free callback leads from any of these to Revoked. An orphan waits for that, and so a
-//! persistent one stays for ever.
+//! The free callback leads from any of these to Revoked. An orphan waits for that. A
+//! persistent one has no callback, and stays listed until the module is unloaded.
 //! ```
 
 use super::failure::{Cause, Failure, Step};
@@ -21,7 +21,7 @@ use super::range::PageRange;
 use super::segment::Segments;
 use super::watchlist::{Watched, Watchlist};
 use crate::gpu::{DmaMapping, Pin, PinKind};
-use crate::runtime::{self, Errno, Lock, ModuleRef, PciDevice, Shared, Task};
+use crate::runtime::{self, Errno, Lock, PciDevice, Shared, Task};
 use core::mem;
 use core::ops::DerefMut;
 
@@ -305,9 +305,9 @@ impl<A: Access> Holder<'_, A> {
         let Err((pin, errno)) = result else {
             return Ok(());
         };
-        // After any other error than this, the driver has dropped a persistent pin's reference to
-        // the GPU, and a second put would drop somebody else's.
-        if errno == Errno::ENOMEM || (self.watch.is_some() && !last_attempt) {
+        // The driver has dropped a persistent pin's reference to the GPU, whatever the error. A
+        // second put would drop another user's.
+        if self.watch.is_some() && (errno == Errno::ENOMEM || !last_attempt) {
             life.state = State::Pinned(pin);
             return Err(errno);
         }
@@ -316,9 +316,8 @@ impl<A: Access> Holder<'_, A> {
             .fail(Step::Unpin, Failure::of_driver(errno));
         life.orphan();
         if self.watch.is_none() {
-            // The watchlist keeps these for a callback pin. This one has nothing to wait for.
+            // The pin has no pointer into this module, and ends when the GPU shuts down.
             life.entry.abandon();
-            mem::forget(ModuleRef::get());
         }
         Ok(())
     }

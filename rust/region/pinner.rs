@@ -16,6 +16,8 @@ use core::sync::atomic::{AtomicBool, Ordering};
 pub(crate) enum Refusal {
     /// The range is left to others.
     Declined,
+    /// The GPU has no pin of this kind, and the next client has another.
+    LeftToFallback,
     /// The range is GPU memory, and the program should see this error.
     Failed(Errno),
 }
@@ -114,6 +116,7 @@ impl Pinner {
     ) -> Refusal {
         if role.has_fallback && failure.cause == Cause::PinUnsupported {
             self.ledger.decline(request, failure.cause);
+            return Refusal::LeftToFallback;
         } else if self.starts_in_gpu_memory(role, request, tried, failure.cause) {
             return Refusal::Failed(self.ledger.fail(request, Step::Pin, failure));
         } else if role.records_declines {

@@ -8,7 +8,7 @@ use crate::gpu::{MAX_PIN_BYTES, PAGE_SIZE};
 const OFFSET_MASK: u64 = PAGE_SIZE - 1;
 
 /// The bytes that a program asked for. Nothing about them has been checked.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Span {
     pub(crate) start: u64,
     pub(crate) len: u64,

@@ -13,6 +13,7 @@ const MAX_SEGMENT_PAGES: usize = (MAX_SEGMENT_BYTES / PAGE_SIZE) as usize;
 pub(crate) type Segment = (u64, u32);
 
 /// The segments of a mapping, in the order of its pages.
+#[derive(Clone)]
 pub(crate) struct Segments<'a> {
     pages: &'a [u64],
     remaining: usize,
@@ -59,6 +60,25 @@ impl ExactSizeIterator for Segments<'_> {
     fn len(&self) -> usize {
         self.remaining
     }
+}
+
+/// Cuts a segment into pieces of at most `max_len` bytes.
+///
+/// The cuts are at multiples of a power of two, which keeps the NIC's page size as large as it can.
+#[cfg(any(test, rs_backend = "dma_buf"))]
+pub(super) fn cut(whole: Segment, max_len: u32) -> impl Iterator<Item = Segment> + Clone {
+    let offset_mask = u32::MAX.checked_shr(max_len.leading_zeros()).unwrap_or(0) >> 1;
+    let (mut address, mut left) = whole;
+    core::iter::from_fn(move || {
+        let len = if left <= max_len {
+            left
+        } else {
+            (!(address as u32) & offset_mask).wrapping_add(1)
+        };
+        let piece = (address, len);
+        (address, left) = (address.wrapping_add(len.into()), left.saturating_sub(len));
+        (len > 0).then_some(piece)
+    })
 }
 
 /// Takes the first segment off `pages`.

@@ -118,6 +118,7 @@ impl<T> Shared<T> {
     pub(crate) fn new(value: T, lock: Lock) -> Result<Self, Errno> {
         let class = match lock {
             Lock::Export => static_lock_class!(),
+            Lock::Fallback => static_lock_class!(),
             Lock::Turn => static_lock_class!(),
             Lock::Revocation => static_lock_class!(),
             Lock::Life => static_lock_class!(),

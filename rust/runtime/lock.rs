@@ -11,7 +11,7 @@
 /// 5. [`Lock::Revocation`]
 /// 6. the core's lock on a region, while that region *is* mapped
 /// 7. [`Lock::Life`], which only the region of a callback pin has
-/// 8. [`Lock::Watchlist`], [`Lock::Ledger`] and [`Lock::ProcDir`], each alone
+/// 8. [`Lock::Fallback`], [`Lock::Watchlist`], [`Lock::Ledger`] and [`Lock::ProcDir`], each alone
 ///
 /// One lock stands at both 2 and 6. That is safe because the free callback asks for it only if the
 /// region is mapped, and its holder goes on to 3 or 4 only if the region is neither mapped nor
@@ -26,6 +26,7 @@
 pub(crate) enum Lock {
     #[allow(dead_code)] // in a build with the other backend
     Export,
+    Fallback,
     Turn,
     Revocation,
     Life,

@@ -32,6 +32,13 @@ impl PciDevice {
         PciAddress(unsafe { bindings::rs_pci_address(self.as_raw()) })
     }
 
+    /// The longest DMA segment that the device's driver takes.
+    #[cfg(rs_backend = "dma_buf")]
+    pub(crate) fn max_segment_bytes(&self) -> u32 {
+        // SAFETY: The device is live.
+        unsafe { bindings::rs_max_segment_size(self.as_raw()) }
+    }
+
     #[cfg(rs_tegra)]
     pub(crate) fn as_device(&self) -> *mut bindings::device {
         // SAFETY: The device is live.

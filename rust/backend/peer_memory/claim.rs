@@ -57,6 +57,11 @@ impl Claim {
     /// Pins `span`, or returns `None` to leave it to other clients.
     #[inline(always)]
     pub(super) fn new(backend: &Backend, kind: PinKind, span: Span) -> Option<Self> {
+        // The persistent client ends a permission too: the core may have skipped the other one.
+        let is_allowed = backend.fallback.take(span);
+        if backend.settings.is_fallback(kind) && !is_allowed {
+            return None;
+        }
         let ledger = &backend.pinner.ledger;
         let request = || Request::of_current_process(span);
         let Some(module) = ModuleRef::get() else {
@@ -80,6 +85,10 @@ impl Claim {
             Ok(context) => Ok(context),
             Err(Refusal::Failed(errno)) => Err(errno),
             Err(Refusal::Declined) => return None,
+            Err(Refusal::LeftToFallback) => {
+                backend.fallback.allow(span);
+                return None;
+            }
         };
         Some(Self { outcome, module })
     }

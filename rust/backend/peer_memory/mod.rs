@@ -13,6 +13,7 @@
 mod callbacks;
 mod claim;
 mod client;
+mod fallback;
 mod settings;
 
 pub(crate) use settings::Settings;
@@ -23,6 +24,7 @@ use crate::runtime::{Box, Errno};
 use client::{Client, Invalidator};
 use core::ptr;
 use core::sync::atomic::{AtomicPtr, Ordering};
+use fallback::Fallback;
 
 pub(crate) const NAME: &str = "peer-memory";
 
@@ -35,6 +37,7 @@ pub(crate) const REFUSED: &str =
 struct Backend {
     pinner: Pinner,
     settings: Settings,
+    fallback: Fallback,
     invalidator: Option<Invalidator>,
 }
 
@@ -95,6 +98,7 @@ impl Registration {
         let backend = Box::new(Backend {
             pinner,
             settings,
+            fallback: Fallback::new()?,
             invalidator,
         })?;
         BACKEND.store(

@@ -71,6 +71,11 @@ impl Settings {
         }
     }
 
+    /// Whether the client of this kind is there only for GPUs that refuse the other.
+    pub(super) fn is_fallback(self, kind: PinKind) -> bool {
+        kind == PinKind::Callback && self.order == Order::PersistentFirst
+    }
+
     pub(super) fn role(self, kind: PinKind) -> Role {
         let persistent = kind == PinKind::Persistent;
         Role {

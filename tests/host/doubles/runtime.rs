@@ -143,6 +143,10 @@ impl Task {
 pub struct PciDevice;
 
 impl PciDevice {
+    pub(crate) fn max_segment_bytes(&self) -> u32 {
+        u32::MAX
+    }
+
     pub(crate) fn address(&self) -> PciAddress {
         PciAddress(0x3b00)
     }

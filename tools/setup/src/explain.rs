@@ -104,17 +104,17 @@ fn mismatch(host: &Host) -> Option<Refusal> {
 /// Says what holds the module. `complaint` is rmmod's.
 pub fn failed_unload(host: &Host, mut complaint: Vec<String>) -> Refusal {
     let path = format!("{PROC}/regions");
-    let regions = host.text(&path).unwrap_or_default();
-    let is_orphaned = |region: &str| region.split(' ').any(|field| field == "state=orphaned");
+    let listing = host.text(&path).unwrap_or_default();
+    let has = |region: &str, wanted: &str| region.split(' ').any(|field| field == wanted);
+    // A persistent pin whose put failed stays listed, but holds no reference to the module.
+    let mut regions: Vec<&str> = listing.lines().collect();
+    regions.retain(|region| !has(region, "state=orphaned") || !has(region, "pin=persistent"));
     let remedy = if complaint.iter().any(|it| it.contains("not permitted")) {
         "run this as root, and see kernel.modules_disabled".into()
     } else if regions.is_empty() {
         format!("as root, see {path}, and what has /dev/rs_peermem open")
-    } else if regions.lines().all(is_orphaned) {
-        format!(
-            "free the GPU memory of the orphaned regions in {path}; \
-             a persistent pin needs a reboot"
-        )
+    } else if regions.iter().all(|region| has(region, "state=orphaned")) {
+        format!("free the GPU memory of the orphaned callback pins in {path}")
     } else {
         format!("end the processes that are listed in {path}")
     };
@@ -128,7 +128,7 @@ pub fn failed_unload(host: &Host, mut complaint: Vec<String>) -> Refusal {
         let fields: Vec<&str> = region.split(' ').filter(is_shown).collect();
         format!("a region holds it: {}", fields.join(" "))
     };
-    let holders: BTreeSet<String> = regions.lines().map(holder).collect();
+    let holders: BTreeSet<String> = regions.into_iter().map(holder).collect();
     complaint.extend(holders.into_iter().take(8));
     Refusal::new("cannot unload rs_peermem", complaint, remedy)
 }
@@ -144,7 +144,7 @@ mod tests {
     fn unload(complaint: &str, states: &[&str]) -> Refusal {
         let root = tempfile::tempdir().unwrap();
         let dir = root.path().join(&PROC[1..]);
-        let region = |state| format!("id=1 pid=7 uid=0 comm=train pin=callback state={state}\n");
+        let region = |state| format!("id=1 pid=7 uid=0 comm=train state={state}\n");
         fs::create_dir_all(&dir).unwrap();
         fs::write(
             dir.join("regions"),
@@ -166,7 +166,8 @@ mod tests {
     fn the_remedy_for_a_failed_unload_suits_its_cause() {
         for (complaint, states, remedy) in [
             (IN_USE, &["orphaned", "mapped"][..], "end the processes"),
-            (IN_USE, &["orphaned"], "free the GPU memory"),
+            (IN_USE, &["orphaned pin=callback"], "free the GPU memory"),
+            (IN_USE, &["orphaned pin=persistent"], "/dev/rs_peermem"),
             (IN_USE, &[], "/dev/rs_peermem"),
             ("Operation not permitted", &[], "run this as root"),
         ] {

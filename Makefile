@@ -10,6 +10,8 @@ make deb, make rpm         make packages of the same, in dist
 make deb-module            make a package of rs_peermem.ko alone; also rpm-module
 make crate-metadata        prepare the Rust kernel crate, where the headers lack it
 make demo                  move data through a simulated GPU in a virtual machine
+make shell                 open a shell in that machine; SHARE=DIR mounts DIR at /share,
+                           RUN='COMMAND' runs that instead, and BACKEND is as below
 make test [ONLY=NAME]      run every check, or those whose names contain NAME
 make stress [ONLY=NAME]    race frees and kills under KASAN and lockdep
 make matrix [ONLY=NAME]    try other kernels, compilers and drivers, and whole systems
@@ -40,9 +42,13 @@ VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 # Recipes take these from the environment, where no shell can misread them.
 export KVER KDIR NVIDIA_KO NVIDIA_SRC OFED_DIR BACKEND RUNTIME DROP_IN
 export KSRC CRATE_CACHE CONFTEST ONLY CARGO DESTDIR PREFIX LIBDIR
+# These are passed on as they were typed, dollar signs included.
+override RUN := $(value RUN)
+override SHARE := $(value SHARE)
+export RUN SHARE
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all module conftest have-cargo preload crate-metadata demo test stress matrix bench
+.PHONY: all module conftest have-cargo preload crate-metadata demo shell test stress matrix bench
 .PHONY: tools install uninstall deb rpm deb-module rpm-module clean help
 
 all: conftest
@@ -106,6 +112,9 @@ crate-metadata:
 
 demo bench:
 	@tests/rig/enter cargo run --locked --package rig -- $@
+
+shell:
+	@tests/rig/shell
 
 test stress matrix:
 	@tests/rig/enter cargo run --locked --package rig -- $@ "$$ONLY"

@@ -10,6 +10,7 @@
 #include <linux/types.h>
 
 #define SIM_GPU_PAGE 0x10000ULL
+#define SIM_GPU_FRAMES (1UL << 18)
 
 /* /dev/sim_gpu. Only the copies use host. */
 struct sim_gpu_range {
@@ -116,7 +117,6 @@ enum sim_bench_ioctl {
 #define KNOB(name, value) static int name = value; module_param(name, int, 0644)
 
 /* bus/sim_bus.c */
-#define SIM_GPU_FRAMES (1UL << 18)
 extern DECLARE_BITMAP(sim_frames_used, SIM_GPU_FRAMES);
 extern struct pci_dev *sim_nic;
 void sim_pause(const char *point);

@@ -9,6 +9,7 @@ use crate::cuda::GpuBuffer;
 use crate::sim::PAGE;
 use crate::verbs::{Mr, Nic};
 use std::ops::Range;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 /// This much on either side of a transfer must stay as it was.
@@ -76,6 +77,12 @@ pub fn check_range(nic: &Nic, gpu: &GpuBuffer, range: Range<u64>) {
         .register(gpu.address + range.start, range.end - range.start)
         .unwrap();
     check(nic, gpu, &mr, &[range]);
+}
+
+/// What [`check`] says of `window`, where it must fail.
+pub fn complaint(nic: &Nic, gpu: &GpuBuffer, mr: &Mr, window: Range<u64>) -> String {
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| check(nic, gpu, mr, &[window])));
+    *outcome.unwrap_err().downcast().unwrap()
 }
 
 fn compare(operation: &str, start: u64, found: &[u8], expected: &[u8]) {

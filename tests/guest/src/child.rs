@@ -2,11 +2,11 @@
 
 //! The parts that other processes play in a scenario.
 
-use crate::bytes;
 use crate::cuda::GpuBuffer;
 use crate::dma_buf::{self, Import};
 use crate::sim::{self, MIB, PAGE};
 use crate::verbs::Nic;
+use crate::{bytes, module};
 use std::os::fd::AsFd;
 use std::process::{Child, Command};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -53,6 +53,7 @@ pub fn play(role: &str) {
             let nic = Nic::open();
             send(GpuBuffer::new(2 * MIB), nic);
         }
+        "pin" => drop(module::pin(&GpuBuffer::new(2 * MIB))),
         "import" => import_standard_output(),
         "export" => export_what_is_asked(),
         "fork" => {

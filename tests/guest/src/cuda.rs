@@ -55,23 +55,35 @@ impl GpuBuffer {
         Self { address, size }
     }
 
-    /// Two VMM pieces of 2 MiB, side by side. They last until the process ends.
-    pub fn in_two_pieces() -> Self {
+    /// Addresses with no memory behind them yet.
+    pub fn reserve(size: u64) -> Self {
+        enter_context();
+        let mut address = 0;
+        // SAFETY: `address` is what the function writes.
+        let result = unsafe { cuMemAddressReserve(&mut address, size as usize, 0, 0, 0) };
+        assert_eq!(result, 0);
+        Self { address, size }
+    }
+
+    /// Puts a VMM piece of 2 MiB into a reservation. It lasts until the process ends.
+    pub fn map_piece(&self, offset: u64) {
         // A CUmemAllocationProp for pinned memory on device 0
         const PROPERTIES: [u32; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
         const PIECE: usize = 2 << 20;
-        enter_context();
-        let (mut address, mut handle) = (0, 0);
-        // SAFETY: `address` and `handle` are what the functions write.
+        let (start, mut handle) = (self.address_of(offset, PIECE as u64), 0);
+        // SAFETY: `handle` is what the first function writes.
         unsafe {
-            assert_eq!(cuMemAddressReserve(&mut address, 2 * PIECE, 0, 0, 0), 0);
-            for start in [address, address + PIECE as u64] {
-                assert_eq!(cuMemCreate(&mut handle, PIECE, &PROPERTIES, 0), 0);
-                assert_eq!(cuMemMap(start, PIECE, 0, handle, 0), 0);
-            }
+            assert_eq!(cuMemCreate(&mut handle, PIECE, &PROPERTIES, 0), 0);
+            assert_eq!(cuMemMap(start, PIECE, 0, handle, 0), 0);
         }
-        let size = 2 * PIECE as u64;
-        Self { address, size }
+    }
+
+    /// Two VMM pieces, side by side.
+    pub fn in_two_pieces() -> Self {
+        let buffer = Self::reserve(4 << 20);
+        buffer.map_piece(0);
+        buffer.map_piece(2 << 20);
+        buffer
     }
 
     /// libcuda would take an address outside every buffer for one of the host's.

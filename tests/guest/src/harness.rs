@@ -3,7 +3,7 @@
 //! Runs each scenario in a process of its own, and then checks what every scenario must leave true.
 
 use crate::log::Log;
-use crate::{leftovers, module, scenarios, sim};
+use crate::{leftovers, module, sim};
 use std::process::{Command, Stdio};
 use std::{env, fs};
 
@@ -37,11 +37,38 @@ pub fn run<'a>(names: impl Iterator<Item = &'a str>) {
 /// Runs a scenario on NVIDIA's module, which must fail it with `complaint`.
 pub fn nvidia_peermem_fails(name: &str, complaint: &str) {
     let (_, problems) = attempt(name, "nvidia-peermem");
-    fs::write("/dev/kmsg", format!("{ALL_CLEAR}\n")).unwrap();
+    sound_all_clear();
     assert!(
         problems.contains(complaint),
         "{complaint:?} is not among:\n{problems}"
     );
+}
+
+/// Accepts the alarms in `log`, all of which must contain `phrase`, and returns their number.
+/// `log` must date from the start of the scenario.
+pub fn take_alarms(log: &mut Log, phrase: &str) -> usize {
+    let mut alarms = log.lines();
+    alarms.retain(|line| is_alarm(line) && !line.contains("Call Trace"));
+    assert!(
+        alarms.iter().all(|line| line.contains(phrase)),
+        "{alarms:#?}"
+    );
+    sound_all_clear();
+    alarms.len()
+}
+
+/// NVIDIA's nv-p2p.c gives a kernel warning for each put that fails. The double is silent.
+pub fn expect_failed_puts(log: &mut Log, count: usize) {
+    let expected = if sim::is_real_driver() { count } else { 0 };
+    assert_eq!(take_alarms(log, "nv-p2p.c"), expected);
+}
+
+fn is_alarm(line: &str) -> bool {
+    ALARMS.iter().any(|alarm| line.contains(alarm))
+}
+
+fn sound_all_clear() {
+    fs::write("/dev/kmsg", format!("{ALL_CLEAR}\n")).unwrap();
 }
 
 /// Returns what the scenario printed, and its problems.
@@ -63,18 +90,15 @@ fn attempt(name: &str, subject: &str) -> (String, String) {
         ));
     }
     knobs.restore();
-    if scenarios::named(name).group != "last" {
-        problems.extend(module::unload_any().err());
-        problems.extend(leftovers::find());
-    }
+    problems.extend(module::unload_any().err());
+    problems.extend(leftovers::find());
 
     let lines = log.lines();
     let unexpected = lines
         .rsplit(|line| line == ALL_CLEAR)
         .next()
         .unwrap_or_default();
-    let is_alarm = |line: &&String| ALARMS.iter().any(|alarm| line.contains(alarm));
-    problems.extend(unexpected.iter().filter(is_alarm).cloned());
+    problems.extend(unexpected.iter().filter(|line| is_alarm(line)).cloned());
     (
         String::from_utf8_lossy(&output.stdout).into(),
         problems.join("\n"),

@@ -16,7 +16,10 @@ pub fn find() -> Vec<String> {
         "dma-buf" => &[(GPU, "dma_bufs")][..],
         _ => &[(CORE, "clients"), (CORE, "contexts")],
     };
-    for (double, counter) in [&[(GPU, "pins"), (GPU, "mappings")], holders].concat() {
+    let mut counters = [&[(GPU, "pins"), (GPU, "mappings")], holders].concat();
+    counters.extend((setting("VARIANT") != "jetson").then_some((GPU, "gpu_references")));
+    counters.extend(sim::is_real_driver().then_some((GPU, "blocks")));
+    for (double, counter) in counters {
         match sim::count(double, counter) {
             0 => {}
             left => found.push(format!("{left} {counter} left in {double}")),

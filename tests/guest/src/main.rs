@@ -27,14 +27,9 @@ use std::{env, fs};
 fn main() {
     let arguments: Vec<String> = env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["list"] => {
-            for scenario in scenarios::all() {
-                println!("{} {}", scenario.group, scenario.name);
-            }
-        }
         ["all"] => harness::run(fs::read_to_string("/scenarios").unwrap().lines()),
-        ["run", name] => (scenarios::named(name).run)(),
+        ["run", name] => scenarios::named(name)(),
         ["child", role] => child::play(role),
-        _ => panic!("usage: guest list | all | run NAME | child ROLE"),
+        _ => panic!("usage: guest all | run NAME | child ROLE"),
     }
 }

@@ -2,10 +2,11 @@
 
 //! The module under test, as an administrator sees it.
 
+use crate::cuda::GpuBuffer;
 use crate::harness::{command, setting};
-use crate::sim;
+use crate::{dma_buf, sim};
 use std::collections::HashMap;
-use std::fs;
+use std::fs::{self, File};
 use std::ops::Index;
 use std::path::Path;
 
@@ -50,6 +51,14 @@ pub fn unload_any() -> Result<(), String> {
     {
         true => unload(),
         false => Ok(()),
+    }
+}
+
+/// Has the loaded module pin `gpu` until the file is closed, whichever backend it has.
+pub fn pin(gpu: &GpuBuffer) -> File {
+    match &*setting("BACKEND") {
+        "dma-buf" => dma_buf::export(gpu.address, gpu.size).unwrap(),
+        _ => sim::offer(gpu.address, gpu.size).unwrap().file,
     }
 }
 

@@ -3,7 +3,7 @@
 //! Makes two things meet at a chosen point inside the doubles.
 
 use crate::module;
-use crate::sim::{self, BUS, CORE, GPU};
+use crate::sim::{self, BUS, CORE};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, panic, process, thread};
@@ -109,7 +109,7 @@ pub fn at<T: Send>(point: &str, action: impl FnOnce() -> T + Send, meanwhile: im
                 done.load(Ordering::SeqCst) || samples_blocked == 20
             });
             // If it is blocked, the two race from here, and a table may end under a put.
-            sim::set(GPU, "racy", u8::from(!done.load(Ordering::SeqCst)));
+            sim::allow_races(!done.load(Ordering::SeqCst));
             resume();
         });
         meanwhile();
@@ -118,7 +118,7 @@ pub fn at<T: Send>(point: &str, action: impl FnOnce() -> T + Send, meanwhile: im
             .join()
             .unwrap_or_else(|panic| panic::resume_unwind(panic))
     });
-    sim::set(GPU, "racy", 0);
+    sim::allow_races(false);
     result
 }
 

@@ -42,11 +42,39 @@ pub fn set(double: &str, knob: &str, value: impl Display) {
     fs::write(parameters(double).join(knob), value.to_string()).unwrap();
 }
 
+/// Whether nv-p2p is NVIDIA's own code, and not the double.
+pub fn is_real_driver() -> bool {
+    setting("NV_P2P") == "real"
+}
+
+/// Has the double map each run of pages whole, so that it stays contiguous behind the IOMMU. The
+/// real driver runs in passthrough, where runs stay contiguous anyway.
+pub fn map_runs(whole: bool) {
+    if !is_real_driver() {
+        set(GPU, "map_runs", u8::from(whole));
+    }
+}
+
+/// Has the double allow a table to end just as a call with it begins. The real driver has no such
+/// check to relax.
+pub fn allow_races(allowed: bool) {
+    if !is_real_driver() {
+        set(GPU, "racy", u8::from(allowed));
+    }
+}
+
+/// The physical address of the GPU's memory, where its first allocation lies.
+pub fn gpu_bar_address() -> u64 {
+    let resources = fs::read_to_string("/sys/bus/pci/devices/0000:00:04.0/resource").unwrap();
+    let start = resources.lines().nth(2).unwrap().split(' ').next().unwrap();
+    u64::from_str_radix(&start[2..], 16).unwrap()
+}
+
 /// Has new allocations map to several segments. An IOMMU may give scattered pages adjacent
 /// addresses, but it aligns each mapping to a power of two, so runs of three leave gaps.
 pub fn scatter_on_the_bus() {
     set(GPU, "run_pages", 3);
-    set(GPU, "map_runs", 1);
+    map_runs(true);
 }
 
 pub fn text(double: &str, parameter: &str) -> String {

@@ -6,7 +6,7 @@ use crate::provision;
 use crate::task::{cached, run};
 use anyhow::Result;
 use std::path::PathBuf;
-use xshell::{cmd, Shell};
+use xshell::{cmd, Cmd, Shell};
 
 const CROSS_TOOLS: &str = "gcc-aarch64-linux-gnu libc6-dev-arm64-cross libibverbs-dev:arm64 \
                            libstd-rust-dev:arm64 qemu-system-arm";
@@ -19,6 +19,24 @@ const ARM64_PACKAGES: &str = "base-files,bash,bindgen,binutils,busybox,coreutils
 pub enum Arch {
     X86_64,
     Arm64,
+}
+
+/// What the IOMMU does with the NIC's traffic.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Iommu {
+    Off,
+    Passthrough,
+    Translating,
+}
+
+impl Iommu {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Passthrough => "passthrough",
+            Self::Translating => "translating",
+        }
+    }
 }
 
 impl Arch {
@@ -38,6 +56,23 @@ impl Arch {
     /// For cargo, if it is not the rig's own.
     pub fn rust_target(self) -> Option<&'static str> {
         (self == Self::Arm64).then_some("aarch64-unknown-linux-gnu")
+    }
+
+    /// For the names of directories in the cache.
+    pub fn suffix(self) -> &'static str {
+        self.rust_target().map_or("", |_| "-arm64")
+    }
+
+    /// Gives `command` the variables of a cross build, if this is one.
+    pub fn cross(self, command: Cmd<'_>) -> Cmd<'_> {
+        let (Some(target), gcc) = (self.rust_target(), self.tool("gcc")) else {
+            return command;
+        };
+        command.envs([
+            ("CARGO_BUILD_TARGET", target),
+            ("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc),
+            ("CC", &gcc),
+        ])
     }
 
     pub fn libraries(self) -> String {
@@ -72,8 +107,8 @@ impl Arch {
     }
 
     /// QEMU, and its arguments for a machine with no devices yet.
-    pub fn qemu(self, iommu: bool) -> &'static str {
-        match (self, iommu) {
+    pub fn qemu(self, iommu: Iommu) -> &'static str {
+        match (self, iommu != Iommu::Off) {
             (Self::X86_64, true) => "qemu-system-x86_64 -machine q35 -device intel-iommu",
             (Self::X86_64, false) => "qemu-system-x86_64 -machine q35",
             // The architected cipher for pointers would take most of the time.
@@ -87,11 +122,14 @@ impl Arch {
     }
 
     /// For the kernel. The results go to the serial port after its console.
-    pub fn kernel_arguments(self, iommu: bool) -> &'static str {
-        match (self, iommu) {
-            (Self::X86_64, true) => "console=ttyS0 RIG_PORT=/dev/ttyS1 intel_iommu=on",
-            (Self::X86_64, false) => "console=ttyS0 RIG_PORT=/dev/ttyS1 intel_iommu=off",
-            (Self::Arm64, _) => "console=ttyAMA0 RIG_PORT=/dev/ttyAMA1",
-        }
+    pub fn kernel_arguments(self, iommu: Iommu) -> String {
+        let platform = match self {
+            // On a busy host the timer's first ticks come too late for the kernel's check, which
+            // then panics.
+            Self::X86_64 => "console=ttyS0 RIG_PORT=/dev/ttyS1 no_timer_check intel_iommu=on",
+            Self::Arm64 => "console=ttyAMA0 RIG_PORT=/dev/ttyAMA1",
+        };
+        let passthrough = u8::from(iommu == Iommu::Passthrough);
+        format!("{platform} iommu.passthrough={passthrough}")
     }
 }

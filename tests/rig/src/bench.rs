@@ -2,8 +2,6 @@
 
 //! `make bench`: has a guest count, in each runtime, and writes a table and a plot.
 
-use crate::arch::Arch;
-use crate::doubles::Programs;
 use crate::host::Host;
 use crate::machine::COUNTING;
 use crate::suite::{NEWEST, STOCK};
@@ -185,16 +183,12 @@ fn plot(all: &[Figures], path: &Path) -> Result<()> {
 }
 
 pub fn run() -> Result<()> {
-    let (sh, programs) = (Shell::new()?, Programs::build(Arch::X86_64)?);
+    let sh = Shell::new()?;
     let mut all = Vec::new();
     for spec in [STOCK, NEWEST] {
         let host = Host::set_up(&spec)?;
         COUNTING.build(&host)?;
-        let said = COUNTING.run(
-            &host,
-            &programs,
-            programs.scenarios_of((COUNTING.groups)(&spec))?,
-        )?;
+        let said = COUNTING.run(&host, COUNTING.scenarios(&spec)?)?;
         all.push(Figures::parse(
             format!("Linux {}, {} runtime", spec.series, spec.runtime),
             &said,

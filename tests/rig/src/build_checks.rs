@@ -46,13 +46,17 @@ checks! {
         |spec| spec.series == "7.3" && spec.driver == Driver::Proprietary,
 }
 
+fn is_plain(spec: &Spec) -> bool {
+    !spec.debug && !spec.real_driver
+}
+
 fn is_open(spec: &Spec) -> bool {
-    spec.driver == Driver::Open && spec.variant == Variant::Debian && !spec.debug
+    spec.driver == Driver::Open && spec.variant == Variant::Debian && is_plain(spec)
 }
 
 /// One host for each runtime, backend and nv-p2p.
 fn is_a_new_build(spec: &Spec) -> bool {
-    let is_dma_buf = spec.variant == Variant::NoOfed && spec.series != "6.1" && !spec.debug;
+    let is_dma_buf = spec.variant == Variant::NoOfed && spec.series != "6.1" && is_plain(spec);
     is_open(spec) || is_dma_buf || spec.variant == Variant::Tegra
 }
 

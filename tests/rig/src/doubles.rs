@@ -1,120 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Builds the simulated parts, which are in `tests/sim`, and the guest's programs.
+//! Builds the simulated kernel modules, which are in `tests/sim`.
 
-use crate::arch::Arch;
 use crate::host::{Driver, Spec};
 use crate::kernel::Kernel;
-use crate::provision::{self, NvidiaSource, PERFTEST_PROGRAMS};
-use crate::task::{copy_sources, jobs, run, step, CACHE};
+use crate::mirror;
+use crate::provision::NvidiaSource;
+use crate::real_driver;
+use crate::task::{jobs, run, CACHE};
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
 use std::path::{Path, PathBuf};
-use xshell::{cmd, Cmd, Shell};
-
-/// The user-space side, which is the same for every kernel of an architecture.
-pub struct Programs {
-    pub arch: Arch,
-    pub libcuda_dir: PathBuf,
-    pub guest: PathBuf,
-    pub others: Vec<PathBuf>,
-    pub preload: PathBuf,
-    /// A checkout in which `make tools` has run.
-    pub checkout: PathBuf,
-    /// Soft-RoCE's, able to register a dma-buf. Only x86-64 has that NIC, and perftest.
-    pub provider: Option<PathBuf>,
-}
-
-impl Programs {
-    pub fn build(arch: Arch) -> Result<Self> {
-        arch.install_tools()?;
-        let (sh, include) = (Shell::new()?, provision::cuda_include()?);
-        let suffix = arch.rust_target().map_or("", |_| "-arm64");
-        let sim = Path::new(CACHE).join(format!("sim/user{suffix}"));
-        let (libcuda_dir, checkout) = (
-            sim.join("libcuda"),
-            Path::new(CACHE).join(format!("checkouts/tools{suffix}")),
-        );
-        let target = Path::new(&sh.var("CARGO_TARGET_DIR")?).join(arch.rust_target().unwrap_or(""));
-        let mut programs = Self {
-            arch,
-            guest: target.join("debug/guest"),
-            others: ["cuda-facts", "preload-facts"]
-                .map(|name| libcuda_dir.join(name))
-                .into(),
-            preload: checkout.join("build/tools/librs_peermem_preload.so"),
-            libcuda_dir,
-            checkout,
-            provider: None,
-        };
-
-        let libcuda_dir = &programs.libcuda_dir;
-        step("Building the simulated libcuda and the scenarios", || {
-            copy_sources("tests/sim", &sim)?;
-            run(programs.cross(cmd!(sh, "make -C {libcuda_dir} CUDA_INCLUDE={include}")))?;
-            let cargo = cmd!(
-                sh,
-                "cargo rustc --locked --package guest -- -L{libcuda_dir}"
-            );
-            run(programs.cross(cargo))
-        })?;
-        step("Building the tools", || {
-            copy_sources(".", &programs.checkout)?;
-            programs.make(&["tools"])
-        })?;
-
-        if arch == Arch::X86_64 {
-            let (perftest, rdma_core) =
-                (provision::perftest(libcuda_dir)?, provision::rdma_core()?);
-            programs
-                .others
-                .extend(PERFTEST_PROGRAMS.map(|program| perftest.join(program)));
-            let provider = &*programs.provider.insert(sim.join("provider.so"));
-            run(cmd!(
-                sh,
-                "cc -O2 -shared -fPIC -I{rdma_core} -I{rdma_core}/build/include
-                 -o {provider} {sim}/verbs/provider.c -libverbs"
-            ))?;
-        }
-        Ok(programs)
-    }
-
-    /// Gives `command` the variables of a cross build, if this is one.
-    fn cross<'a>(&self, command: Cmd<'a>) -> Cmd<'a> {
-        let (Some(target), gcc) = (self.arch.rust_target(), self.arch.tool("gcc")) else {
-            return command;
-        };
-        command.envs([
-            ("CARGO_BUILD_TARGET", target),
-            ("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", &gcc),
-            ("CC", &gcc),
-        ])
-    }
-
-    /// Runs `make` in the checkout.
-    pub fn make(&self, arguments: &[&str]) -> Result<String> {
-        let (sh, checkout) = (Shell::new()?, &self.checkout);
-        run(self.cross(cmd!(sh, "make -C {checkout} {arguments...}")))
-    }
-
-    /// The scenarios of some groups.
-    pub fn scenarios_of(&self, groups: &str) -> Result<Vec<String>> {
-        let (sh, guest) = (Shell::new()?, &self.guest);
-        let list = run(cmd!(sh, "{guest} list").env("LD_LIBRARY_PATH", &self.libcuda_dir))?;
-        let pairs = list.lines().filter_map(|line| line.split_once(' '));
-        for wanted in groups.split_whitespace() {
-            let exists = pairs.clone().any(|(group, _)| group == wanted);
-            ensure!(exists, "the guest has no group {wanted}");
-        }
-        let wanted = pairs.filter(|(group, _)| groups.split(' ').any(|it| it == *group));
-        Ok(wanted.map(|(_, name)| name.into()).collect())
-    }
-}
+use xshell::{cmd, Shell};
 
 /// The simulated kernel modules for one kernel.
 pub struct Doubles {
     dir: PathBuf,
     pub gpu: PathBuf,
+    /// NVIDIA's nvidia-peermem, built for that GPU driver.
+    pub control: PathBuf,
 }
 
 impl Doubles {
@@ -127,7 +31,7 @@ impl Doubles {
     ) -> Result<Self> {
         let sh = Shell::new()?;
         let dir = Path::new(CACHE).join("sim").join(&kernel.release);
-        copy_sources("tests/sim", &dir)?;
+        mirror::for_building("tests/sim", &dir)?;
         sh.change_dir(&dir);
         let source = &debian.dir;
         run(cmd!(sh, "ln -sfn {source} nvidia-source"))?;
@@ -175,16 +79,22 @@ impl Doubles {
 
         let mut doubles = Self {
             gpu: dir.join("gpu/nvidia.ko"),
+            control: dir.join("control/nvidia-peermem.ko"),
             dir,
         };
         let is_tegra = spec.variant == Variant::Tegra;
-        if is_tegra || spec.driver == Driver::Proprietary || nvidia.dir != debian.dir {
+        if spec.real_driver {
+            let symvers = doubles.symvers_of("sim_bus")? + &doubles.symvers_of("sim_core")?;
+            let built = real_driver::build(kernel, nvidia, &symvers)?;
+            doubles.gpu = built.join("nvidia.ko");
+            doubles.control = built.join("nvidia-peermem.ko");
+        } else if is_tegra || spec.driver == Driver::Proprietary || nvidia.dir != debian.dir {
             let other = doubles.dir.join(format!("gpu-{}", spec.name()));
             let (source, module) = match is_tegra {
                 true => ("tests/sim/tegra", "nvidia-p2p.ko"),
                 false => ("tests/sim/gpu", "nvidia.ko"),
             };
-            copy_sources(source, &other)?;
+            mirror::for_building(source, &other)?;
             sh.write_file("bus.symvers", doubles.symvers_of("sim_bus")?)?;
             let symbols = format!("KBUILD_EXTRA_SYMBOLS={}/bus.symvers", doubles.dir.display());
             let licence = (spec.driver == Driver::Proprietary).then_some("SIM_PROPRIETARY=y");
@@ -196,10 +106,6 @@ impl Doubles {
 
     pub fn bench(&self) -> PathBuf {
         self.dir.join("bench/sim_bench.ko")
-    }
-
-    pub fn control(&self) -> PathBuf {
-        self.dir.join("control/nvidia-peermem.ko")
     }
 
     pub fn core(&self) -> PathBuf {

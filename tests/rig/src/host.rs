@@ -5,8 +5,9 @@
 use crate::arch::Arch;
 use crate::doubles::Doubles;
 use crate::kernel::Kernel;
+use crate::mirror;
 use crate::provision::NvidiaSource;
-use crate::task::{attempt, copy_sources, jobs, run, step, tail, CACHE};
+use crate::task::{attempt, jobs, run, step, tail, CACHE};
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
 use std::fs;
@@ -45,6 +46,8 @@ pub struct Spec {
     /// A kernel built with every checker, in place of the stock one.
     pub debug: bool,
     pub driver: Driver,
+    /// NVIDIA's own nv-p2p code, in place of the double.
+    pub real_driver: bool,
     pub variant: Variant,
     pub runtime: &'static str,
 }
@@ -79,10 +82,10 @@ impl Spec {
     }
 
     pub fn name(&self) -> String {
-        match self.variant {
-            Variant::Debian => self.checkout_name(),
-            variant => format!("{}-{}", self.checkout_name(), variant.name()),
-        }
+        let mut parts = vec![self.checkout_name()];
+        parts.extend(self.real_driver.then(|| "real-driver".into()));
+        parts.extend((self.variant != Variant::Debian).then(|| self.variant.name().into()));
+        parts.join("-")
     }
 }
 
@@ -115,7 +118,7 @@ impl Host {
         let checkout = Path::new(CACHE)
             .join("checkouts")
             .join(spec.checkout_name());
-        copy_sources(".", &checkout)?;
+        mirror::checkout(&checkout)?;
 
         let host = Self {
             spec: *spec,

@@ -3,10 +3,11 @@
 //! The guest's whole file system.
 
 use crate::arch::Arch;
-use crate::doubles::Programs;
 use crate::host::{Driver, Host};
+use crate::programs::Programs;
 use crate::provision;
 use crate::task::{attempt, run};
+use crate::tools::Tools;
 use crate::variant::Variant;
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
@@ -14,8 +15,26 @@ use xshell::{cmd, Shell};
 
 const STAGE: &str = "/tmp/initramfs";
 
-/// Writes `archive`, in which `/scenarios` lists what to run.
-pub fn build(host: &Host, programs: &Programs, scenarios: &[String], archive: &Path) -> Result<()> {
+/// The programs and libraries that a guest has.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Userland {
+    /// Only those of the initramfs.
+    Minimal,
+    /// Also all of the rig's root, over 9p.
+    Debian,
+}
+
+/// Writes `archive`. `finish` gets a shell in its root, to add what the guest is to run.
+pub fn build(
+    host: &Host,
+    userland: Userland,
+    archive: &Path,
+    finish: impl FnOnce(&Shell) -> Result<()>,
+) -> Result<()> {
+    let (tools, programs) = (
+        Tools::get(host.spec.arch())?,
+        Programs::get(host.spec.arch())?,
+    );
     let sh = Shell::new()?;
     sh.remove_path(STAGE)?;
     sh.change_dir(sh.create_dir(STAGE)?);
@@ -23,9 +42,9 @@ pub fn build(host: &Host, programs: &Programs, scenarios: &[String], archive: &P
     run(cmd!(sh, "ln -s usr/bin usr/lib usr/lib64 ."))?;
     run(cmd!(sh, "ln -s usr/bin sbin"))?;
     sh.copy_file("/src/tests/guest/init", "init")?;
-    sh.write_file("scenarios", scenarios.join("\n"))?;
+    sh.copy_file("/src/tests/guest/mount-debian", ".")?;
     // The rules are not in force until a scenario puts them there.
-    programs.make(&[
+    tools.make(&[
         "install",
         "PARTS=tools",
         "PREFIX=/usr",
@@ -35,7 +54,8 @@ pub fn build(host: &Host, programs: &Programs, scenarios: &[String], archive: &P
     run(cmd!(sh, "mv usr/lib/modprobe.d rules"))?;
     sh.copy_file(provision::debian_rules()?, "rules/nvidia.conf")?;
     add_programs(&sh, programs)?;
-    add_modules(&sh, host)?;
+    add_modules(&sh, host, userland)?;
+    finish(&sh)?;
 
     pack(&sh, archive)
 }
@@ -59,6 +79,11 @@ fn add_programs(sh: &Shell, programs: &Programs) -> Result<()> {
         run(cmd!(sh, "ln -s kmod usr/bin/{name}"))?;
     }
     run(cmd!(sh, "ln -s busybox usr/bin/sh"))?;
+
+    sh.copy_file(
+        programs.libcuda_dir.join("libnvidia-ml.so.1"),
+        sh.create_dir(arch.libraries())?,
+    )?;
 
     // libibverbs opens the provider by itself.
     if let Some(provider) = &programs.provider {
@@ -100,7 +125,7 @@ pub fn add_libraries(sh: &Shell, arch: Arch, mut files: Vec<PathBuf>, extra: &Pa
     Ok(())
 }
 
-fn add_modules(sh: &Shell, host: &Host) -> Result<()> {
+fn add_modules(sh: &Shell, host: &Host, userland: Userland) -> Result<()> {
     let release = &host.kernel.release;
     let modules = sh.create_dir(format!("lib/modules/{release}"))?;
     for index in [
@@ -114,9 +139,13 @@ fn add_modules(sh: &Shell, host: &Host) -> Result<()> {
     // The stock rdma_rxe is there for what it depends on. The one in updates/ takes its place.
     let stock = sh.create_dir(modules.join("kernel"))?;
     let nic = host.kernel.rxe.iter().flat_map(|_| ["dummy", "rdma_rxe"]);
+    let file_systems = match userland {
+        Userland::Minimal => &[][..],
+        Userland::Debian => &["virtio_pci", "9pnet_virtio", "9p", "overlay"],
+    };
     let needs = run(cmd!(
         sh,
-        "modprobe -S {release} --show-depends -a ib_uverbs {nic...}"
+        "modprobe -S {release} --show-depends -a ib_uverbs {nic...} {file_systems...}"
     ))?;
     // Older kernels' soft-RoCE asks for this by name; newer ones do not have it.
     let (_, crc) = attempt(cmd!(
@@ -145,7 +174,7 @@ fn add_modules(sh: &Shell, host: &Host) -> Result<()> {
     if has_core && driver == Driver::Open && host.spec.variant != Variant::Tegra {
         sh.copy_file(host.doubles.bench(), &updates)?;
         sh.copy_file(
-            host.doubles.control(),
+            &host.doubles.control,
             updates.join(format!("{package}-peermem.ko")),
         )?;
     }

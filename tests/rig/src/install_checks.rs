@@ -2,20 +2,21 @@
 
 //! The checks on `make install` and `make deb` that need no system to install into.
 
-use crate::doubles::Programs;
+use crate::arch::Arch;
 use crate::tally::Tally;
 use crate::task::{expect_all, run};
+use crate::tools::Tools;
 use anyhow::{ensure, Result};
 use std::path::PathBuf;
 use xshell::{cmd, Shell};
 
-pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
+pub fn check(tally: &mut Tally<'_>) {
     for prefix in ["/usr", "/usr/local", "/opt/rs-peermem"] {
         let name = format!(
             "install/uninstall_undoes_install_in_{}",
             prefix[1..].replace('/', "_")
         );
-        tally.check(&name, || install_and_uninstall(programs, prefix));
+        tally.check(&name, || install_and_uninstall(prefix));
     }
     tally.check(
         "install/edited_settings_and_a_clone_are_kept_and_a_bad_prefix_is_refused",
@@ -28,7 +29,7 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
             );
             sh.write_file(&settings, "DROP_IN=no\n")?;
             for verb in ["install", "uninstall"] {
-                expect_all(&programs.make(&[verb, &destdir])?, &["Keeping"])?;
+                expect_all(&make(&[verb, &destdir])?, &["Keeping"])?;
                 ensure!(sh.read_file(&settings)? == "DROP_IN=no\n");
             }
             let clone = root
@@ -37,11 +38,11 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
             ["Cargo.toml", "dkms.conf"]
                 .iter()
                 .try_for_each(|file| sh.write_file(clone.join(file), ""))?;
-            ensure!(programs.make(&["install", &destdir]).is_err());
-            programs.make(&["uninstall", &destdir])?;
+            ensure!(make(&["install", &destdir]).is_err());
+            make(&["uninstall", &destdir])?;
             ensure!(clone.join("Cargo.toml").exists(), "a clone was deleted");
 
-            let refused = programs.make(&["install", &destdir, "PREFIX=/a b"]);
+            let refused = make(&["install", &destdir, "PREFIX=/a b"]);
             expect_all(
                 &refused.map_or_else(|error| error.to_string(), |_| String::new()),
                 &["PREFIX is '/a b'"],
@@ -49,20 +50,27 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
         },
     );
     tally.check("install/lintian_finds_no_error", || {
-        let (sh, debs) = (Shell::new()?, debs(programs)?);
+        let (sh, debs) = (Shell::new()?, debs()?);
         run(cmd!(sh, "lintian --fail-on error {debs...}")).map(drop)
     });
 }
 
+fn make(arguments: &[&str]) -> Result<String> {
+    Tools::get(Arch::X86_64)?.make(arguments)
+}
+
 /// Runs `make deb`.
-pub fn debs(programs: &Programs) -> Result<Vec<PathBuf>> {
-    let (sh, dist) = (Shell::new()?, programs.checkout.join("dist"));
+pub fn debs() -> Result<Vec<PathBuf>> {
+    let (sh, dist) = (
+        Shell::new()?,
+        Tools::get(Arch::X86_64)?.checkout.join("dist"),
+    );
     sh.remove_path(&dist)?;
-    programs.make(&["deb"])?;
+    make(&["deb"])?;
     Ok(sh.read_dir(dist)?)
 }
 
-fn install_and_uninstall(programs: &Programs, prefix: &str) -> Result<()> {
+fn install_and_uninstall(prefix: &str) -> Result<()> {
     let sh = Shell::new()?;
     let dir = sh.create_temp_dir()?;
     let root = dir.path().join("a root");
@@ -70,7 +78,7 @@ fn install_and_uninstall(programs: &Programs, prefix: &str) -> Result<()> {
         format!("DESTDIR={}", root.display()),
         format!("PREFIX={prefix}"),
     ];
-    programs.make(&["install", &variables[0], &variables[1]])?;
+    make(&["install", &variables[0], &variables[1]])?;
     let files = || run(cmd!(sh, "find {root} ! -type d -printf /%P\\n"));
     let installed = files()?;
     expect_all(
@@ -96,7 +104,7 @@ fn install_and_uninstall(programs: &Programs, prefix: &str) -> Result<()> {
         "{named}"
     );
 
-    programs.make(&["uninstall", &variables[0], &variables[1]])?;
+    make(&["uninstall", &variables[0], &variables[1]])?;
     let left = files()?;
     ensure!(left.is_empty(), "these are left:\n{left}");
     Ok(())

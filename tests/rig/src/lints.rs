@@ -2,6 +2,7 @@
 
 //! The checks that need no kernel: formatting, linters and cargo's tests.
 
+use crate::names;
 use crate::tally::Tally;
 use crate::task::{attempt, run, step, tail};
 use anyhow::{anyhow, ensure, Result};
@@ -22,6 +23,7 @@ pub fn check(tally: &mut Tally<'_>) -> Result<()> {
         let scripts = scripts.lines();
         run(cmd!(sh, "shellcheck {scripts...}")).map(drop)
     });
+    tally.check("lint/flake8", || run(cmd!(sh, "flake8 tests")).map(drop));
     tally.check("lint/clippy", || {
         run(cmd!(
             sh,
@@ -30,19 +32,27 @@ pub fn check(tally: &mut Tally<'_>) -> Result<()> {
         .map(drop)
     });
 
-    for (prefix, package) in [
-        ("conftest/", "rs-peermem-conftest"),
-        ("setup/", "rs-peermem-setup"),
-        ("cli/", "rs-peermem"),
-        ("host/", "host-tests"),
-        ("model/", "model"),
+    for (prefix, package, dir) in [
+        ("conftest/", "rs-peermem-conftest", "conftest"),
+        ("setup/", "rs-peermem-setup", "tools/setup"),
+        ("cli/", "rs-peermem", "tools/cli"),
+        ("host/", "host-tests", "tests/host"),
+        ("model/", "model", "tests/model"),
     ] {
-        cargo_test(prefix, package, tally)?;
+        cargo_test(prefix, package, dir, tally)?;
     }
     Ok(())
 }
 
-fn cargo_test(prefix: &str, package: &str, tally: &mut Tally<'_>) -> Result<()> {
+fn cargo_test(prefix: &str, package: &str, dir: &str, tally: &mut Tally<'_>) -> Result<()> {
+    let all = names::cargo_tests(dir)?;
+    ensure!(!all.is_empty(), "{package} has no tests");
+    let mut names: Vec<&str> = all.iter().map(String::as_str).collect();
+    names.retain(|name| tally.wants(&format!("{prefix}{name}")));
+    if names.is_empty() {
+        return Ok(());
+    }
+
     let sh = Shell::new()?;
     let cargo = || {
         cmd!(
@@ -53,14 +63,8 @@ fn cargo_test(prefix: &str, package: &str, tally: &mut Tally<'_>) -> Result<()> 
     let list = step(&format!("Building the tests of {package}"), || {
         run(cargo().arg("--list"))
     })?;
-    let mut names: Vec<&str> = list
-        .lines()
-        .filter_map(|line| line.strip_suffix(": test"))
-        .collect();
-    ensure!(!names.is_empty(), "{package} has no tests");
-    names.retain(|name| tally.wants(&format!("{prefix}{name}")));
-    if names.is_empty() {
-        return Ok(());
+    for name in list.lines().filter_map(|line| line.strip_suffix(": test")) {
+        ensure!(all.contains(name), "names.rs does not find the test {name}");
     }
 
     let (_, output) = attempt(cargo().arg("--exact").args(&names))?;

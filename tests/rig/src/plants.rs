@@ -2,8 +2,9 @@
 
 //! Shows that the model can fail, by planting known faults in a copy of the module's source.
 
+use crate::mirror;
 use crate::tally::Tally;
-use crate::task::{attempt, copy_sources, run, tail, CACHE};
+use crate::task::{attempt, run, tail, CACHE};
 use anyhow::{ensure, Context, Result};
 use std::path::Path;
 use xshell::{cmd, Shell};
@@ -20,7 +21,7 @@ pub fn check(tally: &mut Tally<'_>) -> Result<()> {
 
 fn model_fails_with(plant: &Path) -> Result<()> {
     let (sh, copy) = (Shell::new()?, Path::new(CACHE).join("checkouts/planted"));
-    copy_sources(".", &copy)?;
+    mirror::checkout(&copy)?;
     sh.change_dir(&copy);
     let script = sh.read_file(plant)?;
     let complaint = script

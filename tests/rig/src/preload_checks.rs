@@ -2,18 +2,27 @@
 
 //! The checks on the preload library that need no guest.
 
-use crate::doubles::Programs;
+use crate::arch::Arch;
+use crate::programs::libcuda_dir;
 use crate::tally::Tally;
 use crate::task::{expect_all, run};
-use anyhow::ensure;
+use crate::tools::Tools;
+use anyhow::{ensure, Result};
+use std::path::PathBuf;
 use xshell::{cmd, Shell};
 
-pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
-    let (library, dir) = (&programs.preload, &programs.libcuda_dir);
+/// Builds a program over the mock of libibverbs. Returns a shell, the library, and its directory.
+fn build(program: &str) -> Result<(Shell, PathBuf, PathBuf)> {
+    let (sh, dir) = (Shell::new()?, libcuda_dir(Arch::X86_64)?);
+    run(cmd!(sh, "make -C {dir} {program} CUDA_INCLUDE=."))?;
+    Ok((sh, Tools::get(Arch::X86_64)?.preload(), dir))
+}
+
+pub fn check(tally: &mut Tally<'_>) {
     tally.check(
         "preload/it_has_its_own_soname_and_exports_only_its_verbs",
         || {
-            let sh = Shell::new()?;
+            let (sh, library) = (Shell::new()?, Tools::get(Arch::X86_64)?.preload());
             let names = run(cmd!(
                 sh,
                 "nm --dynamic --defined-only --just-symbols {library}"
@@ -40,8 +49,7 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
     tally.check(
         "preload/a_host_registration_gains_no_system_call_lock_or_allocation",
         || {
-            let sh = Shell::new()?;
-            run(cmd!(sh, "make -C {dir} host-path CUDA_INCLUDE=."))?;
+            let (sh, library, dir) = &build("host-path")?;
             let firsts = [
                 ("ibv_alloc_pd", "context"),
                 ("ibv_import_pd", "text"),
@@ -63,8 +71,7 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
         },
     );
     tally.check("preload/an_older_libibverbs_is_searched_only_once", || {
-        let sh = Shell::new()?;
-        run(cmd!(sh, "make -C {dir} old-verbs CUDA_INCLUDE=."))?;
+        let (sh, library, dir) = &build("old-verbs")?;
         let program = cmd!(sh, "{dir}/old-verbs").env("LD_PRELOAD", library);
         let output = run(program.env("LD_LIBRARY_PATH", dir))?;
         expect_all(&output, &["/mock context text pending=1"])
@@ -72,7 +79,7 @@ pub fn check(programs: &Programs, tally: &mut Tally<'_>) {
     tally.check(
         "preload/a_private_libibverbs_and_a_cancelled_thread_get_the_real_errno",
         || {
-            let sh = Shell::new()?;
+            let (sh, library, dir) = &build("late-loader")?;
             let program = cmd!(sh, "{dir}/late-loader").env("RS_PEERMEM_LOG", "1");
             let output = run(program
                 .env("LD_PRELOAD", library)

@@ -10,7 +10,16 @@ use xshell::{cmd, Shell};
 
 /// NVIDIA's own package of its headers.
 const CUDA_WHEEL: &str = "nvidia-cuda-runtime-cu12==12.9.79";
-pub const PERFTEST_PROGRAMS: [&str; 3] = ["ib_write_bw", "ib_read_bw", "ib_send_bw"];
+pub const PERFTEST_PROGRAMS: [&str; 8] = [
+    "ib_atomic_bw",
+    "ib_atomic_lat",
+    "ib_read_bw",
+    "ib_read_lat",
+    "ib_send_bw",
+    "ib_send_lat",
+    "ib_write_bw",
+    "ib_write_lat",
+];
 
 pub fn update_lists(sh: &Shell) -> Result<()> {
     run(cmd!(sh, "apt-get update --error-on=any")).map(drop)
@@ -133,7 +142,7 @@ pub fn cuda_include() -> Result<PathBuf> {
 /// The directory of perftest's programs. Debian's own are built without CUDA.
 pub fn perftest(libcuda: &Path) -> Result<PathBuf> {
     let header = cuda_include()?.join("cuda.h");
-    cached("perftest", "Building perftest with CUDA", |sh| {
+    cached("perftest-cuda", "Building perftest with CUDA", |sh| {
         update_lists(sh)?;
         run(cmd!(sh, "apt-get source --tar-only perftest"))?;
         let (archive, jobs) = (sh.read_dir(".")?, jobs());

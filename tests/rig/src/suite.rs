@@ -2,19 +2,20 @@
 
 //! Which checks run on which host.
 
-use crate::arch::Arch;
-use crate::doubles::Programs;
 use crate::host::{Driver, Host, Spec};
 use crate::queue::{Finished, Queue};
 use crate::tally::Tally;
 use crate::variant::Variant;
-use crate::{build_checks, install_checks, lints, machine, plants, preload_checks};
+use crate::{
+    build_checks, install_checks, lints, machine, mirror, plants, preload_checks, shell_checks,
+};
 use anyhow::Result;
 
 pub const STOCK: Spec = Spec {
     series: "6.12",
     debug: false,
     driver: Driver::Open,
+    real_driver: false,
     variant: Variant::Debian,
     runtime: "freestanding",
 };
@@ -30,8 +31,19 @@ pub const STOCK_WITHOUT_OFED: Spec = Spec {
     ..STOCK
 };
 
-static HOSTS: [Spec; 11] = [
+pub const REAL: Spec = Spec {
+    real_driver: true,
+    ..STOCK
+};
+
+pub const REAL_WITHOUT_OFED: Spec = Spec {
+    real_driver: true,
+    ..STOCK_WITHOUT_OFED
+};
+
+static HOSTS: [Spec; 13] = [
     STOCK,
+    REAL,
     NEWEST,
     Spec {
         driver: Driver::Proprietary,
@@ -60,6 +72,7 @@ static HOSTS: [Spec; 11] = [
         ..STOCK
     },
     STOCK_WITHOUT_OFED,
+    REAL_WITHOUT_OFED,
     Spec {
         series: "7.3",
         runtime: "kernel-crate",
@@ -86,6 +99,10 @@ static STRESS_HOSTS: [Spec; 2] = [
 pub fn test(filter: &str) -> bool {
     let (mut tally, queue) = (Tally::new(filter), Queue::new());
     test_hosts(&HOSTS, &queue, &mut tally);
+    shell_checks::check(&mut tally);
+    preload_checks::check(&mut tally);
+    install_checks::check(&mut tally);
+    mirror::check(&mut tally);
     if let Err(error) = lints::check(&mut tally).and_then(|()| plants::check(&mut tally)) {
         tally.record("host/set-up", Err(error));
     }
@@ -116,23 +133,15 @@ fn record((boot, outcomes): Finished, tally: &mut Tally<'_>) {
 }
 
 fn test_hosts(hosts: &[Spec], queue: &Queue, tally: &mut Tally<'_>) {
-    let programs = match Programs::build(Arch::X86_64) {
-        Ok(programs) => programs,
-        Err(error) => return tally.record("guest/set-up", Err(error)),
-    };
-    if hosts.iter().any(|spec| !spec.debug) {
-        preload_checks::check(&programs, tally);
-        install_checks::check(&programs, tally);
-    }
     for spec in hosts {
-        if let Err(error) = test_host(spec, &programs, queue, tally) {
+        if let Err(error) = test_host(spec, queue, tally) {
             tally.record(&format!("{}/set-up", spec.name()), Err(error));
         }
         queue.finished_so_far().for_each(|boot| record(boot, tally));
     }
 }
 
-fn test_host(spec: &Spec, programs: &Programs, queue: &Queue, tally: &mut Tally<'_>) -> Result<()> {
+fn test_host(spec: &Spec, queue: &Queue, tally: &mut Tally<'_>) -> Result<()> {
     let mut checks = Vec::new();
     for check in build_checks::ALL
         .iter()
@@ -145,7 +154,7 @@ fn test_host(spec: &Spec, programs: &Programs, queue: &Queue, tally: &mut Tally<
     let mut boots = Vec::new();
     for machine in &machine::ALL {
         let prefix = machine.name_on(spec);
-        let mut names = programs.scenarios_of((machine.groups)(spec))?;
+        let mut names = machine.scenarios(spec)?;
         names.retain(|name| tally.wants(&format!("{prefix}/{name}")));
         if !names.is_empty() {
             boots.push((machine, names));
@@ -158,7 +167,7 @@ fn test_host(spec: &Spec, programs: &Programs, queue: &Queue, tally: &mut Tally<
     let host = Host::set_up(spec)?;
     for (machine, scenarios) in boots {
         machine.build(&host)?;
-        queue.push(machine.boot(&host, programs, scenarios)?);
+        queue.push(machine.boot(&host, scenarios)?);
     }
     for (name, check) in checks {
         tally.record(&name, check(&host));

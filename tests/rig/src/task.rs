@@ -4,10 +4,10 @@
 
 use anyhow::{bail, ensure, Result};
 use std::fs;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::Instant;
-use xshell::{cmd, Cmd, Shell};
+use xshell::{Cmd, Shell};
 
 pub const CACHE: &str = "/cache";
 
@@ -21,13 +21,12 @@ pub fn outside(path: &Path) -> String {
 
 /// Shows `title` while `work` runs, and then how long it took.
 pub fn step<T>(title: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    print!("{title} ... ");
-    io::stdout().flush()?;
+    eprint!("{title} ... ");
     let start = Instant::now();
     let result = work();
     match result {
-        Ok(_) => println!("{} s", start.elapsed().as_secs()),
-        Err(_) => println!("failed"),
+        Ok(_) => eprintln!("{} s", start.elapsed().as_secs()),
+        Err(_) => eprintln!("failed"),
     }
     result
 }
@@ -75,18 +74,13 @@ pub fn cached(name: &str, title: &str, fill: impl FnOnce(&Shell) -> Result<()>) 
     Ok(dir)
 }
 
-/// Brings `to` up to date with the checkout's `from`. A file whose content is the same keeps its
-/// time, so that nothing is rebuilt for a fresh clone.
-pub fn copy_sources(from: &str, to: &Path) -> Result<()> {
-    let sh = Shell::new()?;
-    sh.create_dir(to)?;
-    let skipped = ["/.git", "/build", "/dist", "/target", "/*.ko", "/*.so"]
-        .map(|path| format!("--exclude={path}"));
-    run(cmd!(
-        sh,
-        "rsync -rlp --checksum {skipped...} /src/{from}/ {to}/"
-    ))
-    .map(drop)
+/// What `cell` holds, which `build` makes when it is first needed.
+pub fn once<T>(cell: &OnceLock<T>, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+    if let Some(value) = cell.get() {
+        return Ok(value);
+    }
+    let value = build()?;
+    Ok(cell.get_or_init(|| value))
 }
 
 pub fn jobs() -> String {

@@ -2,10 +2,11 @@
 
 //! Boots a host's kernel in QEMU, and collects the guest's results.
 
-use crate::arch::Arch;
+use crate::arch::{Arch, Iommu};
 use crate::task::{outside, tail, CACHE};
 use anyhow::{anyhow, Result};
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
@@ -18,15 +19,15 @@ const GPU_BYTES: u64 = 16 << 30;
 pub type Outcome = (String, Result<String>);
 
 /// What to boot.
-pub struct Guest<'a> {
-    pub name: &'a str,
+pub struct Guest {
+    pub name: String,
     pub arch: Arch,
-    pub kernel: &'a Path,
+    pub kernel: PathBuf,
     /// For the kernel, and for QEMU.
     pub arguments: String,
     pub qemu_arguments: Vec<String>,
-    pub iommu: bool,
-    pub memory: &'a str,
+    pub iommu: Iommu,
+    pub memory: &'static str,
     pub seconds: usize,
     pub scenarios: Vec<String>,
 }
@@ -37,14 +38,14 @@ pub struct Boot {
     scenarios: Vec<String>,
     seconds: usize,
     log: PathBuf,
-    qemu: Command,
+    pub qemu: Command,
     _files: TempDir,
 }
 
 impl Boot {
     /// `write_initramfs` gets the path for the archive.
     pub fn prepare(
-        guest: Guest<'_>,
+        guest: Guest,
         write_initramfs: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Self> {
         let Guest {
@@ -76,14 +77,14 @@ impl Boot {
             "timeout --foreground --kill-after=10 {limit} {machine...}
              -accel tcg -smp 2 -m {memory}
              -nodefaults -nic none -display none -no-reboot
-             {qemu_arguments...}
              -object memory-backend-file,id=gpu,share=on,mem-path={gpu},size={bytes}
              -device ivshmem-plain,memdev=gpu,addr=4 -device pci-testdev,addr=5
-             -serial file:{log} -serial stdio
+             -serial file:{log} -chardev stdio,id=port,signal=off -serial chardev:port
+             {qemu_arguments...}
              -kernel {kernel} -initrd {initramfs} -append {arguments}"
         );
         Ok(Self {
-            name: name.into(),
+            name,
             qemu: qemu.into(),
             scenarios,
             seconds,
@@ -122,16 +123,7 @@ impl Boot {
             }
         }
 
-        let mut ending = match output.map(|output| output.status.code()) {
-            Ok(Some(124)) => format!("the machine ran past its {} s", self.seconds),
-            Ok(_) => "the machine stopped".into(),
-            Err(error) => format!("QEMU did not start: {error}"),
-        };
-        let console = fs::read(&self.log).unwrap_or_default();
-        ending += &format!(
-            "; {log} ends:\n{}",
-            tail(&String::from_utf8_lossy(&console), 50)
-        );
+        let mut ending = self.why_it_ended(output.map(|output| output.status));
         for name in self.scenarios {
             if outcomes.iter().all(|(other, _): &Outcome| *other != name) {
                 let reason = std::mem::replace(&mut ending, "not reached".into());
@@ -139,6 +131,18 @@ impl Boot {
             }
         }
         outcomes
+    }
+
+    /// For a guest that did not finish its work.
+    pub fn why_it_ended(&self, status: io::Result<ExitStatus>) -> String {
+        let reason = match status.map(|status| status.code()) {
+            Ok(Some(124)) => format!("the machine ran past its {} s", self.seconds),
+            Ok(_) => "the machine stopped".into(),
+            Err(error) => format!("QEMU did not start: {error}"),
+        };
+        let console = fs::read(&self.log).unwrap_or_default();
+        let end = tail(&String::from_utf8_lossy(&console), 50);
+        format!("{reason}; {} ends:\n{end}", outside(&self.log))
     }
 }
 

@@ -31,6 +31,24 @@ static bool gpu_is_in_ram;
 module_param(gpu_is_in_ram, bool, 0644);
 MODULE_PARM_DESC(gpu_is_in_ram, "As on Jetson, so that the NIC may reach any page in use");
 
+static unsigned int max_segment_bytes = UINT_MAX;
+
+static int max_segment_bytes_set(const char *value, const struct kernel_param *param)
+{
+	int error = param_set_uint(value, param);
+
+	if (sim_nic)
+		dma_set_max_seg_size(&sim_nic->dev, max_segment_bytes);
+	return error;
+}
+
+static const struct kernel_param_ops max_segment_bytes_ops = {
+	.set = max_segment_bytes_set,
+	.get = param_get_uint,
+};
+module_param_cb(max_segment_bytes, &max_segment_bytes_ops, &max_segment_bytes, 0644);
+MODULE_PARM_DESC(max_segment_bytes, "The longest DMA segment that the NIC takes");
+
 static char pause_at[32];
 module_param_string(pause_at, pause_at, sizeof(pause_at), 0644);
 MODULE_PARM_DESC(pause_at, "The next task to reach the point of this name stops there");
@@ -114,6 +132,7 @@ static int __init bus_init(void)
 	if (!sim_nic || !gpu || pci_enable_device_mem(gpu) ||
 	    (IS_ENABLED(CONFIG_ARM64) && pci_register_driver(&nic_driver)))
 		return -ENODEV;
+	dma_set_max_seg_size(&sim_nic->dev, max_segment_bytes);
 	bar = gpu->resource[SIM_GPU_BAR];
 	bar_mapping = memremap(bar.start, resource_size(&bar), MEMREMAP_WB);
 	return bar_mapping ? dma_set_mask(&sim_nic->dev, DMA_BIT_MASK(64)) : -ENOMEM;

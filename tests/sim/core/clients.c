@@ -127,6 +127,7 @@ struct client *find_owner(u64 address, u64 size, bool revocable, void **context)
 			atomic_inc(&contexts);
 			break;
 		}
+		sim_pause("declined");
 	}
 	mutex_unlock(&clients_lock);
 	return owner;

@@ -67,10 +67,19 @@ static long gpu_ioctl(struct file *file, unsigned int command, unsigned long arg
 	return result;
 }
 
+static int gpu_open(struct inode *inode, struct file *file)
+{
+	driver_lock();
+	get_gpu();
+	driver_unlock();
+	return 0;
+}
+
 static int gpu_release(struct inode *inode, struct file *file)
 {
 	driver_lock();
 	free_allocations_of(file);
+	put_gpu();
 	driver_unlock();
 	return 0;
 }
@@ -78,6 +87,7 @@ static int gpu_release(struct inode *inode, struct file *file)
 static const struct file_operations gpu_operations = {
 	.owner = THIS_MODULE,
 	.unlocked_ioctl = gpu_ioctl,
+	.open = gpu_open,
 	.release = gpu_release,
 };
 
@@ -108,12 +118,14 @@ static int __init gpu_init(void)
 
 	if (error)
 		return error;
-	error = misc_register(&gpu_device);
-	if (error)
+	error = p2p_init() ?: misc_register(&gpu_device);
+	if (error) {
+		p2p_exit();
 		memory_exit();
-	else
-		describe_gpu();
-	return error;
+		return error;
+	}
+	describe_gpu();
+	return 0;
 }
 module_init(gpu_init);
 

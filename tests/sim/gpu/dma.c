@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * nv-p2p's DMA mappings, made with the kernel's real DMA API.
+ * nv-p2p's DMA mappings, made with the kernel's real DMA API. From Linux 6.12 the
+ * real driver skips that API, so only this one gets through a translating IOMMU.
  */
 #include <linux/dma-mapping.h>
 #include <linux/module.h>
@@ -9,13 +10,9 @@
 
 #include "p2p.h"
 
-COUNTER(maps);
-COUNTER(unmaps);
-COUNTER(mappings);
 /* The table was freed during the call. The real driver would have used it anyway. */
 COUNTER(maps_of_freed_tables);
 
-KNOB(fail_map, 0);
 KNOB(fail_unmap, 0);
 /* The real driver maps page by page. With this, each run is mapped whole. */
 KNOB(map_runs, 0);
@@ -62,7 +59,7 @@ static void end_mapping(struct pin *pin, struct mapping *mapping)
 {
 	list_del(&mapping->node);
 	free_mapping(pin, mapping, pin->pages);
-	mappings--;
+	counters.mappings--;
 }
 
 void end_mappings(struct pin *pin)
@@ -108,7 +105,7 @@ static int map(struct pin *pin, struct pci_dev *device, struct nvidia_p2p_dma_ma
 	mapping->public.pci_dev = device;
 	mutex_lock(&mappings_lock);
 	list_add(&mapping->node, &pin->mappings);
-	mappings++;
+	counters.mappings++;
 	mutex_unlock(&mappings_lock);
 	*out = &mapping->public;
 	return 0;
@@ -126,11 +123,11 @@ int nvidia_p2p_dma_map_pages(struct pci_dev *device, struct nvidia_p2p_page_tabl
 	sim_pause("map-begun");
 	if (!driver_lock())
 		return -EIO;
-	maps++;
+	counters.maps++;
 	pin = find_pin(table);
 	/* Any task may map a persistent pin. */
 	if (pin && (!pin->callback || pin->allocation->tgid == current->tgid)) {
-		error = injected(fail_map) ?: map(pin, device, out);
+		error = injected(knobs.fail_map) ?: map(pin, device, out);
 	} else {
 		maps_of_freed_tables++;
 		error = -EINVAL;
@@ -166,7 +163,7 @@ int nvidia_p2p_dma_unmap_pages(struct pci_dev *device, struct nvidia_p2p_page_ta
 
 	sim_pause("unmap-begun");
 	mutex_lock(&mappings_lock);
-	unmaps++;
+	counters.unmaps++;
 	error = injected(fail_unmap) ?: unmap(find_pin(table), device, public);
 	mutex_unlock(&mappings_lock);
 	return error;

@@ -6,7 +6,7 @@
 #include <linux/dma-buf.h>
 #include <linux/module.h>
 
-#include "p2p.h"
+#include "gpu.h"
 
 SIM_IMPORT_DMA_BUF;
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
- * The simulated GPU driver's insides.
+ * The simulated GPU driver's insides. Either p2p.c and dma.c give it nv-p2p, or
+ * NVIDIA's own files do, over ../rm.
  */
 #ifndef SIM_GPU_H
 #define SIM_GPU_H
@@ -8,7 +9,7 @@
 #include <linux/kref.h>
 #include <linux/list.h>
 
-#include "sim.h"
+#include "../sim.h"
 
 /* One cuMemAlloc's worth of memory. Persistent pins keep it past its free. */
 struct allocation {
@@ -39,9 +40,38 @@ struct allocation *find_allocation(u64 address, u64 size);
 phys_addr_t physical_address(const struct allocation *allocation, u64 address);
 void *kernel_address(const struct allocation *allocation, u64 address);
 
-/* p2p.c */
+/* common.c. The functions need the lock. */
+extern struct gpu_counters {
+	/* Calls so far */
+	unsigned long gets, maps, unmaps, puts;
+	/* Held now */
+	unsigned long pins, pinned_pages, mappings;
+} counters;
+
+extern struct gpu_knobs {
+	/* An errno for the next fail_count calls of its kind */
+	int fail_get, fail_map, fail_put, fail_count;
+	int bar1_pages;
+	/* As on MIG and vGPU before driver 555 */
+	int refuse_persistent;
+} knobs;
+
+int injected(int errno);
+void get_gpu(void);
+void put_gpu(void);
+
+/* For a counter that no one lock covers. Returns the new value. */
+static inline long add_to(unsigned long *counter, long amount)
+{
+	return atomic_long_add_return(amount, (atomic_long_t *)counter);
+}
+
+/* p2p.c or ../rm. The last two need the lock. */
+int p2p_init(void);
 void p2p_exit(void);
 void revoke_callback_pins(struct allocation *allocation);
+/* The GPU shuts down, and so frees the persistent pins whose puts failed. */
+void end_leftover_pins(void);
 
 /* export.c */
 #ifdef SIM_PROPRIETARY

@@ -9,23 +9,6 @@
 
 #include "p2p.h"
 
-/* Calls so far */
-COUNTER(gets);
-COUNTER(puts);
-/* Held now */
-COUNTER(pins);
-COUNTER(pinned_pages);
-/* Persistent pins that a real driver would now hold for ever */
-COUNTER(lost_pins);
-
-/* An errno for the next fail_count calls of its kind */
-KNOB(fail_get, 0);
-KNOB(fail_put, 0);
-KNOB(fail_count, INT_MAX);
-
-KNOB(bar1_pages, INT_MAX);
-/* As on vGPU, and on MIG before 555 */
-KNOB(refuse_persistent, 0);
 /* 0 frees tables at once, which lets KASAN watch them. */
 KNOB(reuse_tables, 1);
 /* Frees come at any moment, so a table may end just as a call with it begins. */
@@ -50,11 +33,6 @@ static struct pin *spare;
 static struct kmem_cache *page_cache;
 static u8 gpu_uuid[16];
 
-int injected(int errno)
-{
-	return errno && fail_count-- > 0 ? -errno : 0;
-}
-
 phys_addr_t page_address_of(const struct pin *pin, u64 page)
 {
 	return physical_address(pin->allocation, pin->address + page * SIM_GPU_PAGE);
@@ -70,6 +48,11 @@ static void free_pin(struct pin *pin)
 	kfree(reuse_tables ? xchg(&spare, pin) : pin);
 }
 
+int p2p_init(void)
+{
+	return 0;
+}
+
 void p2p_exit(void)
 {
 	kfree(xchg(&spare, NULL));
@@ -83,8 +66,8 @@ static void end_pin(struct pin *pin)
 	list_del(&pin->node);
 	mutex_unlock(&mappings_lock);
 
-	pins--;
-	pinned_pages -= pin->pages;
+	counters.pins--;
+	counters.pinned_pages -= pin->pages;
 	put_allocation(pin->allocation);
 	free_pin(pin);
 }
@@ -116,6 +99,14 @@ void revoke_callback_pins(struct allocation *allocation)
 			end_pin(pin);
 		}
 	}
+}
+
+void end_leftover_pins(void)
+{
+	struct pin *pin, *next;
+
+	list_for_each_entry_safe(pin, next, &all_pins, node)
+		end_pin(pin);
 }
 
 static bool list_pages(struct pin *pin)
@@ -157,11 +148,11 @@ static int make_pin(struct pin *pin, u64 address, u64 length)
 	pin->allocation = find_allocation(address, length);
 	if (!pin->allocation)
 		return -EINVAL;
-	if (refuse_persistent && !pin->callback)
+	if (knobs.refuse_persistent && !pin->callback)
 		return -ENOTSUPP;
 	pin->address = address;
 	pin->pages = length / SIM_GPU_PAGE;
-	if (pinned_pages + pin->pages > bar1_pages)
+	if (counters.pinned_pages + pin->pages > knobs.bar1_pages)
 		return -ENOMEM;
 
 	pin->table.pages = kvcalloc(pin->pages, sizeof(*pin->table.pages), GFP_KERNEL);
@@ -171,7 +162,7 @@ static int make_pin(struct pin *pin, u64 address, u64 length)
 	pin->table.page_size = table_page_size;
 	pin->table.entries = pin->pages - table_entries_short;
 	pin->table.gpu_uuid = gpu_uuid;
-	return injected(fail_get);
+	return injected(knobs.fail_get);
 }
 
 static int get(u64 address, u64 length, struct nvidia_p2p_page_table **out,
@@ -190,15 +181,17 @@ static int get(u64 address, u64 length, struct nvidia_p2p_page_table **out,
 		free_pin(pin);
 		return -EIO;
 	}
-	gets++;
+	counters.gets++;
 	error = make_pin(pin, address, length);
 	if (error) {
 		free_pin(pin);
 	} else {
 		INIT_LIST_HEAD(&pin->mappings);
 		kref_get(&pin->allocation->ref);
-		pins++;
-		pinned_pages += pin->pages;
+		if (!callback)
+			get_gpu();
+		counters.pins++;
+		counters.pinned_pages += pin->pages;
 		mutex_lock(&mappings_lock);
 		list_add(&pin->node, &all_pins);
 		mutex_unlock(&mappings_lock);
@@ -219,18 +212,17 @@ static int put(u64 address, struct nvidia_p2p_page_table *table, bool persistent
 	sim_pause("put-begun");
 	if (!driver_lock())
 		return -EIO;
-	puts++;
-	error = injected(fail_put);
+	counters.puts++;
+	error = injected(knobs.fail_put);
 	pin = find_pin(table);
 	/* The real driver looks for a callback pin only among the caller's own. */
 	if (pin && !persistent && pin->allocation->tgid != current->tgid)
 		pin = NULL;
-	if (error == -ENOMEM || (error && !persistent)) {
+	violated(pin && pin->put_failed, "a persistent put was repeated");
+	if (error) {
 		/* The pin is as it was. */
-	} else if (error && pin) {
-		/* It has let go of the GPU, so another put is a violation. */
-		lost_pins++;
-		end_pin(pin);
+		if (pin)
+			pin->put_failed = persistent;
 	} else if (!pin) {
 		/* A callback pin may have lost the race with a free, and the caller is not told. */
 		violated(persistent, "put of an unknown persistent pin");
@@ -240,6 +232,9 @@ static int put(u64 address, struct nvidia_p2p_page_table *table, bool persistent
 	} else {
 		end_pin(pin);
 	}
+	/* The open driver does this whatever became of the pin. */
+	if (persistent)
+		put_gpu();
 	driver_unlock();
 	return error;
 }

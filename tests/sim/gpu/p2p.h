@@ -23,6 +23,7 @@ struct pin {
 	u64 pages;
 	void (*callback)(void *data); /* NULL for a persistent pin */
 	void *data;
+	bool put_failed; /* of a persistent pin */
 	/* The pages' structs are in one array, or else this many are each by itself. */
 	struct nvidia_p2p_page *page_array;
 	u64 separate_pages;
@@ -32,7 +33,6 @@ struct pin {
 extern struct mutex mappings_lock;
 
 /* p2p.c. find_pin needs either lock. */
-int injected(int errno);
 struct pin *find_pin(struct nvidia_p2p_page_table *table);
 bool passed_too_late(struct nvidia_p2p_page_table *table, const char *call);
 phys_addr_t page_address_of(const struct pin *pin, u64 page);

@@ -4,6 +4,7 @@
  * that NICs' drivers do.
  */
 #include <linux/dma-buf.h>
+#include <linux/dma-mapping.h>
 #include <linux/dma-resv.h>
 #include <linux/module.h>
 #include <rdma/ib_umem.h>
@@ -49,6 +50,8 @@ static bool table_is_valid(struct ib_umem *umem)
 	for_each_sgtable_dma_sg(&umem->sgt_append.sgt, entry, i) {
 		if (!sg_dma_len(entry) || !PAGE_ALIGNED(sg_dma_address(entry) | sg_dma_len(entry)))
 			return false;
+		violated(sg_dma_len(entry) > dma_get_max_seg_size(&sim_nic->dev),
+			 "a segment is longer than the importer takes");
 		total += sg_dma_len(entry);
 	}
 	return total == PAGE_ALIGN(offset_in_page(umem->address) + umem->length);

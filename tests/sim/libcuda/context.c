@@ -1,10 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * The one device, and its one context.
+ * The one context.
  */
 #include <fcntl.h>
-#include <stdio.h>
-#include <strings.h>
 #include <sys/ioctl.h>
 
 #include "libcuda.h"
@@ -35,7 +33,7 @@ CUresult need_context(void)
 	return current && current->exists ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 
-static CUresult need_device(CUdevice device)
+CUresult need_device(CUdevice device)
 {
 	TRY(need_init());
 	return device ? CUDA_ERROR_INVALID_DEVICE : CUDA_SUCCESS;
@@ -57,60 +55,9 @@ CUresult cuInit(unsigned int flags)
 	return gpu < 0 ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetCount(int *count)
-{
-	*count = 1;
-	return need_init();
-}
-
-CUresult cuDeviceGet(CUdevice *device, int ordinal)
-{
-	*device = ordinal;
-	return need_device(ordinal);
-}
-
-/* The rig puts the GPU at this address. */
-CUresult cuDeviceGetByPCIBusId(CUdevice *device, const char *id)
-{
-	return cuDeviceGet(device, strcasecmp(id, "0000:00:04.0") ? -1 : 0);
-}
-
-CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device)
-{
-	snprintf(id, size, "0000:00:04.0");
-	return need_device(device);
-}
-
 CUresult cuCtxSynchronize(void)
 {
 	return need_context();
-}
-
-CUresult cuDeviceGetName(char *name, int size, CUdevice device)
-{
-	snprintf(name, size, "Simulated GPU");
-	return need_device(device);
-}
-
-CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device)
-{
-	TRY(need_device(device));
-	switch (attribute) {
-	case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED:
-	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED:
-	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
-		*value = 1;
-		return CUDA_SUCCESS;
-	case CU_DEVICE_ATTRIBUTE_INTEGRATED:
-	case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID:
-		*value = 0;
-		return CUDA_SUCCESS;
-	case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
-		*value = 4;
-		return CUDA_SUCCESS;
-	default:
-		return CUDA_ERROR_INVALID_VALUE;
-	}
 }
 
 CUresult cuCtxCreate(CUcontext *created, unsigned int flags, CUdevice device)
@@ -134,6 +81,18 @@ CUresult cuCtxGetCurrent(CUcontext *found)
 {
 	*found = current;
 	return need_init();
+}
+
+CUresult cuCtxGetDevice(CUdevice *device)
+{
+	*device = 0;
+	return need_context();
+}
+
+CUresult cuCtxGetApiVersion(CUcontext asked, unsigned int *version)
+{
+	*version = 3020;
+	return context.exists ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
 }
 
 CUresult cuCtxPushCurrent(CUcontext wanted)

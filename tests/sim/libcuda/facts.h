@@ -19,7 +19,7 @@ static void must(CUresult result, const char *call)
 	}
 }
 
-static CUdeviceptr two_pieces(bool rdma_capable)
+static inline CUdeviceptr two_pieces(bool rdma_capable)
 {
 	CUmemLocation device = { .type = CU_MEM_LOCATION_TYPE_DEVICE };
 	CUmemAccessDesc access = { device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0 OR MIT */
 /*
- * A stand-in for libcuda, over the simulated GPU driver. facts.c shows that it
- * answers as a real one does. Only one thread at a time may create or destroy
- * the context.
+ * A stand-in for libcuda, over the simulated GPU driver. The programs *facts.c
+ * show that it answers as a real one does. Only one thread at a time may create
+ * or destroy the context.
  */
 #ifndef SIM_LIBCUDA_H
 #define SIM_LIBCUDA_H
@@ -15,8 +15,9 @@
 
 #pragma GCC visibility push(hidden)
 
-/* context.c. The first two return why a call may not go on. */
+/* context.c. The first three return why a call may not go on. */
 CUresult need_init(void);
+CUresult need_device(CUdevice device);
 CUresult need_context(void);
 CUcontext the_context(void);
 int gpu_ioctl(enum sim_gpu_ioctl command, CUdeviceptr address, size_t size, const void *host);
@@ -24,9 +25,9 @@ int gpu_ioctl(enum sim_gpu_ioctl command, CUdeviceptr address, size_t size, cons
 /* memory.c */
 #define GRANULE (2UL << 20)
 
-enum kind { DEVICE, HOST, MANAGED, RESERVED };
+enum kind { DEVICE, HOST, MANAGED, REGISTERED, RESERVED };
 
-/* What one call allocated, or reserved for cuMemMap */
+/* What one call allocated, registered, or reserved for cuMemMap */
 struct buffer {
 	struct buffer *next;
 	enum kind kind;

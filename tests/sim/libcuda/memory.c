@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Allocating, freeing and copying. GPU memory is an inaccessible range of the
+ * Allocating and freeing. GPU memory is an inaccessible range of the
  * address space, which the simulated driver has been told about.
  */
 #include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <sys/param.h>
 
@@ -66,23 +65,28 @@ static CUdeviceptr place(enum kind kind, size_t size)
 	return address;
 }
 
+static CUresult add_buffer(enum kind kind, CUdeviceptr address, size_t size)
+{
+	struct buffer *buffer = malloc(sizeof(*buffer));
+
+	if (!buffer)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*buffer = (struct buffer){
+		buffers, kind, address, size, roundup(size, GRANULE), ++last_id, kind == DEVICE,
+	};
+	buffers = buffer;
+	return CUDA_SUCCESS;
+}
+
 static CUresult allocate(enum kind kind, size_t size, CUdeviceptr *address)
 {
 	LOCK_BUFFERS();
-	struct buffer *buffer;
 
 	TRY(need_context());
 	if (!size)
 		return CUDA_ERROR_INVALID_VALUE;
 	*address = place(kind, size);
-	buffer = *address ? malloc(sizeof(*buffer)) : NULL;
-	if (!buffer)
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	*buffer = (struct buffer){
-		buffers, kind, *address, size, roundup(size, GRANULE), ++last_id, kind == DEVICE,
-	};
-	buffers = buffer;
-	return CUDA_SUCCESS;
+	return *address ? add_buffer(kind, *address, size) : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 /* The address range is never used again, so that a stale pointer stays one. */
@@ -157,6 +161,25 @@ CUresult cuMemFreeHost(void *address)
 	return free_buffer((CUdeviceptr)address, HOST, HOST);
 }
 
+CUresult cuMemHostRegister(void *bytes, size_t size, unsigned int flags)
+{
+	CUdeviceptr address = (CUdeviceptr)bytes;
+	LOCK_BUFFERS();
+
+	TRY(need_context());
+	for (struct buffer *other = buffers; other; other = other->next)
+		if (address < other->address + other->size && other->address < address + size)
+			return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
+	return add_buffer(REGISTERED, address, size);
+}
+
+CUresult cuMemHostUnregister(void *address)
+{
+	CUresult result = free_buffer((CUdeviceptr)address, REGISTERED, REGISTERED);
+
+	return result == CUDA_ERROR_INVALID_VALUE ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : result;
+}
+
 CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
 			     unsigned long long flags)
 {
@@ -193,41 +216,12 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc 
 	return find_buffer(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
-/* Copies between the host's bytes and whatever kind of memory is at address. */
-static CUresult transfer(enum sim_gpu_ioctl direction, CUdeviceptr address, void *bytes,
-			 size_t size)
+/* Only the memory of cuMemMap has a handle, and none is kept. */
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
 {
 	LOCK_BUFFERS();
-	struct buffer *buffer = find_buffer(address);
+	struct buffer *buffer = find_buffer((CUdeviceptr)address);
 
-	if (buffer && size > buffer->address + buffer->size - address)
-		return CUDA_ERROR_INVALID_VALUE;
-	if (buffer && (buffer->kind == DEVICE || buffer->kind == RESERVED))
-		return gpu_ioctl(direction, address, size, bytes) ? CUDA_ERROR_INVALID_VALUE :
-								    CUDA_SUCCESS;
-	if (direction == SIM_GPU_COPY_IN)
-		memcpy((void *)address, bytes, size);
-	else
-		memcpy(bytes, (void *)address, size);
-	return CUDA_SUCCESS;
-}
-
-CUresult cuMemcpy(CUdeviceptr to, CUdeviceptr from, size_t size)
-{
-	CUresult result;
-	void *bytes;
-
-	TRY(need_context());
-	bytes = malloc(size);
-	if (!bytes)
-		return CUDA_ERROR_OUT_OF_MEMORY;
-	result = transfer(SIM_GPU_COPY_OUT, from, bytes, size) ?:
-		 transfer(SIM_GPU_COPY_IN, to, bytes, size);
-	free(bytes);
-	return result;
-}
-
-CUresult cuMemcpyDtoD(CUdeviceptr to, CUdeviceptr from, size_t size)
-{
-	return cuMemcpy(to, from, size);
+	return buffer && buffer->kind == RESERVED ? CUDA_ERROR_NOT_SUPPORTED :
+						    CUDA_ERROR_INVALID_VALUE;
 }

@@ -17,14 +17,17 @@ static CUresult get_attribute(const struct buffer *buffer, CUpointer_attribute a
 		return CUDA_SUCCESS;
 	case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
 		*(unsigned int *)out = !buffer->id ? 0 :
-				       buffer->kind == HOST ? CU_MEMORYTYPE_HOST :
-							      CU_MEMORYTYPE_DEVICE;
+				       buffer->kind == HOST || buffer->kind == REGISTERED ?
+				       CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
 		return CUDA_SUCCESS;
 	case CU_POINTER_ATTRIBUTE_IS_MANAGED:
 		*(unsigned int *)out = buffer->kind == MANAGED;
 		return CUDA_SUCCESS;
 	case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
 		*(unsigned int *)out = buffer->rdma_capable;
+		return CUDA_SUCCESS;
+	case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
+		*(CUdeviceptr *)out = buffer->address;
 		return CUDA_SUCCESS;
 	case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
 		*(size_t *)out = buffer->size;
@@ -49,6 +52,33 @@ CUresult cuPointerGetAttributes(unsigned int count, CUpointer_attribute *attribu
 	TRY(need_init());
 	for (unsigned int i = 0; i < count; i++)
 		TRY(get_attribute(find_buffer(address) ?: &unknown, attributes[i], out[i]));
+	return CUDA_SUCCESS;
+}
+
+/* Unlike the call above, this one fails for a pointer that CUDA does not know. */
+CUresult cuPointerGetAttribute(void *out, CUpointer_attribute attribute, CUdeviceptr address)
+{
+	LOCK_BUFFERS();
+	struct buffer *buffer = find_buffer(address);
+
+	TRY(need_init());
+	return buffer ? get_attribute(buffer, attribute, out) : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *size, CUdeviceptr address)
+{
+	LOCK_BUFFERS();
+	struct buffer *buffer = find_buffer(address);
+
+	if (!start && !size)
+		return CUDA_SUCCESS;
+	TRY(need_context());
+	if (!buffer)
+		return CUDA_ERROR_NOT_FOUND;
+	if (start)
+		*start = buffer->address;
+	if (size)
+		*size = buffer->size;
 	return CUDA_SUCCESS;
 }
 

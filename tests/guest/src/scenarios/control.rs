@@ -7,7 +7,6 @@ use crate::harness::command;
 use crate::sim::{self, GPU, MIB, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module, perftest};
-use std::panic::{self, AssertUnwindSafe};
 
 scenarios! {
     fn nvidia_peermem_passes_perftest_and_moves_the_right_bytes() {
@@ -26,21 +25,18 @@ scenarios! {
     fn libcuda_answers_as_a_real_one_does() {
         let recorded = include_str!("../../../sim/libcuda/facts.txt");
         assert_eq!(command("cuda-facts", &[]).unwrap(), recorded);
+        let recorded = include_str!("../../../sim/libcuda/application_facts.txt");
+        assert_eq!(command("application-facts", &[]).unwrap(), recorded);
     }
 
     fn the_byte_check_notices_addresses_that_are_off_by_a_page() {
         module::load();
         let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
-        sim::set(GPU, "map_runs", 1);
+        sim::map_runs(true);
         sim::set(GPU, "mapping_skew", PAGE);
         let mr = nic.register(gpu.address, gpu.size).unwrap();
 
-        let window = 4 * PAGE..5 * PAGE;
-        let check = AssertUnwindSafe(|| bytes::check(&nic, &gpu, &mr, &[window]));
-        let complaint = panic::catch_unwind(check)
-            .unwrap_err()
-            .downcast::<String>()
-            .unwrap();
+        let complaint = bytes::complaint(&nic, &gpu, &mr, 4 * PAGE..5 * PAGE);
         assert!(
             complaint.starts_with("wrong byte at offset 0x4000"),
             "{complaint}"

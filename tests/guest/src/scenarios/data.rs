@@ -38,9 +38,9 @@ scenarios! {
     fn scattered_pages_are_right_to_the_byte() {
         module::load();
         let nic = Nic::open();
-        for (run_pages, map_runs) in [(1, 0), (3, 1)] {
+        for (run_pages, map_runs) in [(1, false), (3, true)] {
             sim::set(GPU, "run_pages", run_pages);
-            sim::set(GPU, "map_runs", map_runs);
+            sim::map_runs(map_runs);
             bytes::check_range(&nic, &GpuBuffer::new(2 * MIB), PAGE + 123..12 * PAGE - 4567);
         }
     }
@@ -56,7 +56,7 @@ scenarios! {
     }
 
     fn a_contiguous_range_over_4_gib_is_right_to_the_byte() {
-        sim::set(GPU, "map_runs", 1);
+        sim::map_runs(true);
         check_huge_range();
     }
 
@@ -67,7 +67,7 @@ scenarios! {
 
     fn adjacent_addresses_merge_into_segments_of_at_most_1_gib() {
         module::load();
-        sim::set(GPU, "map_runs", 1);
+        sim::map_runs(true);
         let gpu = GpuBuffer::new(4 * GIB + 64 * MIB);
         assert_eq!(sim::offer(gpu.address, GIB).unwrap().segments.len(), 1);
 
@@ -83,10 +83,9 @@ scenarios! {
         module::load();
         let gpu = GpuBuffer::new(2 * MIB);
         let address = sim::offer(gpu.address, PAGE).unwrap().segments[0].address;
-
-        let resources =
-            std::fs::read_to_string("/sys/bus/pci/devices/0000:00:04.0/resource").unwrap();
-        let bar = resources.lines().nth(2).unwrap().split(' ').next().unwrap();
-        assert_eq!(format!("{address:#018x}") != bar, setting("IOMMU") == "on");
+        assert_eq!(
+            address != sim::gpu_bar_address(),
+            setting("IOMMU") == "translating"
+        );
     }
 }

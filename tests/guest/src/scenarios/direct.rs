@@ -11,9 +11,9 @@ scenarios! {
     fn the_segments_reach_the_right_bytes_with_each_kind_of_pin() {
         for kind in ["persistent_api_support=1", "persistent_api_support=0"] {
             module::load_with(&[kind]).unwrap();
-            for (run_pages, map_runs) in [(0, 1), (1, 0), (3, 1)] {
+            for (run_pages, map_runs) in [(0, true), (1, false), (3, true)] {
                 sim::set(GPU, "run_pages", run_pages);
-                sim::set(GPU, "map_runs", map_runs);
+                sim::map_runs(map_runs);
                 let (gpu, range) = (GpuBuffer::new(2 * MIB), PAGE + 4099..9 * PAGE - 77);
                 let region =
                     sim::offer(gpu.address + range.start, range.end - range.start).unwrap();

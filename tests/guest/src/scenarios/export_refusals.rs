@@ -143,7 +143,7 @@ scenarios! {
     fn each_failure_of_the_driver_has_its_cause_and_leaves_nothing() {
         module::load();
         let gpu = GpuBuffer::new(2 * MIB);
-        for (knob, value, errno, cause) in [
+        let failures = [
             ("refuse_persistent", 1, libc::EOPNOTSUPP, "pin-unsupported"),
             ("bar1_pages", 4, libc::ENOMEM, "bar1-full"),
             (
@@ -152,9 +152,14 @@ scenarios! {
                 libc::EOPNOTSUPP,
                 "map-unsupported",
             ),
+        ];
+        // The real driver cannot be made to falsify a mapping.
+        let falsehoods = [
             ("mapping_skew", 4096, libc::EPROTO, "misaligned-dma"),
             ("mapping_entries_short", 1, libc::EPROTO, "page-count"),
-        ] {
+        ];
+        let falsehoods = falsehoods.into_iter().filter(|_| !sim::is_real_driver());
+        for (knob, value, errno, cause) in failures.into_iter().chain(falsehoods) {
             let knobs = sim::Knobs::save();
             sim::set(GPU, knob, value);
             let result = export(gpu.address, MIB).and_then(|buffer| Import::new(&buffer));

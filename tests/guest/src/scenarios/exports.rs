@@ -6,7 +6,7 @@ use crate::cuda::GpuBuffer;
 use crate::dma_buf::{self, export, with_each_importer, Import, DEVICE};
 use crate::harness::setting;
 use crate::log::Log;
-use crate::sim::{self, host_page, GIB, GPU, MIB, PAGE};
+use crate::sim::{self, host_page, BUS, GIB, GPU, MIB, PAGE};
 use crate::{bytes, child, module, process, race};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -59,9 +59,9 @@ scenarios! {
     fn an_export_is_exactly_its_range_for_both_kinds_of_importer() {
         module::load();
         with_each_importer(|| {
-            for (run_pages, map_runs) in [(0, 1), (1, 0), (3, 1)] {
+            for (run_pages, map_runs) in [(0, true), (1, false), (3, true)] {
                 sim::set(GPU, "run_pages", run_pages);
-                sim::set(GPU, "map_runs", map_runs);
+                sim::map_runs(map_runs);
                 let gpu = GpuBuffer::new(2 * MIB);
                 check_range(&gpu, PAGE + host_page()..9 * PAGE - 3 * host_page());
                 check_range(&gpu, 5 * PAGE + host_page()..5 * PAGE + 2 * host_page());
@@ -72,7 +72,7 @@ scenarios! {
 
     fn an_export_over_4_gib_is_right_to_the_byte() {
         module::load();
-        sim::set(GPU, "map_runs", 1);
+        sim::map_runs(true);
         let gpu = GpuBuffer::new(4 * GIB + 64 * MIB);
         let (start, end) = (host_page(), gpu.size - host_page());
         let import = Import::new(&export(gpu.address + start, end - start).unwrap()).unwrap();
@@ -123,13 +123,16 @@ scenarios! {
     /// The importer logs a violation if two maps share a table.
     fn each_attachment_has_its_own_mapping_and_each_map_its_own_table() {
         module::load();
-        sim::set(GPU, "map_runs", 1);
+        sim::map_runs(true);
         let gpu = GpuBuffer::new(2 * MIB);
         let buffer = export(gpu.address, gpu.size).unwrap();
         let [(first, a), (second, b)] =
             [(); 2].map(|()| Import::attach(&buffer, Default::default()).unwrap());
         assert_eq!((a.len(), a[0].size, b[0].size), (1, gpu.size, gpu.size));
-        assert_eq!(a[0].address != b[0].address, setting("IOMMU") == "on");
+        assert_eq!(
+            a[0].address != b[0].address,
+            setting("IOMMU") == "translating"
+        );
 
         let third = Import::new(&buffer).unwrap();
         assert_eq!(
@@ -144,6 +147,24 @@ scenarios! {
             (&module::regions()[0]["state"], sim::count(GPU, "mappings")),
             ("pinned", 0)
         );
+    }
+
+    /// The importer logs a violation for a segment that is too long.
+    fn segments_are_cut_at_the_importers_largest_size() {
+        module::load();
+        sim::map_runs(true);
+        let gpu = GpuBuffer::new(2 * MIB);
+        let range = host_page()..6 * PAGE;
+        for limit in [host_page(), PAGE, 3 * PAGE - 1, 6 * PAGE] {
+            sim::set(BUS, "max_segment_bytes", limit);
+            check_range(&gpu, range.clone());
+        }
+        let buffer = export(gpu.address, gpu.size).unwrap();
+        for (limit, segments) in [(MIB / 4, 8), (2 * MIB, 1)] {
+            sim::set(BUS, "max_segment_bytes", limit);
+            let _import = Import::new(&buffer).unwrap();
+            assert_eq!(module::regions()[0].number("segments"), segments);
+        }
     }
 
     fn an_export_outlives_the_free_of_its_memory() {

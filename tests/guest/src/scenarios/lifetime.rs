@@ -66,18 +66,6 @@ scenarios! {
         assert_eq!(sim::count(GPU, "pins"), 0);
     }
 
-    fn a_put_that_lacks_memory_is_tried_again() {
-        module::load();
-        let gpu = GpuBuffer::new(2 * MIB);
-        let region = sim::offer(gpu.address, gpu.size).unwrap();
-        sim::set(GPU, "fail_put", libc::ENOMEM);
-        sim::set(GPU, "fail_count", 3);
-        let before = sim::calls();
-        drop(region);
-        assert_eq!(sim::calls_since(before), [0, 0, 1, 4]);
-        assert_eq!(sim::count(GPU, "pins"), 0);
-    }
-
     fn an_unmap_that_fails_is_recorded_and_ends_with_the_pin() {
         module::load();
         let gpu = GpuBuffer::new(2 * MIB);

@@ -1,12 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The scenarios, in groups. The rig chooses the groups that suit each machine.
-
-pub struct Scenario {
-    pub group: &'static str,
-    pub name: &'static str,
-    pub run: fn(),
-}
+//! The scenarios, in groups. The rig chooses the groups that suit each machine, and reads their
+//! names from the source.
 
 /// Makes each of the functions in it a scenario, so that none can be left off a list.
 macro_rules! scenarios {
@@ -19,15 +14,11 @@ macro_rules! scenarios {
 
 macro_rules! groups {
     ($($(#[$attribute:meta])* $group:ident),*) => {
-        pub fn all() -> impl Iterator<Item = Scenario> {
-            let groups = [$($(#[$attribute])* (stringify!($group), $group::ALL)),*];
-            groups.into_iter().flat_map(|(group, members)| {
-                members.iter().map(move |&(name, run)| Scenario { group, name, run })
-            })
-        }
+        const GROUPS: &[&[(&str, fn())]] = &[$($(#[$attribute])* $group::ALL),*];
     };
 }
 
+mod applications;
 mod bench;
 mod command;
 mod control;
@@ -40,11 +31,12 @@ mod dma_buf_stress;
 mod export_faults;
 mod export_refusals;
 mod exports;
-mod last;
+mod failed_puts;
 mod levels;
 mod lifetime;
 mod loading;
 mod modprobe;
+mod perftest_modes;
 mod pin_kinds;
 mod preload;
 mod programs;
@@ -54,17 +46,19 @@ mod reports;
 mod stress;
 mod system;
 pub mod tegra;
+mod translating;
 mod weaknesses;
 
 groups! {
     loading, programs, data, lifetime, pin_kinds, refusals, reports, levels, races, control,
     weaknesses, demo, stress, exports, export_refusals,
     #[cfg(target_arch = "x86_64")] export_faults,
-    preload, dma_buf_demo, dma_buf_stress, modprobe, command, direct, system, tegra, bench, last
+    preload, dma_buf_demo, dma_buf_stress, modprobe, command, direct, system, tegra, bench,
+    applications, failed_puts, perftest_modes, translating
 }
 
-pub fn named(name: &str) -> Scenario {
-    all()
-        .find(|scenario| scenario.name == name)
-        .expect("a scenario of that name")
+pub fn named(name: &str) -> fn() {
+    let mut all = GROUPS.iter().copied().flatten();
+    let scenario = all.find(|(other, _)| *other == name);
+    scenario.expect("a scenario of that name").1
 }

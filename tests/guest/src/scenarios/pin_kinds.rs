@@ -73,6 +73,29 @@ scenarios! {
         );
     }
 
+    /// A callback pin would let the process reach the driver's use after free in dma_map_pages.
+    fn memory_that_appears_between_the_two_clients_gets_no_callback_pin() {
+        module::load();
+        let gpu = GpuBuffer::reserve(2 * MIB);
+        let offer = || sim::offer(gpu.address, MIB);
+        let outcome = race::at("declined", offer, || gpu.map_piece(0));
+        assert_eq!(outcome.err(), Some(sim::DECLINED));
+        assert_eq!(kind_of_pin(&gpu, false).unwrap(), "persistent");
+    }
+
+    fn an_earlier_refusal_of_a_persistent_pin_allows_no_callback_pin() {
+        module::load();
+        let gpu = GpuBuffer::new(2 * MIB);
+        sim::set(GPU, "refuse_persistent", 1);
+        // The core does not offer this one to the callback client.
+        assert_eq!(kind_of_pin(&gpu, true), Err(sim::DECLINED));
+
+        sim::set(GPU, "refuse_persistent", 0);
+        sim::set(GPU, "fail_get", libc::EINVAL);
+        sim::set(GPU, "fail_count", 1);
+        assert_eq!(kind_of_pin(&gpu, false), Err(sim::DECLINED));
+    }
+
     fn persistent_pins_work_on_every_generation() {
         for core in [Core::A, Core::EARLY_B] {
             core.select();

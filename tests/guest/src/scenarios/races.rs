@@ -5,7 +5,8 @@
 use crate::bindings::sim_core_offer;
 use crate::child::{self, Victim};
 use crate::cuda::GpuBuffer;
-use crate::harness::setting;
+use crate::harness::{expect_failed_puts, setting};
+use crate::log::Log;
 use crate::race::{self, Core, WHILE_DEREGISTERING, WHILE_REGISTERING};
 use crate::sim::{self, GPU, HEAP, MIB, NIC, PAGE};
 use crate::verbs::{Mr, Nic};
@@ -204,7 +205,8 @@ scenarios! {
         });
     }
 
-    fn a_put_that_fails_is_retried_and_then_left_to_the_callback() {
+    fn a_callback_put_that_fails_is_retried_and_then_left_to_the_callback() {
+        let mut log = Log::from_now();
         Core::C.load();
         let gpu = GpuBuffer::new(2 * MIB);
         for (errno, failures, puts, pins) in [
@@ -226,18 +228,18 @@ scenarios! {
         assert!(module::unload().unwrap_err().contains("is in use"));
         drop(gpu);
         module::assert_idle();
+        expect_failed_puts(&mut log, 9 + 2 + 5);
     }
 
-    fn each_nv_p2p_call_may_fail() {
+    /// The scenario above and `failed_puts.rs` have the puts.
+    fn each_other_nv_p2p_call_may_fail() {
         for_each_kind_of_pin(|| {
             let gpu = GpuBuffer::new(2 * MIB);
-            for (knob, errno, expected) in [
-                ("fail_get", libc::EIO, Some(libc::EIO)),
-                ("fail_map", libc::EIO, Some(libc::EIO)),
-                ("fail_unmap", libc::EIO, None),
-                ("fail_put", libc::ENOMEM, None),
-            ] {
-                sim::set(GPU, knob, errno);
+            let mut cases = vec![("fail_get", Some(libc::EIO)), ("fail_map", Some(libc::EIO))];
+            // The real unmap cannot fail.
+            cases.extend((!sim::is_real_driver()).then_some(("fail_unmap", None)));
+            for (knob, expected) in cases {
+                sim::set(GPU, knob, libc::EIO);
                 sim::set(GPU, "fail_count", 1);
                 assert_eq!(sim::offer(gpu.address, MIB).err(), expected, "{knob}");
                 sim::set(GPU, knob, 0);

@@ -6,7 +6,7 @@ use crate::cuda::GpuBuffer;
 use crate::log::Log;
 use crate::module::{self, PROC};
 use crate::process::as_user;
-use crate::sim::{self, GPU, MIB, PAGE};
+use crate::sim::{self, MIB, PAGE};
 use std::fs::{self, File};
 use std::io::{self, Read};
 
@@ -17,7 +17,7 @@ fn owners(records: &[module::Record]) -> Vec<u64> {
 scenarios! {
     fn regions_and_status_describe_what_is_pinned() {
         module::load();
-        sim::set(GPU, "map_runs", 1);
+        sim::map_runs(true);
         let gpu = GpuBuffer::new(2 * MIB);
         let region = sim::offer(gpu.address + 100, PAGE).unwrap();
         let (pid, address) = (std::process::id(), gpu.address + 100);

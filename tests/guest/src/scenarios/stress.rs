@@ -18,7 +18,7 @@ const LOADS: u64 = 200;
 
 /// Three processes register, deregister and free. Every few seconds one is killed and replaced.
 pub fn cycles(role: &str, parameter: &str) {
-    sim::set(GPU, "racy", 1);
+    sim::allow_races(true);
     sim::set(GPU, "reuse_tables", 0);
     module::load_with(&[parameter]).unwrap();
     let windows = sim::count(GPU, "maps_of_freed_tables");

@@ -4,12 +4,13 @@
 
 use super::system::System;
 use super::Cell;
-use crate::doubles::Programs;
+use crate::arch::Arch;
 use crate::host::Host;
 use crate::install_checks;
 use crate::provision::{self, NvidiaSource};
 use crate::suite::STOCK;
 use crate::task::{cached, expect_all, jobs, run, step};
+use crate::tools::Tools;
 use anyhow::{ensure, Context, Result};
 use conftest::ModuleFile;
 use xshell::{cmd, Shell};
@@ -19,7 +20,7 @@ pub fn cells() -> Vec<Cell> {
         Cell::new(
             "nvidias_real_driver_is_built_against",
             "NVIDIA's real `nvidia.ko`",
-            |_| real_driver(),
+            real_driver,
         ),
         Cell::new("rpmlint_finds_no_error", "The RPMs", rpms),
         Cell::new(
@@ -30,7 +31,7 @@ pub fn cells() -> Vec<Cell> {
     ]
 }
 
-fn module_package(programs: &Programs) -> Result<String> {
+fn module_package() -> Result<String> {
     let (sh, host) = (Shell::new()?, Host::set_up(&STOCK)?);
     let (kernel, release, dist) = (
         &host.kernel,
@@ -42,7 +43,7 @@ fn module_package(programs: &Programs) -> Result<String> {
     host.make(&["deb-module"])?;
     let module = sh.read_dir(dist)?.pop().context("no package")?;
     run(cmd!(sh, "lintian --fail-on error {module}"))?;
-    let mut tools = install_checks::debs(programs)?;
+    let mut tools = install_checks::debs()?;
     tools.retain(|deb| !deb.to_string_lossy().contains("dkms"));
 
     // The driver and OFED are prebuilt too.
@@ -51,8 +52,8 @@ fn module_package(programs: &Programs) -> Result<String> {
     let updates = sh.create_dir(system.path(&format!("usr/lib/modules/{release}/updates")))?;
     sh.copy_file(&host.doubles.gpu, &updates)?;
     sh.copy_file(host.doubles.core(), &updates)?;
-    sh.copy_file(host.doubles.control(), &updates)?;
-    system.add_hardware(kernel, &host.doubles, programs)?;
+    sh.copy_file(&host.doubles.control, &updates)?;
+    system.add_hardware(kernel, &host.doubles)?;
     system.apt(&format!(
         "install {} {}",
         tools[0].display(),
@@ -69,15 +70,18 @@ fn module_package(programs: &Programs) -> Result<String> {
 }
 
 /// The binary packages are built from the tarball in the source RPM, with no registry at hand.
-fn rpms(programs: &Programs) -> Result<String> {
+fn rpms() -> Result<String> {
     let sh = Shell::new()?;
     provision::install("rpm rpmlint")?;
-    let (host, dist) = (Host::set_up(&STOCK)?, programs.checkout.join("dist"));
+    let (host, dist) = (
+        Host::set_up(&STOCK)?,
+        Tools::get(Arch::X86_64)?.checkout.join("dist"),
+    );
     host.make(&[])?;
-    sh.copy_file(host.module(), &programs.checkout)?;
+    sh.copy_file(host.module(), &Tools::get(Arch::X86_64)?.checkout)?;
     sh.remove_path(&dist)?;
     step("  make rpm rpm-module", || {
-        programs.make(&["rpm", "rpm-module"])
+        Tools::get(Arch::X86_64)?.make(&["rpm", "rpm-module"])
     })?;
 
     let rpms = sh.read_dir(dist)?;

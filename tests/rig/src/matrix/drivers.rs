@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The real headers of each branch of NVIDIA's driver that Debian 11, 12 and 13 ship.
+//! The real headers of each branch of NVIDIA's driver that Debian 11, 12 and 13 ship, and the
+//! real nv-p2p code where `make test` does not run it.
 
 use super::{platforms, Cell};
 use crate::build_checks::expect_refusal;
-use crate::doubles::Programs;
 use crate::host::{Driver, Host, Spec};
-use crate::machine::USUAL;
+use crate::machine::{self, USUAL};
 use crate::provision::NvidiaSource;
-use crate::suite::STOCK;
+use crate::suite::{NEWEST, REAL, STOCK};
+use crate::variant::Variant;
 use anyhow::{ensure, Result};
 
 const OLDEST_SUPPORTED: u32 = 470;
@@ -26,6 +27,25 @@ const BRANCHES: [(u32, &str); 10] = [
     (550, "nvidia-open-kernel-dkms/trixie"),
 ];
 
+/// Each is a cell's name, a package, and a kernel.
+const REAL_CODE: [(&str, &str, &str); 3] = [
+    (
+        "real-driver_535",
+        "nvidia-open-kernel-dkms/bookworm",
+        "6.12",
+    ),
+    (
+        "real-driver_linux_6.1",
+        "nvidia-open-kernel-dkms/trixie",
+        "6.1",
+    ),
+    (
+        "real-driver_linux_7.3",
+        "nvidia-open-kernel-dkms/trixie",
+        "7.3",
+    ),
+];
+
 pub fn cells() -> Vec<Cell> {
     let cell = |(branch, package): (u32, &'static str)| {
         let driver = if package.contains("open") {
@@ -37,13 +57,60 @@ pub fn cells() -> Vec<Cell> {
         Cell::new(
             &format!("driver_{branch}_{flavour}"),
             &format!("NVIDIA's {flavour} driver {branch}"),
-            move |programs| try_branch(branch, package, &Spec { driver, ..STOCK }, programs),
+            move || try_branch(branch, package, &Spec { driver, ..STOCK }),
         )
     };
-    BRANCHES.map(cell).into()
+    let mut cells = Vec::from(BRANCHES.map(cell));
+    cells.extend(REAL_CODE.map(|(name, package, series)| {
+        let title = format!("NVIDIA's real nv-p2p code on Linux {series}");
+        Cell::new(name, &title, move || run_real_code(package, series))
+    }));
+    cells
 }
 
-fn try_branch(branch: u32, package: &str, spec: &Spec, programs: &Programs) -> Result<String> {
+/// Runs what `make test` runs on the `real-driver` hosts, or without a NIC what can be.
+fn run_real_code(package: &str, series: &'static str) -> Result<String> {
+    let source = NvidiaSource::of(package)?;
+    let mut result = String::new();
+    for variant in [Variant::Debian, Variant::NoOfed] {
+        let runtime = if series == NEWEST.series {
+            NEWEST.runtime
+        } else {
+            STOCK.runtime
+        };
+        let spec = Spec {
+            series,
+            variant,
+            runtime,
+            ..REAL
+        };
+        let host = Host::with_driver(&spec, source.clone())?;
+        USUAL.build(&host)?;
+        let ran = if host.kernel.rxe.is_some() {
+            for machine in &machine::ALL {
+                let scenarios = machine.scenarios(&spec)?;
+                if !scenarios.is_empty() {
+                    machine.run(&host, scenarios)?;
+                }
+            }
+            "perftest, races"
+        } else {
+            let groups = match variant {
+                Variant::NoOfed => "export_refusals failed_puts",
+                _ => "direct failed_puts",
+            };
+            platforms::boot(&host, groups)?;
+            "a translating IOMMU"
+        };
+        result = format!(
+            "Ran peer memory, dma-buf, {ran} | Driver {}",
+            source.version
+        );
+    }
+    Ok(result)
+}
+
+fn try_branch(branch: u32, package: &str, spec: &Spec) -> Result<String> {
     let source = NvidiaSource::of(package)?;
     let version = source.version.clone();
     ensure!(
@@ -66,6 +133,6 @@ fn try_branch(branch: u32, package: &str, spec: &Spec, programs: &Programs) -> R
     }
     let host = Host::with_driver(spec, source)?;
     USUAL.build(&host)?;
-    platforms::boot(&host, programs, "direct")?;
+    platforms::boot(&host, "direct")?;
     Ok(format!("Ran, over the double | The headers of {version}"))
 }

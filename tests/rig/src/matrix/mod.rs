@@ -2,6 +2,7 @@
 
 //! `make matrix`: what needs a whole Debian system, or is too slow for CI.
 
+mod applications;
 mod builds;
 mod drivers;
 mod native;
@@ -11,8 +12,6 @@ mod system;
 mod toolchains;
 mod upgrades;
 
-use crate::arch::Arch;
-use crate::doubles::Programs;
 use crate::tally::Tally;
 use crate::task::{self, outside, CACHE};
 use anyhow::Result;
@@ -22,7 +21,7 @@ use std::path::Path;
 use xshell::{cmd, Shell};
 
 /// Returns its columns in the support table: how far it got, and with what.
-type Trial = Box<dyn Fn(&Programs) -> Result<String>>;
+type Trial = Box<dyn Fn() -> Result<String>>;
 
 struct Cell {
     name: String,
@@ -32,7 +31,7 @@ struct Cell {
 }
 
 impl Cell {
-    fn new(name: &str, title: &str, trial: impl Fn(&Programs) -> Result<String> + 'static) -> Self {
+    fn new(name: &str, title: &str, trial: impl Fn() -> Result<String> + 'static) -> Self {
         Self {
             name: name.into(),
             title: title.into(),
@@ -46,6 +45,7 @@ fn cells() -> Vec<Cell> {
         platforms::cells,
         toolchains::cells,
         drivers::cells,
+        applications::cells,
         builds::cells,
         upgrades::cells,
     ];
@@ -62,11 +62,7 @@ pub fn run(filter: &str) -> bool {
 }
 
 fn run_cells(tally: &mut Tally<'_>) -> Result<()> {
-    let (sh, programs, source) = (
-        Shell::new()?,
-        Programs::build(Arch::X86_64)?,
-        source_digest()?,
-    );
+    let (sh, source) = (Shell::new()?, source_digest()?);
     sh.change_dir(sh.create_dir(Path::new(CACHE).join("matrix"))?);
     let mut table = String::from("| Platform | Result | With | Cell |\n|---|---|---|---|\n");
     for Cell { name, title, trial } in cells() {
@@ -78,7 +74,7 @@ fn run_cells(tally: &mut Tally<'_>) -> Result<()> {
                 return Ok(());
             }
             sh.write_file(&name, "-\nFailed | ")?;
-            Ok(sh.write_file(&name, format!("{source}\n{}", trial(&programs)?))?)
+            Ok(sh.write_file(&name, format!("{source}\n{}", trial()?))?)
         });
         let last = sh.read_file(&name).unwrap_or_default();
         let columns = last.lines().nth(1).unwrap_or("Not tried | ");

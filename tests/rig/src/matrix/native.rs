@@ -3,12 +3,12 @@
 //! A user's `make` on an arm64 host, which is an emulated one.
 
 use super::{platforms, system};
-use crate::arch::Arch;
-use crate::doubles::Programs;
+use crate::arch::{Arch, Iommu};
 use crate::host::{Host, Spec};
-use crate::provision;
-use crate::task::{cached, copy_sources, run, step};
+use crate::task::{cached, run, step};
+use crate::tools::Tools;
 use crate::vm::{Boot, Guest};
+use crate::{mirror, provision};
 use anyhow::{ensure, Context, Result};
 use xshell::{cmd, Shell};
 
@@ -28,7 +28,7 @@ busybox sleep 2
 busybox poweroff -f
 "#;
 
-pub fn build(spec: &Spec, programs: &Programs) -> Result<String> {
+pub fn build(spec: &Spec) -> Result<String> {
     let (sh, host, root) = (Shell::new()?, Host::set_up(spec)?, Arch::Arm64.root()?);
     let release = &host.kernel.release;
     let base = release.trim_end_matches("-arm64");
@@ -54,8 +54,8 @@ pub fn build(spec: &Spec, programs: &Programs) -> Result<String> {
     ];
     run(cmd!(sh, "rsync -aR {paths...} {root}"))?;
     sh.change_dir(&root);
-    copy_sources(".", &root.join("src"))?;
-    let conftest = Programs::build(Arch::Arm64)?
+    mirror::checkout(&root.join("src"))?;
+    let conftest = Tools::get(Arch::Arm64)?
         .checkout
         .join("build/tools/rs-peermem-conftest");
     sh.copy_file(conftest, sh.create_dir("opt")?)?;
@@ -64,12 +64,12 @@ pub fn build(spec: &Spec, programs: &Programs) -> Result<String> {
     run(cmd!(sh, "ln -sf mawk usr/bin/awk"))?;
 
     let guest = Guest {
-        name: "system/arm64",
+        name: "system/arm64".into(),
         arch: Arch::Arm64,
-        kernel: &host.kernel.image()?,
+        kernel: host.kernel.image()?,
         arguments: String::new(),
         qemu_arguments: system::share_as_root(&root),
-        iommu: false,
+        iommu: Iommu::Off,
         memory: "3G",
         seconds: BUILD_SECONDS,
         scenarios: vec!["make".into()],
@@ -83,6 +83,6 @@ pub fn build(spec: &Spec, programs: &Programs) -> Result<String> {
     ensure!(!said.to_lowercase().contains("warning"), "{said}");
 
     sh.copy_file("src/rs_peermem.ko", host.module())?;
-    platforms::boot(&host, programs, "direct")?;
+    platforms::boot(&host, "direct")?;
     Ok(format!("Ran peer memory | {release}"))
 }

@@ -3,16 +3,14 @@
 //! Kernels and architectures.
 
 use super::{native, Cell};
-use crate::arch::Arch;
 use crate::build_checks::expect_refusal;
-use crate::doubles::Programs;
 use crate::host::{Host, Spec};
 use crate::kernel;
 use crate::machine::USUAL;
 use crate::suite::{NEWEST, STOCK};
 use crate::task::{cached, jobs, run};
 use crate::variant::Variant;
-use crate::{codegen, provision};
+use crate::{codegen, names, provision};
 use anyhow::Result;
 use xshell::cmd;
 
@@ -61,19 +59,18 @@ pub fn cells() -> Vec<Cell> {
             },
         ),
     ];
-    let cell =
-        |(name, title, spec)| Cell::new(name, title, move |programs| each_backend(spec, programs));
+    let cell = |(name, title, spec)| Cell::new(name, title, move || each_backend(spec));
     let mut cells = Vec::from(kernels.map(cell));
     cells.extend([
-        Cell::new("arm64_native", "arm64, built natively", |programs| {
-            native::build(&ARM64, programs)
+        Cell::new("arm64_native", "arm64, built natively", || {
+            native::build(&ARM64)
         }),
-        Cell::new("clang_kcfi", "A kernel with kCFI", |_| kcfi()),
+        Cell::new("clang_kcfi", "A kernel with kCFI", kcfi),
     ]);
     cells
 }
 
-fn each_backend(spec: Spec, programs: &Programs) -> Result<String> {
+fn each_backend(spec: Spec) -> Result<String> {
     let host = Host::set_up(&spec)?;
     USUAL.build(&host)?;
     let (release, protections) = (&host.kernel.release, codegen::check(&host)?);
@@ -83,7 +80,7 @@ fn each_backend(spec: Spec, programs: &Programs) -> Result<String> {
         (_, true) => "direct programs",
         (_, false) => "direct",
     };
-    boot(&host, programs, groups)?;
+    boot(&host, groups)?;
 
     let mut ran = vec!["peer memory"];
     let has_importer = host
@@ -99,7 +96,6 @@ fn each_backend(spec: Spec, programs: &Programs) -> Result<String> {
         codegen::check(&host)?;
         boot(
             &host,
-            programs,
             if has_nic {
                 "exports preload"
             } else {
@@ -112,14 +108,9 @@ fn each_backend(spec: Spec, programs: &Programs) -> Result<String> {
     Ok(format!("Ran {} | {release}: {protections}", ran.join(", ")))
 }
 
-/// With the module that is in the host's checkout. `programs` are those for x86-64.
-pub fn boot(host: &Host, programs: &Programs, groups: &str) -> Result<()> {
-    let scenarios = programs.scenarios_of(groups)?;
-    match host.spec.arch() {
-        Arch::X86_64 => USUAL.run(host, programs, scenarios),
-        other => USUAL.run(host, &Programs::build(other)?, scenarios),
-    }
-    .map(drop)
+/// With the module that is in the host's checkout.
+pub fn boot(host: &Host, groups: &str) -> Result<()> {
+    USUAL.run(host, names::scenarios(groups)?).map(drop)
 }
 
 /// A refusal needs no more of a kernel than its configuration and its generated headers.

@@ -5,10 +5,11 @@
 //! dpkg, DKMS and the compilers run at the host's speed. Only the boots are emulated, and they
 //! have the system's files over 9p.
 
-use crate::arch::Arch;
-use crate::doubles::{Doubles, Programs};
+use crate::arch::{Arch, Iommu};
+use crate::doubles::Doubles;
 use crate::initramfs;
 use crate::kernel::Kernel;
+use crate::programs::Programs;
 use crate::provision;
 use crate::task::{cached, run, step, CACHE};
 use crate::vm::{Boot, Guest};
@@ -131,13 +132,9 @@ impl System {
     }
 
     /// Adds what stands for hardware: the bus, the NIC, and the programs that use them.
-    pub fn add_hardware(
-        &self,
-        kernel: &Kernel,
-        doubles: &Doubles,
-        programs: &Programs,
-    ) -> Result<()> {
+    pub fn add_hardware(&self, kernel: &Kernel, doubles: &Doubles) -> Result<()> {
         let (sh, release) = (&self.sh, &kernel.release);
+        let programs = Programs::get(Arch::X86_64)?;
         let modules =
             sh.create_dir(self.path(&format!("usr/lib/modules/{release}/updates/rig")))?;
         doubles
@@ -176,12 +173,12 @@ impl System {
             format!("RIG_BACKEND={backend}\nRIG_REASON=\"{reason}\"\nSCENARIO={SCENARIO}\n");
         self.sh.write_file(self.path("etc/rig"), settings)?;
         let guest = Guest {
-            name: &format!("system/{}", step_name.replace(' ', "_")),
+            name: format!("system/{}", step_name.replace(' ', "_")),
             arch: Arch::X86_64,
-            kernel: &kernel.image()?,
+            kernel: kernel.image()?,
             arguments: "systemd.show_status=no systemd.mask=getty.target".into(),
             qemu_arguments: share_as_root(&self.root),
-            iommu: true,
+            iommu: Iommu::Translating,
             memory: "2G",
             seconds: BOOT_SECONDS,
             scenarios: vec![SCENARIO.into()],

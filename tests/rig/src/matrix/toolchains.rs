@@ -3,12 +3,13 @@
 //! Other compilers than the root's own, which are the oldest rustc and the newest bindgen.
 
 use super::{platforms, Cell};
+use crate::arch::Arch;
 use crate::codegen;
-use crate::doubles::Programs;
 use crate::host::{Host, Spec};
 use crate::provision::{self, add_suite, update_lists};
 use crate::suite::{STOCK, STOCK_WITHOUT_OFED};
 use crate::task::{cached, run};
+use crate::tools::Tools;
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 use xshell::cmd;
@@ -22,34 +23,34 @@ pub fn cells() -> Vec<Cell> {
         Cell::new(
             "tools_of_debian_13",
             "Debian 13's rustc and bindgen",
-            |programs| build_with("RUSTC=rustc", &[STOCK], programs),
+            || build_with("RUSTC=rustc", &[STOCK]),
         ),
         Cell::new(
             "tools_newest_rustc",
             "The backported rustc, for x86-64 and arm64",
-            move |programs| {
+            move || {
                 let given = format!("RUSTC={}/bin/rustc", newest_rust()?.display());
-                build_with(&given, &[STOCK, STOCK_WITHOUT_OFED, arm64], programs)
+                build_with(&given, &[STOCK, STOCK_WITHOUT_OFED, arm64])
             },
         ),
-        Cell::new("tools_oldest_bindgen", "Debian 12's bindgen", |programs| {
+        Cell::new("tools_oldest_bindgen", "Debian 12's bindgen", || {
             let given = format!(
                 "BINDGEN={} LIBCLANG_PATH=/usr/lib/llvm-14/lib",
                 oldest_bindgen()?.display()
             );
-            build_with(&given, &[STOCK, STOCK_WITHOUT_OFED], programs)
+            build_with(&given, &[STOCK, STOCK_WITHOUT_OFED])
         }),
     ]
 }
 
-fn build_with(tools: &str, specs: &[Spec], programs: &Programs) -> Result<String> {
+fn build_with(tools: &str, specs: &[Spec]) -> Result<String> {
     let mut said = String::new();
     for spec in specs {
         let host = Host::set_up(spec)?;
         // cargo would otherwise build conftest again, with this compiler.
         let conftest = format!(
             "CONFTEST={}/build/tools/rs-peermem-conftest",
-            programs.checkout.display()
+            Tools::get(Arch::X86_64)?.checkout.display()
         );
         said = host.make(&tools.split(' ').chain([&*conftest]).collect::<Vec<_>>())?;
         codegen::check(&host)?;
@@ -58,7 +59,7 @@ fn build_with(tools: &str, specs: &[Spec], programs: &Programs) -> Result<String
         } else {
             "direct"
         };
-        platforms::boot(&host, programs, groups)?;
+        platforms::boot(&host, groups)?;
     }
     let versions = said
         .lines()

@@ -5,13 +5,15 @@
 use super::providers::{self, OFED};
 use super::system::System;
 use super::{platforms, toolchains, Cell};
-use crate::doubles::Programs;
+use crate::arch::Arch;
 use crate::host::{Driver, Host, Spec};
 use crate::install_checks;
 use crate::kernel::Kernel;
+use crate::mirror;
 use crate::provision;
 use crate::suite::STOCK_WITHOUT_OFED;
-use crate::task::{cached, copy_sources, expect_all, run, step};
+use crate::task::{cached, expect_all, run, step};
+use crate::tools::Tools;
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
 use xshell::{cmd, Shell};
@@ -39,9 +41,9 @@ pub fn cells() -> Vec<Cell> {
     ]
 }
 
-fn an_admins_year(programs: &Programs) -> Result<String> {
+fn an_admins_year() -> Result<String> {
     let (old, new) = (&Kernel::install("6.12")?, &Kernel::install("7.3")?);
-    let ours: Vec<String> = install_checks::debs(programs)?
+    let ours: Vec<String> = install_checks::debs()?
         .iter()
         .map(|it| it.display().to_string())
         .collect();
@@ -55,7 +57,6 @@ fn an_admins_year(programs: &Programs) -> Result<String> {
         system.add_hardware(
             kernel,
             &providers::doubles(kernel, Driver::Open, Variant::Debian)?,
-            programs,
         )
     };
     system.apt(&format!("install {} {open}", old.packages()?))?;
@@ -136,7 +137,7 @@ fn an_admins_year(programs: &Programs) -> Result<String> {
     Ok("Ran perftest after each | Debian 13, DKMS 3.2".into())
 }
 
-fn from_a_clone(programs: &Programs) -> Result<String> {
+fn from_a_clone() -> Result<String> {
     let dkms = cached("dkms-2.8", "Fetching Debian 11's DKMS", |sh| {
         provision::add_suite(sh, "bullseye")?;
         run(cmd!(sh, "apt-get download dkms/bullseye")).map(drop)
@@ -156,7 +157,7 @@ fn from_a_clone(programs: &Programs) -> Result<String> {
         providers::ofed(&[&kernel])?
     ))?;
 
-    let clone = programs.checkout.display();
+    let clone = Tools::get(Arch::X86_64)?.checkout.display();
     let install = |verb| {
         let script =
             format!("cp -a {clone} /root/clone; make -C /root/clone {verb}; rm -r /root/clone");
@@ -192,7 +193,7 @@ fn from_a_clone(programs: &Programs) -> Result<String> {
         &["building the peer-memory backend", "installed for kernel"],
     )?;
     let doubles = providers::doubles(&kernel, Driver::Open, Variant::Debian)?;
-    system.add_hardware(&kernel, &doubles, programs)?;
+    system.add_hardware(&kernel, &doubles)?;
     system.boot("a compiler in opt", &kernel, "peer-memory", "")?;
 
     system.run("rm /etc/rs-peermem.conf")?;
@@ -202,7 +203,7 @@ fn from_a_clone(programs: &Programs) -> Result<String> {
 }
 
 /// With DKMS 3.0, Rust from `rustc-web`, and bindgen 0.60.
-fn debian_12(programs: &Programs) -> Result<String> {
+fn debian_12() -> Result<String> {
     static SPEC: Spec = Spec {
         series: "6.1",
         ..STOCK_WITHOUT_OFED
@@ -215,7 +216,7 @@ fn debian_12(programs: &Programs) -> Result<String> {
         kernel.packages()?
     ))?;
 
-    copy_sources(".", &system.path("root/clone"))?;
+    mirror::checkout(&system.path("root/clone"))?;
     let cargo = "CARGO_HOME=/cache/home/.cargo CARGO_TARGET_DIR=/cache/target-bookworm";
     let script =
         format!("{cargo} make -C /root/clone deb; mv /root/clone/dist /opt; rm -r /root/clone");
@@ -227,7 +228,7 @@ fn debian_12(programs: &Programs) -> Result<String> {
 
     let module = system.run(&format!("modinfo -k {release} -n rs_peermem"))?;
     Shell::new()?.copy_file(system.path(module.trim()), host.module())?;
-    platforms::boot(&host, programs, "exports")?;
+    platforms::boot(&host, "exports")?;
 
     system.run("echo RUSTC=/no/rustc >/etc/rs-peermem.conf")?;
     let said = system.apt(&format!("install {}", providers::ofed(&[kernel])?))?;

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The checks on `make shell`, which run this program as `tests/rig/shell` does.
+
+use crate::tally::Tally;
+use crate::task::{expect_all, run};
+use anyhow::{ensure, Result};
+use std::env;
+use std::process::Output;
+use xshell::{cmd, Shell};
+
+const GREETER: &str = r#"#include <iostream>
+int main() { std::cout << "hello" << std::endl; return 7; }
+"#;
+
+/// It leaves a process behind, and has bytes that a terminal would change.
+const COMMAND: &str = r#"sleep 1000 &
+grep backends /proc/driver/rs_peermem/status >'a result'
+rs-peermem selftest --size=4096 >>'a result'
+printf 'preload=%s\0\r\n' "${LD_PRELOAD-none}"
+echo "it's an error" >&2
+./greeter"#;
+
+fn shell(backend: &str, command: &str) -> Result<Output> {
+    let (sh, rig) = (Shell::new()?, env::current_exe()?);
+    let shell = cmd!(sh, "{rig} shell {backend} /share {command}");
+    Ok(shell.ignore_status().quiet().output()?)
+}
+
+pub fn check(tally: &mut Tally<'_>) {
+    tally.check("shell/a_commands_output_files_and_status_come_back", || {
+        let sh = Shell::new()?;
+        sh.change_dir("/share");
+        run(cmd!(sh, "c++ -x c++ -o greeter -").stdin(GREETER))?;
+        sh.remove_path("a result")?;
+        let output = shell("DMA_BUF", COMMAND)?;
+        let [out, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+        ensure!(
+            output.status.code() == Some(7)
+                && out == "preload=none\0\r\nhello\n"
+                && errors.ends_with("\nit's an error\n"),
+            "{}: {out:?}\n{errors}",
+            output.status
+        );
+        let result = sh.read_file("a result")?;
+        expect_all(&result, &["backends=dma-buf", "dma-buf-module  passed"])
+    });
+    tally.check("shell/an_unknown_backend_is_named", || {
+        let output = shell("nvlink", "true")?;
+        ensure!(output.status.code() == Some(125), "{}", output.status);
+        expect_all(
+            &String::from_utf8_lossy(&output.stderr),
+            &[r#"BACKEND is "nvlink""#],
+        )
+    });
+}

@@ -8,7 +8,7 @@ use crate::build_checks::expect_refusal;
 use crate::host::{Driver, Host, Spec};
 use crate::machine::{self, USUAL};
 use crate::provision::NvidiaSource;
-use crate::suite::{NEWEST, REAL, STOCK};
+use crate::suite::{REAL, STOCK};
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
 
@@ -27,8 +27,8 @@ const BRANCHES: [(u32, &str); 10] = [
     (550, "nvidia-open-kernel-dkms/trixie"),
 ];
 
-/// Each is a cell's name, a package, and a kernel.
-const REAL_CODE: [(&str, &str, &str); 3] = [
+/// Each is a cell's name, a package, and a kernel. No `nv-dma.c` of Debian's compiles on 7.3.
+const REAL_CODE: [(&str, &str, &str); 2] = [
     (
         "real-driver_535",
         "nvidia-open-kernel-dkms/bookworm",
@@ -38,11 +38,6 @@ const REAL_CODE: [(&str, &str, &str); 3] = [
         "real-driver_linux_6.1",
         "nvidia-open-kernel-dkms/trixie",
         "6.1",
-    ),
-    (
-        "real-driver_linux_7.3",
-        "nvidia-open-kernel-dkms/trixie",
-        "7.3",
     ),
 ];
 
@@ -73,15 +68,9 @@ fn run_real_code(package: &str, series: &'static str) -> Result<String> {
     let source = NvidiaSource::of(package)?;
     let mut result = String::new();
     for variant in [Variant::Debian, Variant::NoOfed] {
-        let runtime = if series == NEWEST.series {
-            NEWEST.runtime
-        } else {
-            STOCK.runtime
-        };
         let spec = Spec {
             series,
             variant,
-            runtime,
             ..REAL
         };
         let host = Host::with_driver(&spec, source.clone())?;

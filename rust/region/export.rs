@@ -158,8 +158,8 @@ fn segments_of(mapping: &DmaMapping, span: Span, max_len: u32) -> Result<Array<S
         (address, len as u32)
     });
     let mut pieces = trimmed.flat_map(|whole| segment::cut(whole, max_len));
-    let pieces = Array::from_fn(pieces.clone().count(), |_| {
-        pieces.next().unwrap_or_default()
-    });
+    // `count` has a path to a panic.
+    let count = pieces.clone().fold(0, |n: usize, _| n.saturating_add(1));
+    let pieces = Array::from_fn(count, |_| pieces.next().unwrap_or_default());
     Ok(pieces.map_err(|_| Cause::NoMemory)?)
 }

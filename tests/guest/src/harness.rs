@@ -19,6 +19,7 @@ const ALARMS: [&str; 8] = [
     "blocked for",
 ];
 const ALL_CLEAR: &str = "guest: the alarms so far were expected";
+const DAMAGE: &str = "guest: the kernel is about to be damaged on purpose";
 
 /// Prints `pass NAME` or `fail NAME` for each, after a `say` line for all else there is to tell.
 pub fn run<'a>(names: impl Iterator<Item = &'a str>) {
@@ -42,6 +43,11 @@ pub fn nvidia_peermem_fails(name: &str, complaint: &str) {
         problems.contains(complaint),
         "{complaint:?} is not among:\n{problems}"
     );
+}
+
+/// Accepts the later alarms of this scenario, which must be the last of its boot.
+pub fn expect_lasting_damage() {
+    fs::write("/dev/kmsg", format!("{DAMAGE}\n")).unwrap();
 }
 
 /// Accepts the alarms in `log`, all of which must contain `phrase`, and returns their number.
@@ -93,7 +99,8 @@ fn attempt(name: &str, subject: &str) -> (String, String) {
     problems.extend(module::unload_any().err());
     problems.extend(leftovers::find());
 
-    let lines = log.lines();
+    let lines = log.lines().into_iter().take_while(|line| line != DAMAGE);
+    let lines: Vec<_> = lines.collect();
     let unexpected = lines
         .rsplit(|line| line == ALL_CLEAR)
         .next()

@@ -3,20 +3,13 @@
 //! The race scenarios can fail: Debian's unedited nvidia-peermem fails these, each for its reason.
 //! `Documentation/testing.md` says what W1 and the others are.
 
-use crate::harness::nvidia_peermem_fails;
+use crate::harness::{expect_lasting_damage, nvidia_peermem_fails};
 
 scenarios! {
     fn nvidia_peermem_fails_on_w1() {
         nvidia_peermem_fails(
             "a_free_before_the_mapping_is_recorded_fails_the_registration",
             "unmap with a table that is not live",
-        );
-    }
-
-    fn nvidia_peermem_fails_on_w2() {
-        nvidia_peermem_fails(
-            "a_release_inside_the_callback_frees_nothing_that_the_callback_needs",
-            "Poison overwritten",
         );
     }
 
@@ -38,6 +31,15 @@ scenarios! {
         nvidia_peermem_fails(
             "each_failed_allocation_leaves_no_pin",
             "a pin or mapping is left",
+        );
+    }
+
+    /// SLUB disables the corrupted slab, and then warns whenever anybody frees an object in it.
+    fn nvidia_peermem_fails_on_w2() {
+        expect_lasting_damage();
+        nvidia_peermem_fails(
+            "a_release_inside_the_callback_frees_nothing_that_the_callback_needs",
+            "Poison overwritten",
         );
     }
 }

@@ -2,10 +2,12 @@
 
 //! GPUDirect RDMA: lets RDMA NICs read and write NVIDIA GPU memory.
 //!
-//! Imports run one way, from [`backend`] through [`region`] to [`gpu`] and [`runtime`].
-//! `Documentation/architecture.md` gives the tour.
+//! Imports run one way, from [`backend`] through [`region`] to [`stats`] and [`gpu`], and on to
+//! [`runtime`] and [`bindings`].
+//!
+//! `Documentation/architecture.md` describes each.
 
-// Nothing here may panic, so neither may anything that could.
+// Kernel code must not panic, so whatever could is forbidden.
 #![deny(
     clippy::arithmetic_side_effects,
     clippy::expect_used,
@@ -16,23 +18,20 @@
     clippy::unwrap_used,
     unsafe_op_in_unsafe_fn
 )]
-// Only the peer-memory backend has callback pins. Its builds are those that find dead code.
-#![cfg_attr(rs_backend = "dma_buf", allow(dead_code, unused_imports))]
 
 mod backend;
 mod bindings;
 mod gpu;
 mod region;
 mod runtime;
+mod stats;
 
-use region::{Failures, Identity, Ledger, Regions, Status};
-use runtime::{Errno, Level, Parameter, ProcDir, ProcFile};
-
-const VERSION: &str = env!("RS_PEERMEM_VERSION");
+use runtime::{Errno, Level, ProcDir, ProcFile};
+use stats::{Failures, Identity, Regions, Stats, Status};
 
 runtime::module_entry!(RsPeermem);
 
-/// The loaded module. Its fields stop in this order.
+/// The loaded module. Its fields are dropped in this order.
 struct RsPeermem {
     _backend: backend::Registration,
     _reports: Reports,
@@ -40,24 +39,24 @@ struct RsPeermem {
 
 impl RsPeermem {
     fn start() -> Result<Self, Errno> {
-        let settings = backend::Settings::new(
-            switch(Parameter::peerdirect_support())?,
-            switch(Parameter::persistent_api_support())?,
-        );
+        let [peerdirect, persistent] = runtime::parameters();
+        let settings = backend::Settings::new(bool_param(peerdirect)?, bool_param(persistent)?);
         let identity = Identity {
-            version: VERSION,
+            version: env!("RS_PEERMEM_VERSION"),
             runtime: runtime::NAME,
             backend: backend::NAME,
             pins: settings.pins(),
+            max_region_bytes: gpu::max_pin_bytes(),
         };
-        let ledger = Ledger::new().inspect_err(|_| refuse("out of memory"))?;
-        let reports = publish(&ledger, identity)
+        let stats = Stats::new().inspect_err(|_| refuse("out of memory"))?;
+        let reports = publish(&stats, identity)
             .inspect_err(|_| refuse("could not create /proc/driver/rs_peermem"))?;
         // Last, as regions can arrive from here on, and a failed load could not wait for them.
-        let backend = backend::Registration::new(ledger, settings)
+        let backend = backend::Registration::new(stats, settings)
             .inspect_err(|_| refuse(backend::REFUSED))?;
 
-        runtime::log(Level::Info, format_args!("{identity}{}", settings.remark()));
+        let suffix = settings.log_suffix();
+        runtime::log(Level::Info, format_args!("{identity}{suffix}"));
         Ok(Self {
             _backend: backend,
             _reports: reports,
@@ -67,16 +66,16 @@ impl RsPeermem {
 
 type Reports = (ProcFile<Status>, ProcFile<Regions>, ProcFile<Failures>);
 
-fn publish(ledger: &Ledger, identity: Identity) -> Result<Reports, Errno> {
-    let dir = ProcDir::new(c"driver/rs_peermem")?;
+fn publish(stats: &Stats, identity: Identity) -> Result<Reports, Errno> {
+    let dir = ProcDir::new()?;
     Ok((
-        ProcFile::new(&dir, c"status", Status(ledger.clone(), identity))?,
-        ProcFile::new(&dir, c"regions", Regions(ledger.clone()))?,
-        ProcFile::new(&dir, c"failures", Failures(ledger.clone()))?,
+        ProcFile::new(&dir, c"status", Status(stats.clone(), identity))?,
+        ProcFile::new(&dir, c"regions", Regions(stats.clone()))?,
+        ProcFile::new(&dir, c"failures", Failures(stats.clone()))?,
     ))
 }
 
-fn switch(Parameter { name, value }: Parameter) -> Result<bool, Errno> {
+fn bool_param((name, value): (&str, i32)) -> Result<bool, Errno> {
     if !matches!(value, 0 | 1) {
         refuse(format_args!("{name} is {value}; it must be 0 or 1"));
         return Err(Errno::EINVAL);

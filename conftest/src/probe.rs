@@ -113,7 +113,7 @@ impl Features {
         })
     }
 
-    /// As the Rust code's `cfg` knows them, less their prefix.
+    /// As the C code's macros know them, less their prefix.
     pub(crate) fn names(self) -> String {
         let all = [
             ("tegra", self.tegra),

@@ -94,7 +94,7 @@ fn unusable(evidence: String) -> Refusal {
     )
 }
 
-/// How to compile `core`, and code that uses it, for one kernel.
+/// How to compile `core`, and code that uses it, for one architecture.
 pub(crate) struct Freestanding {
     pub(crate) core_src: PathBuf,
     pub(crate) core_edition: &'static str,
@@ -140,20 +140,15 @@ fn target_json(rustc: &Path, kernel: &Kernel) -> Result<String, String> {
         target.remove(key);
     }
 
-    let sanitizers = ["kernel-address", "shadow-call-stack"];
+    let sanitizers = ["kernel-address"];
     target.insert("supported-sanitizers".into(), sanitizers[..].into());
 
-    let has = |option: &str| {
-        is_x86 && (kernel.has(option) || kernel.has(&format!("MITIGATION_{option}")))
-    };
     let Some(Value::String(features)) = target.get_mut("features") else {
         return Err(format!("{base} lists no features"));
     };
-    if has("RETPOLINE") {
+    if is_x86 {
         *features += ",+retpoline-external-thunk";
         *features += ",+retpoline-indirect-branches,+retpoline-indirect-calls";
-    }
-    if has("SLS") {
         *features += ",+harden-sls-ijmp,+harden-sls-ret";
     }
     Ok(format!("{:#}\n", Value::Object(target)))

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * The macros that the freestanding runtime needs in place of the kernel crate.
+ * What the freestanding runtime needs in place of the kernel crate.
  */
 #define pr_fmt(fmt) "rs_peermem: " fmt
 
+#include <linux/mm.h>
 #include <linux/module.h>
+#include <linux/mutex.h>
+#include <linux/slab.h>
 
 #include "bindings.h"
 
@@ -32,21 +35,34 @@ void rs_bug(void)
 	BUG();
 }
 
-void *rs_kvmalloc_array(size_t n, size_t size)
+void *rs_kvmalloc_array(unsigned long count, unsigned long size)
 {
-	return kvmalloc_array(n, size, GFP_KERNEL);
+	return kvmalloc_array(count, size, GFP_KERNEL);
 }
 
-void rs_mutex_init(struct mutex *lock, u8 class)
+void rs_kvfree(void *block)
+{
+	kvfree(block);
+}
+
+struct mutex *rs_mutex_new(u8 lock_class)
 {
 	static struct lock_class_key keys[U8_MAX + 1];
+	struct mutex *lock = kvmalloc(sizeof(*lock), GFP_KERNEL);
 
-	__mutex_init(lock, "rs_peermem", &keys[class]);
+	if (lock)
+		__mutex_init(lock, "rs_peermem", &keys[lock_class]);
+	return lock;
 }
 
 void rs_mutex_lock(struct mutex *lock)
 {
 	mutex_lock(lock);
+}
+
+void rs_mutex_unlock(struct mutex *lock)
+{
+	mutex_unlock(lock);
 }
 
 void rs_pr_err(const char *line)

@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Apart from helpers.c, as mmdrop() is GPL-only and few builds need it.
+ * Apart from kernel.c, as mmdrop() is GPL-only and few builds need it.
  */
 #include <linux/sched/mm.h>
 
 #include "bindings.h"
+
+const unsigned int rs_page_shift = PAGE_SHIFT;
 
 void rs_mmdrop(struct mm_struct *mm)
 {

@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The C side, as bindgen reads it from the backend's header here and the installed headers.
+//! The C side, as bindgen reads it from `bindings.h`.
 
 #![allow(
     clippy::all,
     clippy::restriction,
     dead_code,
-    improper_ctypes,
     non_camel_case_types,
     non_snake_case,
     non_upper_case_globals,

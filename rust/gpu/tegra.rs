@@ -1,130 +1,136 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! nv-p2p as Jetson's `nvidia-p2p.ko` has it, with the same names and another ABI.
+//! The nv-p2p calls of Jetson's `nvidia-p2p.ko`, which have the same names and another ABI.
+//! `discrete.rs` documents the functions, and their safety requirements are the same.
 //!
-//! The GPU's memory is ordinary pages, on which a pin holds references until its holder drops them.
-//! So every pin here is persistent, and the free callback calls for no action. It could not safely
-//! take any: it comes from an MMU notifier, also for a `fork` or a neighbour's `munmap`, and from
-//! within the put.
+//! The GPU's memory is ordinary pages, on which a pin holds references until it is put. So every pin
+//! is persistent, and the free callback does nothing. It could not safely do more: it comes from an
+//! MMU notifier, also for a `fork` or a neighbour's `munmap`, and from within the put.
 //!
-//! This leans on how Jetson Linux 36 behaves, which no probe can see.
+//! This relies on how Jetson Linux 36 behaves, which no probe can see.
 
 #[cfg(rs_backend = "dma_buf")]
 compile_error!(
     "this driver allows a pin only one mapping, and an export has one for each importer"
 );
 
-use super::{layout, Error, FreeCallback, PinKind, Table};
-use crate::bindings;
-use crate::runtime::{Array, Errno, Mm, PciDevice};
-use core::ffi::c_void;
-use core::ptr::{self, NonNull};
-use core::{mem, slice};
+use super::error::Error;
+use super::table_checks;
+use crate::bindings::{self, nvidia_p2p_dma_mapping, nvidia_p2p_page_table};
+use crate::runtime::mm::{page_shift, Mm};
+use crate::runtime::{Array, Errno, PciDevice};
+use core::{mem, ptr, slice};
 
 /// The unit of pinning is the host's page, though a table always says 4 KiB.
-pub(crate) const PAGE_SIZE: u64 = bindings::rs_page_size;
-const PAGE_SIZE_CODE: u32 = bindings::NVIDIA_P2P_PAGE_SIZE_4KB;
+pub(crate) fn page_size() -> u64 {
+    1u64.wrapping_shl(page_shift())
+}
 
 /// The driver takes its list of pages from `kmalloc`, which warns if that is for over 2 GiB.
 /// Rounding may add a page.
-pub(crate) const MAX_PIN_BYTES: u64 = (2 << 30) - PAGE_SIZE;
-
-pub(crate) const PIN_KINDS: &[PinKind] = &[PinKind::Persistent];
-
-extern "C" fn ignore(_data: *mut c_void) {}
-
-/// No callback outlasts the put of its pin, so there is none to wait for.
-pub(crate) fn wait_for_callbacks(_on_free: FreeCallback) {}
+pub(crate) fn max_pin_bytes() -> u64 {
+    (2u64 << 30).wrapping_sub(page_size())
+}
 
 /// # Invariants
 ///
-/// `table` is from a successful get of `pages` pages in `mm`, and is not put.
-#[must_use]
-pub(crate) struct Pin {
-    table: Table,
-    pages: u64,
-    /// When the memory is unmapped the driver drops its one reference to this, and a put drops it
-    /// again. This is the reference that pays for that.
-    mm: Mm,
+/// `raw` is from a successful get of `pages` pages. It is *live* until it is put.
+pub(super) struct Table {
+    raw: *mut nvidia_p2p_page_table,
+    pages: u32,
+    is_mapped: bool,
+    /// When the memory is unmapped the driver drops its one reference to the `mm`, and a put drops
+    /// it again. This reference pays for the second drop.
+    mm: Option<Mm>,
 }
 
 // SAFETY: The table is in kernel memory, and is tied to no task.
-unsafe impl Send for Pin {}
+unsafe impl Send for Table {}
 
-impl Pin {
-    /// Pins memory of the current process. `start` and `len` are multiples of [`PAGE_SIZE`].
-    pub(crate) fn persistent(start: u64, len: u64) -> Result<Self, Errno> {
-        let (mm, mut table) = (Mm::current().ok_or(Errno::EINVAL)?, ptr::null_mut());
+impl Table {
+    pub(super) unsafe fn get(start: u64, len: u64, token: Option<u64>) -> Result<Self, Errno> {
+        if token.is_some() {
+            return Err(Errno::EOPNOTSUPP);
+        }
+        let (mm, mut raw) = (Mm::current().ok_or(Errno::EINVAL)?, ptr::null_mut());
         // The driver would take any of the process's pages, even those that it may not write.
-        // SAFETY: The current task has an address space, which this only reads.
-        if !unsafe { bindings::rs_is_gpu_mapping(start, len) } {
+        // SAFETY: The current task has an `mm`, which the function only reads.
+        if !unsafe { bindings::rs_tegra_is_gpu_mapping(start, len) } {
             return Err(Errno::EINVAL);
         }
-        // SAFETY: `table` is writable, the driver checks the range, and nobody follows the data.
-        let status = unsafe {
-            bindings::nvidia_p2p_get_pages(
-                start,
-                len,
-                &mut table,
-                Some(ignore),
-                ptr::dangling_mut(),
-            )
-        };
-        let pages = len / PAGE_SIZE;
-        match Errno::check(status) {
-            Ok(()) => Ok(Self { table, pages, mm }),
-            // The mapping has no pages behind it.
+        // SAFETY: `raw` is writable, and the driver checks the range.
+        match Errno::check(unsafe { bindings::rs_tegra_get(start, len, &mut raw) }) {
+            Ok(()) => Ok(Self {
+                raw,
+                pages: len.wrapping_shr(page_shift()) as u32,
+                is_mapped: false,
+                mm: Some(mm),
+            }),
+            // The VMA has no pages behind it.
             Err(Errno::EFAULT) => Err(Errno::EINVAL),
             Err(other) => Err(other),
         }
     }
 
-    pub(crate) fn with_callback(_: u64, _: u64, _: FreeCallback, _: u64) -> Result<Self, Errno> {
-        Err(Errno::EOPNOTSUPP)
+    pub(super) unsafe fn check(&self) -> Result<(), Error> {
+        // SAFETY: The table is live by the precondition.
+        unsafe { table_checks::page_table(self.raw, self.pages.into()) }
     }
 
-    /// Refuses a table that is not what was asked for.
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        // SAFETY: The table is live, and every version begins with this field.
-        let version = unsafe { (*self.table).version };
-        layout::check_version(version, bindings::NVIDIA_P2P_PAGE_TABLE_VERSION)?;
-        // SAFETY: The table is live, and its version promises these fields.
-        let found = unsafe { ((*self.table).page_size, (*self.table).entries) };
-        layout::check_pages(found, (PAGE_SIZE_CODE, self.pages))
-    }
-
-    /// A pin may have only one mapping at a time.
-    pub(crate) fn map(&self, device: PciDevice) -> Result<DmaMapping, Errno> {
-        let addresses = Array::from_fn(self.pages as usize, |_| 0)?;
-        let (mut raw, direction) = (ptr::null_mut(), bindings::DMA_BIDIRECTIONAL);
-        // SAFETY: The device and the table are live, and `raw` is writable.
-        Errno::check(unsafe {
-            bindings::nvidia_p2p_dma_map_pages(device.as_device(), self.table, &mut raw, direction)
-        })?;
-        let mut mapping = DmaMapping {
+    /// The driver keeps only one mapping for a pin.
+    pub(super) unsafe fn map(&mut self, device: PciDevice) -> Result<DmaMapping, Error> {
+        if self.is_mapped {
+            return Err(Error::WrongState);
+        }
+        let mut addresses =
+            Array::from_fn(self.pages as usize, |_| 0).map_err(|_| Error::NoMemory)?;
+        let mut raw = ptr::null_mut();
+        // SAFETY: The table is live by the precondition, `device` holds a reference, and `raw` is
+        // writable.
+        let status = unsafe { bindings::rs_p2p_map(device.as_raw(), self.raw, &mut raw) };
+        Errno::check(status).map_err(Error::Driver)?;
+        if raw.is_null() {
             // When the DMA API fails, the driver reports success and gives no mapping.
-            raw: NonNull::new(raw).ok_or(Errno::EIO)?,
-            addresses,
-            flaw: None,
-        };
-        mapping.flaw = mapping.list_pages().err();
-        Ok(mapping)
+            return Err(Error::Driver(Errno::EIO));
+        }
+        self.is_mapped = true;
+        // SAFETY: The mapping has just been made, and its table is live.
+        let listed = unsafe { list_pages(raw, &mut addresses) };
+        Ok(DmaMapping {
+            raw,
+            device,
+            addresses: listed.map(|()| addresses),
+        })
     }
 
-    /// Ends the pin, whose mapping must have ended. It waits for every callback, and never fails.
-    pub(crate) fn put(self) -> Result<(), (Self, Errno)> {
-        // A table of another layout cannot tell, and a leak is the safer guess.
-        let is_readable = self.check().is_ok();
-        // SAFETY: The table is live, and outlasts the put. That needs a reference to the `mm`, for
-        // which ours stands in if need be. No notifier runs afterwards, so `users` has settled.
+    pub(super) unsafe fn addresses<'a>(&self, mapping: &'a DmaMapping) -> Result<&'a [u64], Error> {
+        mapping.addresses.as_deref().map_err(|error| *error)
+    }
+
+    pub(super) unsafe fn unmap(&mut self, mapping: DmaMapping) -> Result<(), Errno> {
+        // SAFETY: By the precondition, this is a live mapping of a live table.
+        let status =
+            unsafe { bindings::rs_p2p_unmap(mapping.device.as_raw(), self.raw, mapping.raw) };
+        self.is_mapped = status != 0;
+        // After a failure the driver still points to the device.
+        Errno::check(status).inspect_err(|_| mem::forget(mapping.device))
+    }
+
+    /// Waits for every callback, and never fails.
+    pub(super) unsafe fn put(&mut self) -> Result<(), Errno> {
+        // SAFETY: The table is live by the precondition, and stays allocated after the put. The put
+        // needs a reference to the `mm`, for which ours stands in if need be. No notifier runs
+        // afterwards, so the count of users has settled.
         let was_unmapped = unsafe {
-            bindings::nvidia_p2p_put_pages(self.table);
-            let was_unmapped = !is_readable || (*self.table).mn.users == 0;
-            bindings::nvidia_p2p_free_page_table(self.table);
+            let is_readable = self.check().is_ok();
+            bindings::rs_tegra_put(self.raw);
+            // A table of another layout cannot tell, and a leak is the safer guess.
+            let was_unmapped = !is_readable || bindings::rs_tegra_notifier_users(self.raw) == 0;
+            bindings::rs_tegra_free_table(self.raw);
             was_unmapped
         };
         if was_unmapped {
-            mem::forget(self.mm);
+            mem::forget(self.mm.take());
         }
         Ok(())
     }
@@ -132,57 +138,49 @@ impl Pin {
 
 /// # Invariants
 ///
-/// `raw` is from a successful mapping, and is not yet unmapped.
-#[must_use]
-pub(crate) struct DmaMapping {
-    raw: NonNull<bindings::nvidia_p2p_dma_mapping>,
-    addresses: Array<u64>,
-    flaw: Option<Error>,
+/// `raw` is from a successful map for `device`, and has not been unmapped.
+pub(super) struct DmaMapping {
+    raw: *mut nvidia_p2p_dma_mapping,
+    device: PciDevice,
+    addresses: Result<Array<u64>, Error>,
 }
 
 // SAFETY: The driver lets any task end a mapping.
 unsafe impl Send for DmaMapping {}
 
-impl DmaMapping {
-    /// The driver's entries are of any number of pages each.
-    fn list_pages(&mut self) -> Result<(), Error> {
-        let raw = self.raw.as_ptr();
-        // SAFETY: The mapping is live, and every version begins with this field.
-        let version = unsafe { (*raw).version };
-        layout::check_version(version, bindings::NVIDIA_P2P_DMA_MAPPING_VERSION)?;
-        // SAFETY: Its version promises these fields, and both arrays have that many entries.
-        let (count, starts, lengths) = unsafe {
-            let count = (*raw).entries;
-            let starts = slice::from_raw_parts((*raw).hw_address, count as usize);
-            (
-                count,
-                starts,
-                slice::from_raw_parts((*raw).hw_len, count as usize),
-            )
-        };
+/// Fills in the address of each page. The driver's entries are of any number of pages each.
+///
+/// # Safety
+///
+/// `mapping` must be live.
+unsafe fn list_pages(
+    mapping: *const nvidia_p2p_dma_mapping,
+    pages: &mut [u64],
+) -> Result<(), Error> {
+    // SAFETY: The mapping is live. Once its version has passed, both arrays have `count` entries.
+    let (count, starts, lengths) = unsafe {
+        let count = table_checks::mapping(mapping)?;
+        let starts = bindings::rs_p2p_mapping_addresses(mapping);
+        let lengths = bindings::rs_tegra_mapping_lengths(mapping);
+        let len = count as usize;
+        (
+            count,
+            slice::from_raw_parts(starts, len),
+            slice::from_raw_parts(lengths, len),
+        )
+    };
 
-        let mut places = self.addresses.iter_mut();
-        for (&start, &len) in starts.iter().zip(lengths) {
-            if u64::from(len) % PAGE_SIZE != 0 {
-                return Err(Error::PageCount(count));
-            }
-            for page in 0..u64::from(len) / PAGE_SIZE {
-                let place = places.next().ok_or(Error::PageCount(count))?;
-                *place = start.wrapping_add(page.wrapping_mul(PAGE_SIZE));
-            }
+    let mut places = pages.iter_mut();
+    for (&start, &len) in starts.iter().zip(lengths) {
+        if len.trailing_zeros() < page_shift() {
+            return Err(Error::PageCount(count));
         }
-        places
-            .next()
-            .map_or(Ok(()), |_| Err(Error::PageCount(count)))
+        for page in 0..u64::from(len).wrapping_shr(page_shift()) {
+            let place = places.next().ok_or(Error::PageCount(count))?;
+            *place = start.wrapping_add(page.wrapping_shl(page_shift()));
+        }
     }
-
-    /// The DMA address of each page.
-    pub(crate) fn addresses(&self) -> Result<&[u64], Error> {
-        self.flaw.map_or(Ok(&self.addresses), Err)
-    }
-
-    pub(crate) fn unmap(self, _pin: &Pin) -> Result<(), Errno> {
-        // SAFETY: By the type invariant the mapping is live, and by the contract so is its pin.
-        Errno::check(unsafe { bindings::nvidia_p2p_dma_unmap_pages(self.raw.as_ptr()) })
-    }
+    places
+        .next()
+        .map_or(Ok(()), |_| Err(Error::PageCount(count)))
 }

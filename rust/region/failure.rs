@@ -1,202 +1,54 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Everything that can go wrong with a region, and how it is put to the user.
+//! Turns what `gpu` reports into the causes that users read.
 
-use crate::gpu;
+use crate::gpu::{Error, Event, Observer};
 use crate::runtime::Errno;
-use core::fmt;
+use crate::stats::{Cause, Failure, Recorder, RegionState, Step};
 
-/// What was being done to a region.
-#[derive(Clone, Copy)]
-pub(crate) enum Step {
-    #[allow(dead_code)] // in a build with the peer-memory backend
-    Export,
-    Pin,
-    Map,
-    Unmap,
-    Unpin,
-}
-
-impl Step {
-    pub(super) fn name(self) -> &'static str {
-        match self {
-            Self::Export => "export",
-            Self::Pin => "pin",
-            Self::Map => "map",
-            Self::Unmap => "unmap",
-            Self::Unpin => "unpin",
-        }
+/// For a range that starts in GPU memory.
+pub(super) fn pin_failure(error: Error) -> Failure {
+    match error {
+        Error::Driver(Errno::EINVAL) => Cause::SpansAllocations.into(),
+        Error::Driver(Errno::ENOMEM) => Cause::Bar1Full.into(),
+        Error::Driver(Errno::EOPNOTSUPP) => Cause::PinUnsupported.into(),
+        other => classify_failure(other),
     }
 }
 
-/// Declares [`Cause`] from a table, so that no cause can lack a name, an errno or an explanation.
-macro_rules! causes {
-    ($($cause:ident, $name:literal, $errno:ident, $explanation:literal;)*) => {
-        /// Why a request was refused. Scripts match on the names, which must not change.
-        #[derive(Clone, Copy, Debug, PartialEq)]
-        #[repr(u32)]
-        pub(crate) enum Cause {
-            $($cause),*
-        }
+/// For any other step. Of those, only a map can be refused as unsupported.
+pub(crate) fn classify_failure(error: Error) -> Failure {
+    match error {
+        Error::Driver(Errno::EOPNOTSUPP) => Cause::MapUnsupported.into(),
+        Error::EmptyRange => Cause::EmptyRange.into(),
+        Error::RangeOverflows => Cause::RangeOverflows.into(),
+        Error::RangeTooLong => Cause::RangeTooLong.into(),
+        Error::Driver(errno) => Failure::of_driver(errno),
+        Error::Version(found) => Failure::with_value(Cause::TableVersion, found),
+        Error::PageSize(found) => Failure::with_value(Cause::PageSize, found),
+        Error::PageCount(found) => Failure::with_value(Cause::PageCount, found),
+        Error::NoMemory => Cause::NoMemory.into(),
+        Error::WrongState => Cause::OutOfOrder.into(),
+        Error::Revoked => Cause::Revoked.into(),
+        Error::Unloading => Cause::Unloading.into(),
+    }
+}
 
-        impl Cause {
-            pub(super) const ALL: &'static [Self] = &[$(Self::$cause),*];
-
-            pub(super) fn name(self) -> &'static str {
-                match self { $(Self::$cause => $name),* }
+impl Observer for Recorder {
+    fn notify(&mut self, event: Event) {
+        match event {
+            Event::UnmapFailed(errno) => _ = self.fail(Step::Unmap, Failure::of_driver(errno)),
+            Event::Leaked(errno) => {
+                self.notify(Event::Orphaned(Some(errno)));
+                self.keep_listed();
             }
-
-            fn errno(self) -> Errno {
-                match self { $(Self::$cause => Errno::$errno),* }
+            Event::Orphaned(errno) => {
+                if let Some(errno) = errno {
+                    self.fail(Step::Unpin, Failure::of_driver(errno));
+                }
+                self.set_state(RegionState::Orphaned);
             }
-
-            fn explanation(self) -> &'static str {
-                match self { $(Self::$cause => $explanation),* }
-            }
-        }
-    };
-}
-
-causes! {
-    NotGpuMemory, "not-gpu-memory", EFAULT,
-        "the GPU driver has no memory of this process there that it can pin; \
-         check the pointer, that it is not managed memory, that VMM or pool memory is \
-         RDMA-capable, and that the GPU is neither a GeForce nor in protected mode";
-    Unloading, "unloading", EFAULT,
-        "rs_peermem was being unloaded; load it again";
-    EmptyRange, "empty-range", EINVAL,
-        "the length is zero; register at least one byte";
-    RangeOverflows, "range-overflows", EOVERFLOW,
-        "the range runs past the end of the address space; check the length";
-    RangeTooLong, "range-too-long", E2BIG,
-        "the range is longer than max_region_bytes; check the length, or register it in parts";
-    SpansAllocations, "spans-allocations", EINVAL,
-        "the range starts in a GPU allocation and runs past its end; \
-         check the length, or register each allocation by itself";
-    Bar1Full, "bar1-full", ENOMEM,
-        "the GPU driver is out of BAR1 space or of host memory (on Grace, always the latter); \
-         see nvidia-smi -q -d MEMORY, and register less at a time";
-    PinUnsupported, "pin-unsupported", EOPNOTSUPP,
-        "the GPU driver allows no pin of this kind here, as for MIG and vGPU before driver 555 \
-         or localised memory on a coherent GPU; if no other kind served, upgrade the driver \
-         or use ordinary device memory";
-    Revoked, "revoked", EFAULT,
-        "the GPU memory was freed while it was being registered; free it only afterwards";
-    NotPci, "not-pci", ENODEV,
-        "the GPU driver maps memory only for PCI devices, and this RDMA device is not one; \
-         use a hardware NIC";
-    MapUnsupported, "map-unsupported", EOPNOTSUPP,
-        "the GPU driver refuses peer-to-peer DMA through this chipset, or cannot map a coherent \
-         GPU's driver-managed memory (CDMM); use a NIC under the GPU's PCIe switch, or see \
-         NVreg_GrdmaPciTopoCheckOverride";
-    TableVersion, "table-version", EPROTO,
-        "the GPU driver's table has a version that this build does not know; \
-         rebuild rs_peermem against the running driver";
-    PageSize, "page-size", EPROTO,
-        "the GPU driver's page-size code is not the one that this build knows; \
-         this driver needs a newer rs_peermem";
-    PageCount, "page-count", EPROTO,
-        "the GPU driver's table does not have one entry for each page; \
-         report this, with the driver's version";
-    MisalignedDma, "misaligned-dma", EPROTO,
-        "a DMA address is no multiple of the GPU's page size, which up to driver 580 means that \
-         the IOMMU mapping failed; register less at a time, or boot with iommu=pt";
-    NoMemory, "no-memory", ENOMEM,
-        "rs_peermem could not allocate kernel memory; free some and try again";
-    DriverError, "driver-error", EIO,
-        "the GPU driver returned this errno; look for NVRM lines in the kernel log";
-    OutOfOrder, "out-of-order", EPROTO,
-        "the region was already mapped or unpinned; report this, with the OFED version";
-    BadArgument, "bad-argument", EFAULT,
-        "the ioctl's argument cannot be read; pass the address of a struct rs_peermem_export";
-    ShortArgument, "short-argument", EINVAL,
-        "the ioctl's number gives too small a size; use RS_PEERMEM_EXPORT from rs_peermem.h";
-    UnknownFields, "unknown-fields", E2BIG,
-        "the ioctl's argument has fields that this release does not know; \
-         zero them, or upgrade rs_peermem";
-    UnknownFlags, "unknown-flags", EINVAL,
-        "the ioctl's argument has flags that this release does not know; \
-         clear them, or upgrade rs_peermem";
-    MisalignedRange, "misaligned-range", EINVAL,
-        "the address or the length is no multiple of the host's page size; round the range out";
-    MemlockZero, "memlock-zero", EPERM,
-        "the process may lock no memory at all; raise ulimit -l, or LimitMEMLOCK for a service";
-    MemlockExceeded, "memlock-exceeded", ENOMEM,
-        "the process would have more memory pinned than it may lock; \
-         raise ulimit -l, or LimitMEMLOCK for a service";
-    NoDescriptor, "no-descriptor", EMFILE,
-        "the process can open no more files; close each dma-buf once it is registered";
-    NoPeerToPeer, "no-peer-to-peer", EOPNOTSUPP,
-        "the importer's driver takes only memory that has a struct page; use an RDMA NIC";
-}
-
-/// A cause, with its evidence.
-#[derive(Clone, Copy)]
-pub(super) struct Failure {
-    pub(super) cause: Cause,
-    pub(super) errno: Errno,
-    /// The value in the driver's table that was objected to.
-    found: Option<u32>,
-}
-
-impl Failure {
-    /// Reads the error of a pin, on the assumption that it starts in GPU memory.
-    pub(super) fn of_pin(errno: Errno) -> Self {
-        match errno {
-            Errno::EINVAL => Cause::SpansAllocations.into(),
-            Errno::ENOMEM => Cause::Bar1Full.into(),
-            Errno::EOPNOTSUPP => Cause::PinUnsupported.into(),
-            other => Self::of_driver(other),
-        }
-    }
-
-    pub(super) fn of_map(errno: Errno) -> Self {
-        match errno {
-            Errno::EOPNOTSUPP => Cause::MapUnsupported.into(),
-            other => Self::of_driver(other),
-        }
-    }
-
-    pub(super) fn of_driver(errno: Errno) -> Self {
-        Self {
-            errno,
-            ..Cause::DriverError.into()
-        }
-    }
-}
-
-impl From<Cause> for Failure {
-    #[inline(always)]
-    fn from(cause: Cause) -> Self {
-        Self {
-            cause,
-            errno: cause.errno(),
-            found: None,
-        }
-    }
-}
-
-impl From<gpu::Error> for Failure {
-    fn from(error: gpu::Error) -> Self {
-        let (cause, found) = match error {
-            gpu::Error::Version(found) => (Cause::TableVersion, found),
-            gpu::Error::PageSize(found) => (Cause::PageSize, found),
-            gpu::Error::PageCount(found) => (Cause::PageCount, found),
-        };
-        Self {
-            found: Some(found),
-            ..cause.into()
-        }
-    }
-}
-
-/// The explanation, for people.
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.cause.explanation())?;
-        match self.found {
-            Some(found) => write!(f, " (found {found:#x})"),
-            None => Ok(()),
+            Event::Revoked => self.set_state(RegionState::Revoked),
         }
     }
 }

@@ -1,32 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A region: one range of GPU memory, from its pin to its release.
+//! A region: a range of GPU memory that is pinned for a NIC, and listed in `/proc`.
 //!
-//! This is the logic that every backend shares. It knows no C type, and runs on the host in
-//! `tests/host` and `tests/model`.
+//! This is the logic that both backends share.
 
 #![forbid(unsafe_code)]
 
-#[cfg(any(test, rs_backend = "dma_buf"))]
-pub(crate) mod export;
 mod failure;
-mod handle;
-mod history;
-mod ledger;
-mod life;
-mod pinner;
-mod range;
-mod report;
+mod mapping;
+mod pinning;
 mod segment;
-mod slab;
-mod watchlist;
 
-pub(crate) use failure::Cause;
-#[cfg(any(test, rs_backend = "dma_buf"))]
-pub(crate) use failure::Step;
-pub(crate) use handle::Region;
-pub(crate) use ledger::{Ledger, Request};
-pub(crate) use life::Revoker;
-pub(crate) use pinner::{Pinner, Refusal, Role};
-pub(crate) use range::Span;
-pub(crate) use report::{Failures, Identity, Regions, Status};
+pub(crate) use failure::classify_failure;
+pub(crate) use mapping::hand_over;
+pub(crate) use pinning::{list_persistent, pin};
+pub(crate) use segment::Segments;

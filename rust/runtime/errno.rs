@@ -3,7 +3,7 @@
 //! Error numbers.
 
 use crate::bindings;
-use core::ffi::{c_int, c_void};
+use core::ffi::c_int;
 
 /// An error number that user space knows.
 ///
@@ -14,48 +14,31 @@ use core::ffi::{c_int, c_void};
 pub(crate) struct Errno(u32);
 
 impl Errno {
-    pub(crate) const E2BIG: Self = Self(bindings::E2BIG);
-    pub(crate) const EBUSY: Self = Self(bindings::EBUSY);
-    pub(crate) const EFAULT: Self = Self(bindings::EFAULT);
-    pub(crate) const EINVAL: Self = Self(bindings::EINVAL);
-    pub(crate) const EIO: Self = Self(bindings::EIO);
-    pub(crate) const EMFILE: Self = Self(bindings::EMFILE);
-    pub(crate) const ENODEV: Self = Self(bindings::ENODEV);
-    pub(crate) const ENOMEM: Self = Self(bindings::ENOMEM);
-    pub(crate) const EOPNOTSUPP: Self = Self(bindings::EOPNOTSUPP);
-    pub(crate) const EOVERFLOW: Self = Self(bindings::EOVERFLOW);
-    pub(crate) const EPERM: Self = Self(bindings::EPERM);
-    pub(crate) const EPROTO: Self = Self(bindings::EPROTO);
+    pub(crate) const E2BIG: Self = Self(bindings::RS_E2BIG);
+    pub(crate) const EFAULT: Self = Self(bindings::RS_EFAULT);
+    pub(crate) const EINVAL: Self = Self(bindings::RS_EINVAL);
+    pub(crate) const EIO: Self = Self(bindings::RS_EIO);
+    pub(crate) const EMFILE: Self = Self(bindings::RS_EMFILE);
+    pub(crate) const ENODEV: Self = Self(bindings::RS_ENODEV);
+    pub(crate) const ENOMEM: Self = Self(bindings::RS_ENOMEM);
+    pub(crate) const EOPNOTSUPP: Self = Self(bindings::RS_EOPNOTSUPP);
+    pub(crate) const EOVERFLOW: Self = Self(bindings::RS_EOVERFLOW);
+    pub(crate) const EPERM: Self = Self(bindings::RS_EPERM);
+    pub(crate) const EPROTO: Self = Self(bindings::RS_EPROTO);
 
     /// Reads the result of a C function that returns zero or a negated error number.
     pub(crate) fn check(status: c_int) -> Result<(), Self> {
-        match status {
-            0 => Ok(()),
-            _ => Err(Self::of_status(status)),
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn of_status(status: c_int) -> Self {
         match status.unsigned_abs() {
-            bindings::ENOTSUPP if status < 0 => Self::EOPNOTSUPP,
-            number if status < 0 && number < bindings::ERESTARTSYS => Self(number),
-            _ => Self::EIO,
+            0 => Ok(()),
+            bindings::RS_ENOTSUPP if status < 0 => Err(Self::EOPNOTSUPP),
+            number if status < 0 && number < bindings::RS_ERESTARTSYS => Err(Self(number)),
+            _ => Err(Self::EIO),
         }
     }
 
     /// As the kernel's `ERR_PTR`. No object lies there.
     pub(crate) fn as_pointer<T>(self) -> *mut T {
         self.status() as isize as *mut T
-    }
-
-    /// The error in a pointer from [`Errno::as_pointer`].
-    pub(crate) fn in_pointer(pointer: *const c_void) -> Option<Self> {
-        let number = (pointer as usize).wrapping_neg();
-        (1..bindings::ERESTARTSYS as usize)
-            .contains(&number)
-            .then_some(Self(number as u32))
     }
 
     pub(crate) fn number(self) -> u32 {

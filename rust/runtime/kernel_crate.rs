@@ -2,13 +2,15 @@
 
 //! The runtime for kernels built with `CONFIG_RUST`: the Rust-for-Linux `kernel` crate.
 
-use super::{Errno, Level, Lock};
+use super::errno::Errno;
+use super::level::Level;
+use super::lock_class::LockClass;
 use core::fmt;
 use core::ops::{Deref, DerefMut};
+use core::pin::Pin;
 use kernel::alloc::{flags::GFP_KERNEL, KBox, KVVec};
 use kernel::prelude::InPlaceInit;
-use kernel::sync::{Arc, Mutex};
-use kernel::{pr_err, pr_info, pr_warn, static_lock_class};
+use kernel::{pr_err, pr_info, pr_warn, static_lock_class, sync};
 
 pub(crate) const NAME: &str = "kernel-crate";
 
@@ -43,13 +45,7 @@ pub(crate) struct Box<T>(KBox<T>);
 
 impl<T> Box<T> {
     pub(crate) fn new(value: T) -> Result<Self, Errno> {
-        Self::new_with(|| value)
-    }
-
-    /// Allocates first, so that the value can be made in its place.
-    pub(crate) fn new_with(make: impl FnOnce() -> T) -> Result<Self, Errno> {
-        let place = KBox::new_uninit(GFP_KERNEL).map_err(no_memory)?;
-        Ok(Self(KBox::write(place, make())))
+        KBox::new(value, GFP_KERNEL).map(Self).map_err(no_memory)
     }
 
     pub(crate) fn into_raw(this: Self) -> *mut T {
@@ -62,20 +58,6 @@ impl<T> Box<T> {
     pub(crate) unsafe fn from_raw(raw: *mut T) -> Self {
         // SAFETY: The caller promises that it is from `KBox::into_raw`.
         Self(unsafe { KBox::from_raw(raw) })
-    }
-}
-
-impl<T> Deref for Box<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
-
-impl<T> DerefMut for Box<T> {
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.0
     }
 }
 
@@ -98,52 +80,67 @@ impl<T> Array<T> {
     }
 }
 
-impl<T> Deref for Array<T> {
-    type Target = [T];
+pub(crate) struct Arc<T>(sync::Arc<T>);
 
-    fn deref(&self) -> &[T] {
-        self.0.as_slice()
-    }
-}
-
-impl<T> DerefMut for Array<T> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        self.0.as_mut_slice()
-    }
-}
-
-pub(crate) struct Shared<T>(Arc<Mutex<T>>);
-
-impl<T> Shared<T> {
-    pub(crate) fn new(value: T, lock: Lock) -> Result<Self, Errno> {
-        let class = match lock {
-            Lock::Export => static_lock_class!(),
-            Lock::Fallback => static_lock_class!(),
-            Lock::Turn => static_lock_class!(),
-            Lock::Revocation => static_lock_class!(),
-            Lock::Life => static_lock_class!(),
-            Lock::Watchlist => static_lock_class!(),
-            Lock::Ledger => static_lock_class!(),
-            Lock::ProcDir => static_lock_class!(),
-        };
-        let mutex = Mutex::new(value, c"rs_peermem", class);
-        Arc::pin_init(mutex, GFP_KERNEL)
+impl<T> Arc<T> {
+    pub(crate) fn new(value: T) -> Result<Self, Errno> {
+        sync::Arc::new(value, GFP_KERNEL)
             .map(Self)
             .map_err(no_memory)
     }
 }
 
-impl<T: Unpin> Shared<T> {
-    pub(crate) fn lock(&self) -> impl DerefMut<Target = T> + '_ {
-        self.0.lock()
-    }
-}
-
-impl<T> Clone for Shared<T> {
+impl<T> Clone for Arc<T> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
+
+pub(crate) struct Mutex<T>(Pin<KBox<sync::Mutex<T>>>);
+
+pub(crate) type MutexGuard<'a, T> = sync::MutexGuard<'a, T>;
+
+impl<T> Mutex<T> {
+    pub(crate) fn new(value: T, class: LockClass) -> Result<Self, Errno> {
+        let key = match class {
+            LockClass::Put => static_lock_class!(),
+            LockClass::Invalidation => static_lock_class!(),
+            LockClass::Pin => static_lock_class!(),
+            LockClass::CallbackTable => static_lock_class!(),
+            LockClass::Fallback => static_lock_class!(),
+            LockClass::Export => static_lock_class!(),
+            LockClass::Stats => static_lock_class!(),
+        };
+        let mutex = sync::Mutex::new(value, c"rs_peermem", key);
+        KBox::pin_init(mutex, GFP_KERNEL)
+            .map(Self)
+            .map_err(no_memory)
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, T> {
+        self.0.lock()
+    }
+}
+
+macro_rules! forward_deref {
+    ($($wrapper:ident => $target:ty $(, $mutable:ident)?;)*) => {$(
+        impl<T> Deref for $wrapper<T> {
+            type Target = $target;
+
+            fn deref(&self) -> &$target {
+                &self.0
+            }
+        }
+
+        $(impl<T> $mutable for $wrapper<T> {
+            fn deref_mut(&mut self) -> &mut $target {
+                &mut self.0
+            }
+        })?
+    )*};
+}
+
+forward_deref! { Arc => T; Array => [T], DerefMut; Box => T, DerefMut; }
 
 fn no_memory<E>(_error: E) -> Errno {
     Errno::ENOMEM

@@ -5,6 +5,12 @@
 use crate::bindings::{self, mm_struct};
 use core::ptr::NonNull;
 
+/// The host's page size is 2 to this power.
+pub(crate) fn page_shift() -> u32 {
+    // SAFETY: The static is `const` in C.
+    unsafe { bindings::rs_page_shift }
+}
+
 /// Keeps an `mm_struct` allocated, though not what is mapped in it.
 ///
 /// # Invariants
@@ -20,21 +26,18 @@ unsafe impl Sync for Mm {}
 impl Mm {
     /// A kernel thread has none.
     pub(crate) fn current() -> Option<Self> {
-        // SAFETY: This only takes a reference to the current task's, if it has any.
+        // SAFETY: The function takes a reference to the current task's `mm`, if it has one.
         NonNull::new(unsafe { bindings::rs_mmgrab_current() }).map(Self)
     }
 
-    /// Adds to the pages that count as pinned, and returns their new number.
-    #[cfg(rs_backend = "dma_buf")]
-    pub(crate) fn add_pinned(&self, pages: i64) -> i64 {
-        // SAFETY: By the type invariant, it is allocated.
-        unsafe { bindings::rs_pinned_vm_add(self.0.as_ptr(), pages) }
+    pub(super) fn as_raw(&self) -> *mut mm_struct {
+        self.0.as_ptr()
     }
 }
 
 impl Drop for Mm {
     fn drop(&mut self) {
         // SAFETY: By the type invariant, there is a reference to give back.
-        unsafe { bindings::rs_mmdrop(self.0.as_ptr()) };
+        unsafe { bindings::rs_mmdrop(self.as_raw()) };
     }
 }

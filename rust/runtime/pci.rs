@@ -2,18 +2,19 @@
 
 //! PCI devices.
 
-use super::PciAddress;
 use crate::bindings;
+use core::fmt;
 use core::ptr::NonNull;
 
-/// A device for which memory is mapped. Whoever asked for that keeps it, so this has no reference.
-///
 /// # Invariants
 ///
-/// The device is live whenever this is used.
-pub(crate) struct PciDevice(NonNull<bindings::pci_dev>);
+/// Each value owns one reference to the `pci_dev`.
+pub(crate) struct PciDevice {
+    raw: NonNull<bindings::pci_dev>,
+    address: PciAddress,
+}
 
-// SAFETY: A device is tied to no task.
+// SAFETY: Any task may drop a reference to a device.
 unsafe impl Send for PciDevice {}
 
 impl PciDevice {
@@ -21,31 +22,50 @@ impl PciDevice {
     ///
     /// # Safety
     ///
-    /// `device` must be null, or live until the result, and any mapping that holds it, is dropped.
+    /// `device` must be null, or stay on its bus during the call.
     pub(crate) unsafe fn from_device(device: *mut bindings::device) -> Option<Self> {
-        // SAFETY: The device is null or live.
-        NonNull::new(unsafe { bindings::rs_to_pci_dev(device) }).map(Self)
+        // SAFETY: By the precondition, the device and its bus are live.
+        unsafe {
+            // INVARIANT: `rs_pci_get` takes a reference.
+            let raw = NonNull::new(bindings::rs_pci_get(device))?;
+            let address = PciAddress(bindings::rs_pci_address(raw.as_ptr()));
+            Some(Self { raw, address })
+        }
     }
 
     pub(crate) fn address(&self) -> PciAddress {
-        // SAFETY: The device is live, and holds its bus.
-        PciAddress(unsafe { bindings::rs_pci_address(self.as_raw()) })
-    }
-
-    /// The longest DMA segment that the device's driver takes.
-    #[cfg(rs_backend = "dma_buf")]
-    pub(crate) fn max_segment_bytes(&self) -> u32 {
-        // SAFETY: The device is live.
-        unsafe { bindings::rs_max_segment_size(self.as_raw()) }
-    }
-
-    #[cfg(rs_tegra)]
-    pub(crate) fn as_device(&self) -> *mut bindings::device {
-        // SAFETY: The device is live.
-        unsafe { bindings::rs_pci_device(self.as_raw()) }
+        self.address
     }
 
     pub(crate) fn as_raw(&self) -> *mut bindings::pci_dev {
-        self.0.as_ptr()
+        self.raw.as_ptr()
+    }
+}
+
+impl Clone for PciDevice {
+    fn clone(&self) -> Self {
+        // SAFETY: By the type invariant, the device is live.
+        unsafe { bindings::rs_pci_hold(self.as_raw()) };
+        // INVARIANT: The reference just taken is the new value's.
+        Self { ..*self }
+    }
+}
+
+impl Drop for PciDevice {
+    fn drop(&mut self) {
+        // SAFETY: By the type invariant, there is a reference to give back.
+        unsafe { bindings::rs_pci_put(self.as_raw()) };
+    }
+}
+
+/// The domain, and below it a byte for the bus and one for the device and function.
+#[derive(Clone, Copy)]
+pub(crate) struct PciAddress(u64);
+
+/// As in sysfs: `0000:3b:00.0`.
+impl fmt::Display for PciAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (domain, [devfn, bus, ..]) = (self.0 >> 16, self.0.to_le_bytes());
+        write!(f, "{domain:04x}:{bus:02x}:{:02x}.{}", devfn >> 3, devfn & 7)
     }
 }

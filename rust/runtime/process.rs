@@ -2,26 +2,23 @@
 
 //! Who is calling.
 
-use super::Name;
-use crate::bindings;
+use crate::bindings::{self, rs_pid_namespace};
+use core::fmt::{self, Write};
 use core::mem::MaybeUninit;
 
 /// A user, as the initial user namespace numbers them.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Uid(pub(crate) u32);
 
-impl Uid {
-    pub(crate) const ROOT: Self = Self(0);
-}
-
-/// A thread, for telling whether it is the current one. Another may succeed it once it has ended.
+/// Names a PID namespace, and no later one.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Task(i32);
+pub(crate) struct PidNamespace(u64, u32);
 
-impl Task {
-    pub(crate) fn current() -> Self {
-        // SAFETY: This only reads the current task.
-        Self(unsafe { bindings::rs_current_pid() })
+impl PidNamespace {
+    pub(super) const INITIAL: Self = Self(0, 0);
+
+    pub(super) fn new(raw: rs_pid_namespace) -> Self {
+        Self(raw.init_start_time, raw.inode)
     }
 }
 
@@ -32,13 +29,14 @@ pub(crate) struct Process {
     pub(crate) pid: i32,
     /// The effective user.
     pub(crate) uid: Uid,
-    pub(crate) name: Name,
+    pub(crate) name: Comm,
+    pub(super) pid_namespace: PidNamespace,
 }
 
 impl Process {
     pub(crate) fn current() -> Self {
         let mut process = MaybeUninit::uninit();
-        // SAFETY: This reads the current task, and fills in every field.
+        // SAFETY: The function reads the current task, and fills in every field.
         let process = unsafe {
             bindings::rs_current_process(process.as_mut_ptr());
             process.assume_init()
@@ -46,13 +44,27 @@ impl Process {
         Self {
             pid: process.tgid,
             uid: Uid(process.euid),
-            name: Name(process.comm),
+            name: Comm(process.comm),
+            pid_namespace: PidNamespace::new(process.pid_namespace),
         }
     }
+}
 
-    /// Whether the current task belongs to this process, and is not yet tearing it down.
-    pub(crate) fn is_current(&self) -> bool {
-        // SAFETY: These only read the current task.
-        unsafe { bindings::rs_current_tgid() == self.pid && !bindings::rs_current_is_exiting() }
+/// The name of a process: any bytes, ended by a NUL or by the end of the array.
+#[derive(Clone, Copy)]
+pub(crate) struct Comm([u8; 16]);
+
+/// Writes `\xHH` for each byte that could end a field or a line, or mean something to a terminal
+/// or a shell.
+impl fmt::Display for Comm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for &byte in self.0.iter().take_while(|byte| **byte != 0) {
+            if byte.is_ascii_alphanumeric() || b"+,-./:@_".contains(&byte) {
+                f.write_char(byte.into())?;
+            } else {
+                write!(f, "\\x{byte:02x}")?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,23 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The module's own `region/`, compiled for the host over doubles of `gpu/` and `runtime/`.
+//! The module's own Rust code, compiled for the host over doubles of its C files.
 
 // Some of what the module offers has callers only in the kernel.
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code, unused_imports, unused_macros)]
 
-#[path = "../../rust/region/mod.rs"]
-mod region;
+include!("module.rs");
 
-#[path = "doubles/bindings.rs"]
-mod bindings;
-#[path = "doubles/gpu.rs"]
-mod gpu;
-#[path = "doubles/runtime.rs"]
-mod runtime;
+#[path = "../../rust/backend/dma_buf/pieces.rs"]
+mod pieces;
 
-mod ledger;
+mod doubles;
+mod misuse;
+mod pins;
 mod ranges;
+mod records;
 mod segments;
 mod support;
 
-use std::{sync::Mutex, thread};
+use std::{sync, thread};

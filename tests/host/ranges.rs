@@ -2,10 +2,10 @@
 
 //! Which pages a request pins, and what becomes of one that cannot be pinned.
 
-use crate::gpu::PAGE_SIZE;
-use crate::region::{Failures, Refusal};
+use crate::doubles::gpu::PAGE_SIZE;
 use crate::runtime::Errno;
-use crate::support::{pin, pins, read, seeded, values, with_gpu_memory};
+use crate::stats::Failures;
+use crate::support::{pin, pins, read, seeded, values, with_gpu_memory, Refusal};
 use proptest::prelude::*;
 
 const LIMIT: u64 = 2 << 40;
@@ -37,8 +37,8 @@ proptest! {
             _ => Ok(Some(first as u64..end as u64)),
         };
 
-        let ledger = with_gpu_memory(0..LAST_PAGE);
-        prop_assert_eq!(pin(&ledger, start, len).map(|_region| pins().pop()), expected);
+        let _module = with_gpu_memory(0..LAST_PAGE);
+        prop_assert_eq!(pin(start, len).map(|_region| pins().pop()), expected);
         prop_assert_eq!(pins(), []);
     }
 
@@ -54,9 +54,9 @@ proptest! {
             (false, _) => (Some(Refusal::Declined), vec!["not-gpu-memory"]),
         };
 
-        let ledger = with_gpu_memory(memory);
-        prop_assert_eq!(pin(&ledger, start, len).err(), refusal);
-        let failures = read(Failures(ledger), 0);
+        let (stats, _module) = with_gpu_memory(memory);
+        prop_assert_eq!(pin(start, len).err(), refusal);
+        let failures = read(Failures(stats), 0);
         prop_assert_eq!(values(&failures, "cause"), causes);
         prop_assert_eq!(pins(), []);
     }

@@ -2,9 +2,11 @@
 
 //! Merging DMA addresses into segments.
 
-use crate::gpu::{self, PAGE_SIZE};
-use crate::runtime::{Errno, PciDevice};
-use crate::support::{pin, seeded, with_gpu_memory, NO_REVOKER};
+use crate::doubles::gpu::{self, PAGE_SIZE};
+use crate::pieces;
+use crate::runtime::{Errno, Segment};
+use crate::stats::Span;
+use crate::support::{pin, seeded, with_gpu_memory};
 use proptest::prelude::*;
 
 const GIB: u64 = 1 << 30;
@@ -13,18 +15,13 @@ const GIB_PAGES: u64 = GIB / PAGE_SIZE;
 /// The address and length of each segment.
 fn merge(pages: &[u64]) -> Result<Vec<(u64, u64)>, Errno> {
     let len = pages.len() as u64 * PAGE_SIZE;
-    let ledger = with_gpu_memory(0..len);
+    let _module = with_gpu_memory(0..len);
     gpu::state(|state| state.dma_addresses = Some(pages.to_vec()));
-    let mut list = Vec::new();
-    pin(&ledger, 0, len)
-        .unwrap()
-        .map(Some(PciDevice), NO_REVOKER, |segments| {
-            let promised = segments.len();
-            list.extend(segments.map(|(address, len)| (address, len.into())));
-            assert_eq!(list.len(), promised);
-            Ok(())
-        })?;
-    Ok(list)
+    let segments = pin(0, len).unwrap().dma_map()?;
+    Ok(segments
+        .iter()
+        .map(|segment| (segment.address, segment.len.into()))
+        .collect())
 }
 
 fn run(address: u64, pages: u64) -> impl Iterator<Item = u64> {
@@ -68,6 +65,23 @@ proptest! {
                 prop_assert!(next % GIB == 0 && len + next_len > GIB, "{pair:x?}");
             }
         }
+    }
+
+    #[test]
+    fn a_dma_bufs_segments_are_its_range_within_the_importers_limit(
+        frame in 0..1u64 << 20, skip in 0..16u64, host_pages in 1..200u64, limit in 4096..1u32 << 20,
+    ) {
+        let (start, len) = (skip * 4096, host_pages * 4096);
+        let whole = (start + len).next_multiple_of(PAGE_SIZE) as u32;
+        let merged = [Segment { address: frame * PAGE_SIZE, len: whole }];
+        let pieces: Vec<_> = pieces::of(merged.into_iter(), Span { start, len }, limit).collect();
+        let mut next = frame * PAGE_SIZE + start;
+        for piece in &pieces {
+            prop_assert!(piece.address == next && piece.len <= limit && piece.len % 4096 == 0);
+            next += u64::from(piece.len);
+        }
+        prop_assert_eq!(next, frame * PAGE_SIZE + start + len);
+        prop_assert_eq!(pieces.len() == 1, len <= limit.into());
     }
 
     #[test]

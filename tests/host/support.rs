@@ -2,16 +2,14 @@
 
 //! What the tests share.
 
-use crate::gpu::{self, FreeCallback, PinKind};
-use crate::region::{Ledger, Pinner, Refusal, Region, Request, Revoker, Role, Span};
-use crate::runtime::{Records, Uid};
+use crate::backend::{Registration, Settings};
+use crate::bindings::rs_reader;
+use crate::doubles::core::Claim;
+use crate::doubles::{gpu, kernel};
+use crate::runtime::{Errno, Reader, Records};
+use crate::stats::Stats;
 use proptest::test_runner::{Config, RngSeed};
 use std::ops::Range;
-
-pub(crate) const NO_REVOKER: Revoker = Revoker {
-    revoke: |_| unreachable!(),
-    id: 0,
-};
 
 /// The same cases on every run, unless `PROPTEST_RNG_SEED` asks for others.
 pub fn seeded(cases: u32) -> Config {
@@ -29,32 +27,45 @@ pub fn seeded(cases: u32) -> Config {
     }
 }
 
-/// A fresh ledger, and a GPU whose memory is `allocation`.
-pub(crate) fn with_gpu_memory(allocation: Range<u64>) -> Ledger {
+/// Loads the module with its default parameters, on a GPU whose memory is `allocation`.
+pub(crate) fn with_gpu_memory(allocation: Range<u64>) -> (Stats, Registration) {
     gpu::reset(&[allocation]);
-    Ledger::new().unwrap()
+    let stats = Stats::new().unwrap();
+    let registration = Registration::new(stats.clone(), Settings::new(false, true));
+    (stats, registration.unwrap())
 }
 
-pub(crate) fn pin(ledger: &Ledger, start: u64, len: u64) -> Result<Region, Refusal> {
-    let role = Role {
-        kind: PinKind::Persistent,
-        has_fallback: false,
-        records_declines: true,
-    };
-    let pinner = Pinner::new(ledger.clone(), FreeCallback(|_| unreachable!())).unwrap();
-    let mut region = Region::new(ledger, &Request::of_current_process(Span { start, len }));
-    pinner.pin(role, &mut region).map(|()| region)
+#[derive(Debug, PartialEq)]
+pub(crate) enum Refusal {
+    Declined,
+    Failed(Errno),
+}
+
+/// Offers a range to the persistent client.
+pub(crate) fn pin(start: u64, len: u64) -> Result<Claim, Refusal> {
+    let mut claim = Claim::acquire(false, start, len).ok_or(Refusal::Declined)?;
+    claim.get_pages().map_err(Refusal::Failed)?;
+    Ok(claim)
 }
 
 pub fn pins() -> Vec<Range<u64>> {
     gpu::state(|state| state.pins.iter().map(|pin| pin.range.clone()).collect())
 }
 
-/// A whole file, as `reader` would get it.
-pub fn read(file: impl Records, reader: u32) -> String {
-    let (mut text, mut from) = (String::new(), 0);
-    while let Some(position) = file.seek(from, Uid(reader)) {
-        file.show(position, Uid(reader), &mut text).unwrap();
+/// A whole file, as the user `euid` on the host would get it.
+pub(crate) fn read(file: impl Records, euid: u32) -> String {
+    let reader = rs_reader {
+        pid_namespace: kernel::HOST_NAMESPACE,
+        euid,
+        has_host_sys_admin: false,
+    };
+    read_as(file, reader)
+}
+
+pub(crate) fn read_as(file: impl Records, reader: rs_reader) -> String {
+    let (mut text, mut from, reader) = (String::new(), 0, Reader(reader));
+    while let Some(position) = file.seek(from, &reader) {
+        file.show(position, &reader, &mut text).unwrap();
         from = position + 1;
     }
     text

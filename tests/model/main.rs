@@ -1,28 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Runs the module's own `region/` through every interleaving of a registration, its end and a
-//! free, between a GPU driver and a peer-memory core that have their real locks.
+//! Runs the module's own Rust code through every interleaving of a registration, its end and a
+//! free, between a GPU driver and a peer-memory core that have their real locks. Only the module's
+//! C files are replaced.
 
 // Some of what the module offers has callers only in the kernel.
-#![allow(dead_code, unused_imports)]
+#![allow(dead_code, unused_imports, unused_macros)]
 
-#[path = "../../rust/region/mod.rs"]
-mod region;
+include!("../host/module.rs");
 
-#[path = "../host/doubles/bindings.rs"]
-mod bindings;
-#[path = "../host/doubles/gpu.rs"]
-mod gpu;
-#[path = "../host/doubles/runtime.rs"]
-mod runtime;
-
+#[path = "../host/doubles/mod.rs"]
+mod doubles;
 mod peer_core;
 
-use gpu::{PinKind, PAGE_SIZE};
-use loom::sync::Mutex;
-use loom::thread;
+use doubles::gpu::{self as driver, PAGE_SIZE};
+use doubles::kernel::{self, DEVICE_REFERENCES, MODULE_REFERENCES, PID, THREADS};
+use loom::{sync, thread};
 use peer_core::{Generation, Mr, Setback, World};
-use runtime::{Errno, MODULE_REFERENCES, PID};
+use runtime::Errno;
+use stats::PinKind;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::Arc;
 
@@ -48,20 +44,23 @@ fn explore(
     model.check(move || {
         counter.fetch_add(1, Ordering::Relaxed);
         PID.set(1);
-        gpu::reset(&[FIRST..FIRST + PAGE_SIZE, SECOND..SECOND + PAGE_SIZE]);
+        THREADS.take();
+        driver::reset(&[FIRST..FIRST + PAGE_SIZE, SECOND..SECOND + PAGE_SIZE]);
         World::reset(generation);
 
-        let freer = thread::spawn(|| gpu::free(FIRST));
+        let freer = thread::spawn(|| driver::free(FIRST));
         program();
         freer.join().unwrap();
 
-        assert_eq!(gpu::state(|state| state.pins.len()), 0, "a pin is left");
+        assert_eq!(driver::state(|state| state.pins.len()), 0, "a pin is left");
         assert_eq!(
             MODULE_REFERENCES.get(),
             0,
             "a reference to the module is left"
         );
         assert_eq!(World::listed_regions(), "");
+        World::unload();
+        assert_eq!((kernel::live_blocks(), DEVICE_REFERENCES.get()), (0, 0));
     });
     let runs = runs.load(Ordering::Relaxed);
     assert!(runs > 1, "there was no race");
@@ -112,7 +111,7 @@ fn another_process_may_deregister() {
 #[test]
 fn puts_may_fail() {
     for errors in [&[Errno::ENOMEM, Errno::EIO][..], &[Errno::EIO; 5]] {
-        let fail = move || gpu::state(|state| state.put_errors = errors.to_vec());
+        let fail = move || driver::state(|state| state.put_errors = errors.to_vec());
         against_a_free(Generation::WithoutFlag, move || {
             register_and_deregister(PinKind::Callback, Setback::None, fail)
         });

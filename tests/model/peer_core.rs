@@ -2,9 +2,13 @@
 
 //! The peer-memory core and the NIC, for one memory region.
 
-use crate::gpu::{self, FreeCallback, PinKind};
-use crate::region::{Ledger, Pinner, Region, Regions, Request, Revoker, Role, Span};
-use crate::runtime::{Errno, PciDevice, Records, Uid, MODULE_REFERENCES};
+use crate::backend::{Registration, Settings};
+use crate::bindings::rs_reader;
+use crate::doubles::core::{Claim, INVALIDATE};
+use crate::doubles::gpu;
+use crate::doubles::kernel::{HOST_NAMESPACE, MODULE_REFERENCES, NO_SCATTERLIST};
+use crate::runtime::{Errno, Reader, Records};
+use crate::stats::{PinKind, Regions, Stats};
 use loom::sync::{Condvar, Mutex, MutexGuard};
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -27,10 +31,11 @@ pub enum Setback {
     Nic,
 }
 
-/// What the module's backend would hold.
+/// The loaded module, and the MR that it may invalidate.
 pub struct World {
     generation: Generation,
-    pinner: Pinner,
+    stats: Stats,
+    _module: Registration,
     mr: RefCell<Option<Rc<Mr>>>,
 }
 
@@ -40,37 +45,38 @@ thread_local! {
 
 impl World {
     pub fn reset(generation: Generation) {
-        let on_free = FreeCallback(|token| Self::get().pinner.revoke(token));
-        let pinner = Pinner::new(Ledger::new().unwrap(), on_free).unwrap();
+        INVALIDATE.set(Mr::invalidate);
+        let stats = Stats::new().unwrap();
         WORLD.set(Some(Rc::new(Self {
             generation,
-            pinner,
+            _module: Registration::new(stats.clone(), Settings::new(false, false)).unwrap(),
+            stats,
             mr: RefCell::default(),
         })));
+    }
+
+    pub fn unload() {
+        WORLD.take();
     }
 
     fn get() -> Rc<Self> {
         WORLD.with_borrow(|world| world.clone().unwrap())
     }
 
-    pub(crate) fn pin(kind: PinKind, start: u64) -> Option<Region> {
-        let role = Role {
-            kind,
-            has_fallback: false,
-            records_declines: true,
-        };
-        let (world, request) = (
-            Self::get(),
-            Request::of_current_process(Span { start, len: 1 }),
-        );
-        let mut region = Region::new(&world.pinner.ledger, &request);
-        world.pinner.pin(role, &mut region).ok().map(|()| region)
+    pub(crate) fn pin(kind: PinKind, start: u64) -> Option<Claim> {
+        let mut claim = Claim::acquire(kind == PinKind::Callback, start, 1)?;
+        claim.get_pages().ok().map(|()| claim)
     }
 
     pub fn listed_regions() -> String {
-        let (file, mut text) = (Regions(Self::get().pinner.ledger.clone()), String::new());
-        if let Some(position) = file.seek(0, Uid::ROOT) {
-            file.show(position, Uid::ROOT, &mut text).unwrap();
+        let (file, mut text) = (Regions(Self::get().stats.clone()), String::new());
+        let root = Reader(rs_reader {
+            pid_namespace: HOST_NAMESPACE,
+            euid: 0,
+            has_host_sys_admin: false,
+        });
+        if let Some(position) = file.seek(0, &root) {
+            file.show(position, &root, &mut text).unwrap();
         }
         text
     }
@@ -90,7 +96,7 @@ pub struct Mr {
     generation: Generation,
     start: u64,
     /// Two calls of the core's that overlapped would fail to borrow this.
-    region: RefCell<Option<Region>>,
+    region: RefCell<Option<Claim>>,
     lock: Mutex<Guarded>,
     /// In generation A, the first to set this tears the region down.
     ending: Mutex<bool>,
@@ -120,7 +126,7 @@ impl Mr {
 
         let held = (mr.generation != Generation::A).then(|| mr.lock.lock().unwrap());
         if mr.dma_map(setback).is_err() {
-            mr.call(Region::unpin);
+            mr.call(Claim::put_pages);
             drop(held);
             mr.release();
             return None;
@@ -141,16 +147,8 @@ impl Mr {
         if setback == Setback::Driver {
             gpu::state(|state| state.map_error = Some(Errno::EIO));
         }
-        let revoker = Revoker {
-            revoke: |_| Self::invalidate(),
-            id: 0,
-        };
-        self.call(|region| {
-            region.map(Some(PciDevice), revoker, |_| match setback {
-                Setback::Scatterlist => Err(Errno::ENOMEM),
-                _ => Ok(()),
-            })
-        })
+        NO_SCATTERLIST.set(setback == Setback::Scatterlist);
+        self.call(Claim::dma_map).map(drop)
     }
 
     pub fn deregister(&self) {
@@ -224,13 +222,13 @@ impl Mr {
         });
     }
 
-    fn call<T>(&self, callback: impl FnOnce(&mut Region) -> T) -> T {
+    fn call<T>(&self, callback: impl FnOnce(&mut Claim) -> T) -> T {
         callback(self.region.borrow_mut().as_mut().unwrap())
     }
 
     fn unmap_and_put(&self) {
-        self.call(Region::unmap);
-        self.call(Region::unpin);
+        self.call(Claim::dma_unmap);
+        self.call(Claim::put_pages);
     }
 
     fn release(&self) {

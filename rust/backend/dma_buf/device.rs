@@ -3,108 +3,85 @@
 //! `/dev/rs_peermem`, whose one ioctl `include/rs_peermem.h` defines.
 //!
 //! Anyone may open it. The GPU driver looks for a range only under the caller's process id, and
-//! nothing reaches it uncharged, so that grants what `ibv_reg_mr` does under a peer-memory core.
+//! every range is charged first, so the device grants what `ibv_reg_mr` does under a peer-memory core.
 
-use super::buffer::Buffer;
-use super::memlock::Charge;
-use super::Settings;
-use crate::bindings::{self, file, rs_peermem_export};
-use crate::region::export::{self, Export};
-use crate::region::{Cause, Ledger, Pinner, Request, Span, Step};
-use crate::runtime::{Box, Errno};
-use core::ffi::{c_int, c_long, c_uint, c_ulong};
-use core::ptr;
-use core::sync::atomic::{AtomicPtr, Ordering};
+use super::abi::{self, Argument, Device, Exporter};
+use super::charge::Charge;
+use super::export::Export;
+use super::settings::Settings;
+use crate::bindings::rs_export_request;
+use crate::gpu::{PageRange, PersistentPin};
+use crate::region::{self, classify_failure};
+use crate::runtime::mm::page_shift;
+use crate::runtime::Errno;
+use crate::stats::{Cause, Failure, Recorder, Span, Stats, Step};
+use core::ffi::c_int;
 
 /// The size of the argument's first version, which is the least that any caller passes.
-const FIRST_SIZE: usize = 24;
+const FIRST_SIZE: u64 = 24;
 
-/// That of the live [`Registration`].
-static PINNER: AtomicPtr<Pinner> = AtomicPtr::new(ptr::null_mut());
-
-/// The device. There is at most one.
-///
-/// # Invariants
-///
-/// The device is registered, and [`PINNER`] points into `_pinner`.
 pub(crate) struct Registration {
-    _pinner: Box<Pinner>,
+    _device: Device<Ioctl>,
 }
 
 impl Registration {
-    pub(crate) fn new(ledger: Ledger, _settings: Settings) -> Result<Self, Errno> {
-        let pinner = Box::new(Pinner::persistent_only(ledger))?;
-        let raw = ptr::from_ref::<Pinner>(&pinner).cast_mut();
-        PINNER.store(raw, Ordering::Release);
-        // SAFETY: The module starts once, so the device is not yet registered.
-        Errno::check(unsafe { bindings::rs_device_register() })?;
-        Ok(Self { _pinner: pinner })
+    pub(crate) fn new(stats: Stats, _settings: Settings) -> Result<Self, Errno> {
+        Device::register(Ioctl(stats)).map(|device| Self { _device: device })
     }
 }
 
-impl Drop for Registration {
-    fn drop(&mut self) {
-        // SAFETY: By the type invariant, the device is registered.
-        unsafe { bindings::rs_device_deregister() };
+struct Ioctl(Stats);
+
+impl Exporter for Ioctl {
+    fn export(&self, argument: Argument) -> Result<c_int, Errno> {
+        let (span, checked) = read_span(&argument);
+        let recorder = Recorder::new(&self.0, span);
+        let charge = checked
+            .and_then(|()| host_pages(span))
+            .and_then(Charge::new)
+            .map_err(|cause| recorder.fail(Step::Export, cause))?;
+
+        let pin = pin(&recorder).map_err(|failure| recorder.fail(Step::Pin, failure))?;
+        Export::new(pin, charge)
+            .and_then(|export| abi::install(export, span.len))
+            .map_err(|errno| match errno {
+                Errno::EMFILE => recorder.fail(Step::Export, Cause::NoDescriptor),
+                _ => recorder.fail(Step::Export, Cause::NoMemory),
+            })
     }
 }
 
-/// # Safety
-///
-/// Only the kernel may call this, for an open file of the device.
-#[no_mangle]
-unsafe extern "C" fn rs_peermem_ioctl(
-    _file: *mut file,
-    command: c_uint,
-    argument: c_ulong,
-) -> c_long {
-    let size_mask = bindings::rs_ioc_size_mask;
-    if command & !size_mask != bindings::rs_export_command & !size_mask {
-        return c_long::from(bindings::ENOTTY).wrapping_neg();
-    }
-    let size = (command & size_mask) >> bindings::rs_ioc_size_shift;
-    // SAFETY: The open file holds the module, whose registration therefore lives.
-    let pinner = unsafe { &*PINNER.load(Ordering::Acquire) };
-    let result = export(pinner, argument, size as usize);
-    result.unwrap_or_else(Errno::status).into()
+/// The pin is persistent, because most importers cannot give memory back.
+#[inline(never)] // to keep the ioctl's stack frame small
+fn pin(recorder: &Recorder) -> Result<PersistentPin<Recorder>, Failure> {
+    region::pin(recorder.span(), |pages| {
+        region::list_persistent(PersistentPin::new(pages, recorder.unlisted())?, pages)
+    })
 }
 
-// The C side calls it by its declaration, which must agree.
-const _: [unsafe extern "C" fn(*mut file, c_uint, c_ulong) -> c_long; 2] =
-    [rs_peermem_ioctl, bindings::rs_peermem_ioctl];
-
-/// Returns the new file descriptor.
-fn export(pinner: &Pinner, argument: c_ulong, size: usize) -> Result<c_int, Errno> {
-    let mut wanted = rs_peermem_export {
+/// Returns as much of the range as could be read, and whether the argument is valid.
+fn read_span(argument: &Argument) -> (Span, Result<(), Cause>) {
+    let mut request = rs_export_request {
         address: 0,
         length: 0,
         flags: 0,
     };
-    let read = read_argument(&mut wanted, argument, size);
-    let span = Span {
-        start: wanted.address,
-        len: wanted.length,
+    let checked = match (argument.size >= FIRST_SIZE).then(|| argument.read(&mut request)) {
+        None => Err(Cause::ShortArgument),
+        Some(Ok(())) if request.flags == 0 => Ok(()),
+        Some(Ok(())) => Err(Cause::UnknownFlags),
+        Some(Err(Errno::E2BIG)) => Err(Cause::UnknownFields),
+        Some(Err(_)) => Err(Cause::BadArgument),
     };
-    let request = Request::of_current_process(span);
-    let charge = read
-        .and_then(|()| export::host_pages(span, bindings::rs_page_size))
-        .and_then(Charge::new)
-        .map_err(|cause| pinner.ledger.refuse(&request, Step::Export, cause))?;
-    let export = Export::new(pinner, &request)?;
-    Buffer::install(export, charge, span.len)
-        .map_err(|cause| pinner.ledger.refuse(&request, Step::Export, cause))
+    let (start, len) = (request.address, request.length);
+    (Span { start, len }, checked)
 }
 
-fn read_argument(to: &mut rs_peermem_export, from: c_ulong, size: usize) -> Result<(), Cause> {
-    if size < FIRST_SIZE {
-        return Err(Cause::ShortArgument);
+/// How many of the host's pages `span` is, if it can be exported.
+fn host_pages(span: Span) -> Result<u64, Cause> {
+    PageRange::covering(span.start, span.len).map_err(|error| classify_failure(error).cause)?;
+    if (span.start | span.len).trailing_zeros() < page_shift() {
+        return Err(Cause::MisalignedRange);
     }
-    let (place, room) = (ptr::from_mut(to).cast(), size_of::<rs_peermem_export>());
-    // SAFETY: `place` has that much room, any bytes are valid there, and the kernel checks `from`.
-    match Errno::check(unsafe { bindings::rs_copy_struct_from_user(place, room, from, size) }) {
-        Ok(()) if to.flags == 0 => Ok(()),
-        Ok(()) => Err(Cause::UnknownFlags),
-        Err(Errno::E2BIG) => Err(Cause::UnknownFields),
-        Err(_) => Err(Cause::BadArgument),
-    }
+    Ok(span.len.wrapping_shr(page_shift()))
 }

@@ -9,39 +9,22 @@
 //! ioctl -> attach -> map -> (the NIC works) -> unmap -> detach -> release
 //! ```
 
-mod buffer;
+mod abi;
+#[forbid(unsafe_code)]
+mod charge;
+#[forbid(unsafe_code)]
 mod device;
-mod memlock;
+#[forbid(unsafe_code)]
+mod export;
+#[forbid(unsafe_code)]
+mod pieces;
+#[forbid(unsafe_code)]
+mod settings;
 
 pub(crate) use device::Registration;
+pub(crate) use settings::Settings;
 
 pub(crate) const NAME: &str = "dma-buf";
 
 /// What to say when [`Registration::new`] fails.
 pub(crate) const REFUSED: &str = "could not create /dev/rs_peermem";
-
-/// The parameters are about the peer-memory core, and so change nothing here.
-#[derive(Clone, Copy)]
-pub(crate) struct Settings {
-    persistent_api_support: bool,
-}
-
-impl Settings {
-    pub(crate) fn new(_peerdirect_support: bool, persistent_api_support: bool) -> Self {
-        Self {
-            persistent_api_support,
-        }
-    }
-
-    pub(crate) fn pins(self) -> &'static str {
-        "persistent"
-    }
-
-    /// For the log: where these differ from what the parameters ask for, and why.
-    pub(crate) fn remark(self) -> &'static str {
-        match self.persistent_api_support {
-            true => "",
-            false => "; persistent_api_support=0 is ignored, as importers cannot give memory back",
-        }
-    }
-}

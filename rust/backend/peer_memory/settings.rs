@@ -2,15 +2,13 @@
 
 //! Which clients are registered, given the parameters and what the build found.
 
-use crate::gpu::{PinKind, PIN_KINDS};
-use crate::region::Role;
+use super::abi::core_has_flags;
+use crate::gpu::callback::{has_callback_pins, has_persistent_pins};
+use core::ffi::CStr;
 
-/// Whether the core's own header declares the flags that may follow a client's struct. OFED 4.9
-/// has two callbacks there instead, and silently skips a client in which they are not null.
-const CORE_HAS_FLAGS: bool = cfg!(rs_core_has_flags);
-
+/// The order in which the core asks the clients.
 #[derive(Clone, Copy, PartialEq)]
-enum Order {
+pub(super) enum Order {
     PersistentFirst,
     CallbackFirst,
     PersistentOnly,
@@ -19,17 +17,17 @@ enum Order {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
-    order: Order,
+    pub(super) order: Order,
     peerdirect_support: bool,
 }
 
 impl Settings {
     pub(crate) fn new(peerdirect_support: bool, persistent_api_support: bool) -> Self {
-        let order = match (PIN_KINDS, persistent_api_support) {
-            ([PinKind::Persistent], _) => Order::PersistentOnly,
-            ([PinKind::Callback], _) => Order::CallbackOnly,
-            (_, true) => Order::PersistentFirst,
-            (_, false) => Order::CallbackFirst,
+        let order = match (has_persistent_pins(), has_callback_pins()) {
+            (_, false) => Order::PersistentOnly,
+            (false, _) => Order::CallbackOnly,
+            _ if persistent_api_support => Order::PersistentFirst,
+            _ => Order::CallbackFirst,
         };
         Self {
             order,
@@ -47,9 +45,9 @@ impl Settings {
         }
     }
 
-    /// For the log: where these differ from what the parameters ask for, and why.
-    pub(crate) fn remark(self) -> &'static str {
-        match self.peerdirect_support || CORE_HAS_FLAGS {
+    /// For the line that a load logs: where the module departs from a parameter, and why.
+    pub(crate) fn log_suffix(self) -> &'static str {
+        match self.peerdirect_support || core_has_flags() {
             true => "",
             false => "; peerdirect_support=1 is assumed, as this core may skip a client with flags",
         }
@@ -57,32 +55,16 @@ impl Settings {
 
     /// Whether the callback client sets `PEER_MEM_INVALIDATE_UNMAPS`. It works the same without.
     pub(super) fn sets_flags(self) -> bool {
-        CORE_HAS_FLAGS && !self.peerdirect_support
+        core_has_flags() && !self.peerdirect_support
     }
 
-    /// The clients' names and kinds, in order. Libraries look for `nv_mem` in sysfs.
-    pub(super) fn clients(self) -> [Option<(&'static str, PinKind)>; 2] {
-        use PinKind::{Callback, Persistent};
+    /// The clients' names, and whether each is revocable. Libraries look for `nv_mem` in sysfs.
+    pub(super) fn clients(self) -> [Option<(&'static CStr, bool)>; 2] {
         match self.order {
-            Order::PersistentFirst => [Some(("nv_mem", Persistent)), Some(("nv_mem_cb", Callback))],
-            Order::CallbackFirst => [Some(("nv_mem", Callback)), Some(("nv_mem_nc", Persistent))],
-            Order::PersistentOnly => [Some(("nv_mem", Persistent)), None],
-            Order::CallbackOnly => [Some(("nv_mem", Callback)), None],
-        }
-    }
-
-    /// Whether the client of this kind is there only for GPUs that refuse the other.
-    pub(super) fn is_fallback(self, kind: PinKind) -> bool {
-        kind == PinKind::Callback && self.order == Order::PersistentFirst
-    }
-
-    pub(super) fn role(self, kind: PinKind) -> Role {
-        let persistent = kind == PinKind::Persistent;
-        Role {
-            kind,
-            has_fallback: persistent && self.order == Order::PersistentFirst,
-            // The core offers a callback client only what the NIC is able to give up.
-            records_declines: persistent || self.order == Order::CallbackOnly,
+            Order::PersistentFirst => [Some((c"nv_mem", false)), Some((c"nv_mem_cb", true))],
+            Order::CallbackFirst => [Some((c"nv_mem", true)), Some((c"nv_mem_nc", false))],
+            Order::PersistentOnly => [Some((c"nv_mem", false)), None],
+            Order::CallbackOnly => [Some((c"nv_mem", true)), None],
         }
     }
 }

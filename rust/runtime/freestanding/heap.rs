@@ -3,39 +3,35 @@
 //! Values and slices on the kernel's heap.
 
 use crate::bindings;
-use crate::runtime::Errno;
+use crate::runtime::errno::Errno;
 use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
-/// Returns uninitialised memory for `count` values, to be freed by `kvfree`.
+/// Returns uninitialised memory for `count` values, to be freed by `rs_kvfree`.
 fn allocate<T>(count: usize) -> Result<NonNull<T>, Errno> {
     // The kernel promises no greater alignment, and gives no real address for zero bytes.
     const { assert!(align_of::<T>() <= align_of::<u64>() && size_of::<T>() != 0) };
-    // SAFETY: This has no precondition but that it may sleep. It fails if the size overflows.
-    NonNull::new(unsafe { bindings::rs_kvmalloc_array(count, size_of::<T>()) }.cast())
+    // SAFETY: The function has no precondition but that it may sleep. It fails if the size overflows.
+    NonNull::new(unsafe { bindings::rs_kvmalloc_array(count as u64, size_of::<T>() as u64) }.cast())
         .ok_or(Errno::ENOMEM)
 }
 
 /// # Invariants
 ///
-/// The pointer is from [`allocate`], and this value owns the initialised `T` there.
-pub(crate) struct Box<T>(NonNull<T>);
+/// This value owns the initialised `T`, whose memory is from [`allocate`] unless its size is zero.
+pub(crate) struct Box<T: ?Sized>(NonNull<T>);
 
-// SAFETY: A box is as good as the `T` that it owns.
-unsafe impl<T: Send> Send for Box<T> {}
-// SAFETY: As above.
-unsafe impl<T: Sync> Sync for Box<T> {}
+pub(crate) type Array<T> = Box<[T]>;
+
+// SAFETY: A box owns its `T`, and any task may free the memory.
+unsafe impl<T: ?Sized + Send> Send for Box<T> {}
+// SAFETY: A shared box gives only a shared `T`.
+unsafe impl<T: ?Sized + Sync> Sync for Box<T> {}
 
 impl<T> Box<T> {
     pub(crate) fn new(value: T) -> Result<Self, Errno> {
-        Self::new_with(|| value)
-    }
-
-    /// Allocates first, so that the value can be made in its place.
-    pub(crate) fn new_with(make: impl FnOnce() -> T) -> Result<Self, Errno> {
         let place = allocate::<T>(1)?;
-        let value = make();
         // SAFETY: The memory is new, and fits a `T`.
         unsafe { place.write(value) };
         Ok(Self(place))
@@ -49,12 +45,12 @@ impl<T> Box<T> {
     ///
     /// `raw` must be from [`Box::into_raw`], and must not be used again.
     pub(crate) unsafe fn from_raw(raw: *mut T) -> Self {
-        // SAFETY: It was a box's pointer, so it is not null.
+        // SAFETY: By the precondition `raw` was a box's pointer, so it is not null.
         Self(unsafe { NonNull::new_unchecked(raw) })
     }
 }
 
-impl<T> Deref for Box<T> {
+impl<T: ?Sized> Deref for Box<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -63,32 +59,25 @@ impl<T> Deref for Box<T> {
     }
 }
 
-impl<T> DerefMut for Box<T> {
+impl<T: ?Sized> DerefMut for Box<T> {
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: By the type invariant, there is a `T` there, which is ours.
         unsafe { self.0.as_mut() }
     }
 }
 
-impl<T> Drop for Box<T> {
+impl<T: ?Sized> Drop for Box<T> {
     fn drop(&mut self) {
+        let is_allocated = size_of_val::<T>(self) != 0;
         // SAFETY: By the type invariant, the value and its memory are ours.
         unsafe {
             self.0.drop_in_place();
-            bindings::kvfree(self.0.as_ptr().cast());
+            if is_allocated {
+                bindings::rs_kvfree(self.0.as_ptr().cast());
+            }
         }
     }
 }
-
-/// # Invariants
-///
-/// This value owns the initialised slice, whose memory is from [`allocate`] unless it is empty.
-pub(crate) struct Array<T>(NonNull<[T]>);
-
-// SAFETY: An array is as good as the values that it owns.
-unsafe impl<T: Send> Send for Array<T> {}
-// SAFETY: As above.
-unsafe impl<T: Sync> Sync for Array<T> {}
 
 impl<T> Array<T> {
     pub(crate) fn empty() -> Self {
@@ -107,33 +96,5 @@ impl<T> Array<T> {
             unsafe { first.add(index).write(value) };
         }
         Ok(Self(NonNull::slice_from_raw_parts(first, len)))
-    }
-}
-
-impl<T> Deref for Array<T> {
-    type Target = [T];
-
-    fn deref(&self) -> &[T] {
-        // SAFETY: By the type invariant, the slice is initialised and is ours.
-        unsafe { self.0.as_ref() }
-    }
-}
-
-impl<T> DerefMut for Array<T> {
-    fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: By the type invariant, the slice is initialised and is ours.
-        unsafe { self.0.as_mut() }
-    }
-}
-
-impl<T> Drop for Array<T> {
-    fn drop(&mut self) {
-        if !self.is_empty() {
-            // SAFETY: By the type invariant, the values and their memory are ours.
-            unsafe {
-                ptr::drop_in_place(self.0.as_ptr());
-                bindings::kvfree(self.0.as_ptr().cast());
-            }
-        }
     }
 }

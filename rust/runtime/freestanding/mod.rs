@@ -4,13 +4,15 @@
 //!
 //! It imports no GPL-only symbol, and so can be loaded beside the proprietary GPU driver.
 
+mod arc;
 mod heap;
+mod mutex;
 mod printk;
-mod shared;
 
+pub(crate) use arc::Arc;
 pub(crate) use heap::{Array, Box};
+pub(crate) use mutex::{Mutex, MutexGuard};
 pub(crate) use printk::log;
-pub(crate) use shared::Shared;
 
 pub(crate) const NAME: &str = "freestanding";
 
@@ -27,7 +29,7 @@ macro_rules! module_entry {
         unsafe extern "C" fn rs_peermem_start() -> core::ffi::c_int {
             match $module::start() {
                 Ok(module) => {
-                    // SAFETY: Only this and the function below use it, each once, in turn.
+                    // SAFETY: The loader calls this once, and `rs_peermem_stop` only afterwards.
                     unsafe { LOADED = Some(module) };
                     0
                 }
@@ -40,18 +42,18 @@ macro_rules! module_entry {
         /// Only the module loader may call this.
         #[no_mangle]
         unsafe extern "C" fn rs_peermem_stop() {
-            // SAFETY: Only this and the function above use it, each once, in turn.
+            // SAFETY: The loader calls this once, after `rs_peermem_start` has returned.
             unsafe { LOADED = None };
+        }
+
+        /// The language requires one. Nothing in the module leads to it.
+        #[panic_handler]
+        fn panic(_info: &core::panic::PanicInfo<'_>) -> ! {
+            loop {
+                // SAFETY: `BUG()` has no precondition.
+                unsafe { $crate::bindings::rs_bug() };
+            }
         }
     };
 }
 pub(crate) use module_entry;
-
-/// The language demands one. Nothing in the module is meant to reach it.
-#[panic_handler]
-fn panic(_info: &core::panic::PanicInfo<'_>) -> ! {
-    loop {
-        // SAFETY: `BUG()` has no precondition.
-        unsafe { crate::bindings::rs_bug() };
-    }
-}

@@ -3,7 +3,7 @@
 //! Lines for the kernel log.
 
 use crate::bindings;
-use crate::runtime::Level;
+use crate::runtime::level::Level;
 use core::fmt::{self, Write};
 
 /// Enough for the longest explanation, with a name that is all escapes.

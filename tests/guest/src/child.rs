@@ -54,6 +54,11 @@ pub fn play(role: &str) {
             send(GpuBuffer::new(2 * MIB), nic);
         }
         "pin" => drop(module::pin(&GpuBuffer::new(2 * MIB))),
+        "tenant" => count_records(),
+        "tenant-without-capabilities" => {
+            crate::process::drop_capabilities();
+            count_records();
+        }
         "import" => import_standard_output(),
         "export" => export_what_is_asked(),
         "fork" => {
@@ -82,6 +87,14 @@ fn send(gpu: GpuBuffer, nic: Nic) {
     loop {
         nic.write(&mr, gpu.address, &payload);
     }
+}
+
+/// Makes a region and a failure, and prints how many of each it can see.
+fn count_records() {
+    let gpu = GpuBuffer::new(2 * MIB);
+    let _region = sim::offer(gpu.address, PAGE).unwrap();
+    sim::offer(gpu.address, 0).unwrap_err();
+    println!("{} {}", module::regions().len(), module::failures().len());
 }
 
 /// Waits for standard input to end first.

@@ -35,6 +35,19 @@ pub fn run<'a>(names: impl Iterator<Item = &'a str>) {
     }
 }
 
+/// Runs many scenarios within one, since each search for leaks takes most of a minute.
+pub fn run_as_one(scenarios: &[(&str, fn())], left_out: &[&str]) {
+    for (name, _) in scenarios
+        .iter()
+        .filter(|(name, _)| !left_out.contains(name))
+    {
+        let knobs = sim::Knobs::save();
+        command("guest", &["run", name]).expect(name);
+        knobs.restore();
+        module::unload_any().unwrap();
+    }
+}
+
 /// Runs a scenario on NVIDIA's module, which must fail it with `complaint`.
 pub fn nvidia_peermem_fails(name: &str, complaint: &str) {
     let (_, problems) = attempt(name, "nvidia-peermem");

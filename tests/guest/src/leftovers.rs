@@ -26,7 +26,7 @@ pub fn find() -> Vec<String> {
         }
     }
     match &*setting("CHECKS") {
-        "kasan" => found.extend(scan_for_leaks().into_iter().chain(checkers_that_gave_up())),
+        "debug" => found.extend(scan_for_leaks().into_iter().chain(checkers_that_gave_up())),
         checks => {
             found.extend(
                 sim::text(HEAP, "callers")

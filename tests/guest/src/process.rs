@@ -14,6 +14,15 @@ pub fn as_user<T>(uid: u32, action: impl FnOnce() -> T) -> T {
     result
 }
 
+/// The user stays as it is.
+pub fn drop_capabilities() {
+    const VERSION_3: u32 = 0x2008_0522;
+    let (header, sets) = ([VERSION_3, 0], [0u32; 6]);
+    // SAFETY: Both arrays have the sizes that this version of `capset` reads.
+    let result = unsafe { libc::syscall(libc::SYS_capset, &header, &sets) };
+    assert_eq!(result, 0);
+}
+
 pub fn set_limit(resource: libc::__rlimit_resource_t, value: u64) {
     let limit = libc::rlimit {
         rlim_cur: value,

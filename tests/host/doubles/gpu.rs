@@ -1,32 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A GPU driver that panics at any breach of the contract in `rust/gpu/mod.rs`. Each test's thread
-//! has its own.
+//! The GPU driver. Rust never follows its pointers, so each is a number: a table's is its serial
+//! number and its "address", and a mapping's is a serial number.
 
-#[path = "../../../rust/gpu/layout.rs"]
-pub mod layout;
-
-pub(crate) use layout::{Error, PinKind};
-
-use crate::runtime::{Errno, PciDevice, MODULE_REFERENCES, PID};
-use crate::Mutex;
-use std::cell::RefCell;
+use super::kernel::{DEVICE_REFERENCES, MODULE_REFERENCES, PID};
+use crate::bindings::rs_p2p_free_handler;
+use crate::runtime::Errno;
+use crate::sync::Mutex;
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::rc::Rc;
 
 pub const PAGE_SIZE: u64 = 64 << 10;
-pub const MAX_PIN_BYTES: u64 = 2 << 40;
+pub const VERSION: u32 = 0x2_0003;
 
-#[derive(Clone, Copy)]
-pub struct FreeCallback(pub fn(u64));
+#[no_mangle]
+static rs_p2p_has_persistent_pins: bool = true;
+#[no_mangle]
+static rs_p2p_has_callback_pins: bool = true;
+#[no_mangle]
+static rs_p2p_expected_table_version: u32 = VERSION;
+#[no_mangle]
+static rs_p2p_expected_mapping_version: u32 = VERSION;
+#[no_mangle]
+static rs_p2p_expected_page_size: u32 = 1;
 
-pub struct Record {
-    /// The address of the table, which is used again as soon as it is free.
-    table: usize,
-    serial: u64,
+#[derive(Clone, Copy, PartialEq)]
+#[repr(C)]
+struct Table {
+    /// It is used again as soon as it is free, and is all that the driver goes by.
+    address: u32,
+    serial: u32,
+}
+
+pub struct Pin {
+    table: Table,
     pid: i32,
     pub range: Range<u64>,
-    callback: Option<(FreeCallback, u64)>,
+    token: Option<u64>,
+    pub mappings: Vec<(u64, Vec<u64>)>,
     /// Whether a NIC can reach the memory.
     pub key_is_live: bool,
 }
@@ -34,25 +47,27 @@ pub struct Record {
 #[derive(Default)]
 pub(crate) struct State {
     pub allocations: Vec<Range<u64>>,
-    pub pins: Vec<Record>,
-    /// What the next mapping returns. By default, the pin's own address.
+    pub pins: Vec<Pin>,
+    /// What the next mapping returns. By default, the pages' own addresses.
     pub dma_addresses: Option<Vec<u64>>,
     pub map_error: Option<Errno>,
     /// For the next puts, last first.
     pub put_errors: Vec<Errno>,
-    last_serial: u64,
+    pub table_version: Option<u32>,
+    last_serial: u32,
 }
 
 #[derive(Default)]
 struct Driver {
-    /// The lock that the real driver has.
-    lock: Mutex<()>,
-    /// Never held for longer than one access, so that the model checker sees each.
-    state: Mutex<State>,
+    rm_lock: Mutex<()>,
+    /// Taken for each access to `state`, so that the model checker sees it.
+    access: Mutex<()>,
+    state: RefCell<State>,
 }
 
 thread_local! {
     static DRIVER: RefCell<Rc<Driver>> = RefCell::default();
+    static HANDLER: Cell<(rs_p2p_free_handler, *const c_void)> = const { Cell::new((None, std::ptr::null())) };
 }
 
 fn driver() -> Rc<Driver> {
@@ -65,153 +80,224 @@ pub fn reset(allocations: &[Range<u64>]) {
 }
 
 pub(crate) fn state<T>(access: impl FnOnce(&mut State) -> T) -> T {
-    access(&mut driver().state.lock().unwrap())
+    let driver = driver();
+    let _access = driver.access.lock().unwrap();
+    peek(access)
 }
 
-fn locked<T>(work: impl FnOnce() -> T) -> T {
+/// For the further fields of a struct whose version has just been read.
+fn peek<T>(access: impl FnOnce(&mut State) -> T) -> T {
+    access(&mut driver().state.borrow_mut())
+}
+
+fn under_rm_lock<T>(work: impl FnOnce() -> T) -> T {
     let driver = driver();
-    let _guard = driver.lock.lock().unwrap();
+    let _rm_lock = driver.rm_lock.lock().unwrap();
     work()
+}
+
+fn call(work: impl FnOnce(&mut State) -> Result<(), Errno>) -> c_int {
+    under_rm_lock(|| state(work)).map_or_else(Errno::status, |()| 0)
 }
 
 /// `cudaFree` of the allocation at `start`.
 pub fn free(start: u64) {
-    locked(|| {
+    under_rm_lock(|| {
         let doomed: Vec<_> = state(|state| {
             state
                 .allocations
                 .retain(|allocation| allocation.start != start);
             let pins = state.pins.iter().filter(|pin| pin.range.start == start);
-            pins.filter_map(|pin| Some((pin.serial, pin.callback?)))
+            pins.filter_map(|pin| Some((pin.table, pin.token?)))
                 .collect()
         });
-        for (serial, (callback, token)) in doomed {
+        for (table, token) in doomed {
             assert!(
                 MODULE_REFERENCES.get() > 0,
                 "a callback into a module that may be gone"
             );
-            callback.0(token);
-            let pin = state(|state| state.pins.remove(state.index_of(serial).unwrap()));
+            let (handler, data) = HANDLER.get();
+            unsafe { handler.unwrap()(data, token) };
+            let pin = state(|state| state.pins.remove(state.index_of(table).unwrap()));
             assert!(!pin.key_is_live, "memory was freed under a live key");
+            assert!(
+                pin.mappings.is_empty() || DEVICE_REFERENCES.get() > 0,
+                "an unmap for a device that may be gone"
+            );
         }
     });
 }
 
 impl State {
-    fn index_of(&self, serial: u64) -> Option<usize> {
-        self.pins.iter().position(|pin| pin.serial == serial)
-    }
-}
-
-#[track_caller]
-fn assert_live(serial: u64, what: &str) {
-    assert!(
-        state(|state| state.index_of(serial).is_some()),
-        "{what} after it was freed"
-    );
-}
-
-pub struct Pin {
-    table: usize,
-    serial: u64,
-    start: u64,
-}
-
-impl Pin {
-    pub(crate) fn persistent(start: u64, len: u64) -> Result<Self, Errno> {
-        Self::get(start, len, None)
+    fn index_of(&self, table: Table) -> Option<usize> {
+        self.pins.iter().position(|pin| pin.table == table)
     }
 
-    pub(crate) fn with_callback(
-        start: u64,
-        len: u64,
-        on_free: FreeCallback,
-        token: u64,
-    ) -> Result<Self, Errno> {
-        Self::get(start, len, Some((on_free, token)))
+    fn read(&self, table: Table) -> &Pin {
+        &self.pins[self
+            .index_of(table)
+            .expect("a table was read after it was freed")]
     }
 
-    fn get(start: u64, len: u64, callback: Option<(FreeCallback, u64)>) -> Result<Self, Errno> {
+    fn addresses(&self, mapping: u64) -> &[u64] {
+        let mut all = self.pins.iter().flat_map(|pin| &pin.mappings);
+        let found = all.find(|(serial, _)| *serial == mapping);
+        &found.expect("a mapping was read after it was freed").1
+    }
+
+    fn get(&mut self, start: u64, len: u64, token: Option<u64>) -> Result<Table, Errno> {
         assert!(
             len > 0 && (start | len) % PAGE_SIZE == 0,
             "a pin of {len:#x} at {start:#x}"
         );
         let range = start..start.checked_add(len).expect("no overflow");
-        let get = |state: &mut State| {
-            let holds =
-                |allocation: &&Range<u64>| allocation.start <= start && range.end <= allocation.end;
-            state.allocations.iter().find(holds).ok_or(Errno::EINVAL)?;
-            let table = (0..)
-                .find(|table| state.pins.iter().all(|pin| pin.table != *table))
-                .unwrap();
-            state.last_serial += 1;
-            let (serial, pid) = (state.last_serial, PID.get());
-            state.pins.push(Record {
-                table,
-                serial,
-                pid,
-                range,
-                callback,
-                key_is_live: false,
-            });
-            Ok(Self {
-                table,
-                serial,
-                start,
-            })
+        let holds =
+            |allocation: &&Range<u64>| allocation.start <= start && range.end <= allocation.end;
+        self.allocations.iter().find(holds).ok_or(Errno::EINVAL)?;
+        let is_free = |address: &u32| self.pins.iter().all(|pin| pin.table.address != *address);
+        let address = (0..).find(is_free).unwrap();
+        self.last_serial += 1;
+        let table = Table {
+            address,
+            serial: self.last_serial,
         };
-        locked(|| state(get))
+        self.pins.push(Pin {
+            table,
+            pid: PID.get(),
+            range,
+            token,
+            mappings: Vec::new(),
+            key_is_live: false,
+        });
+        Ok(table)
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        assert_live(self.serial, "a table was read");
+    fn put(&mut self, table: Table) -> Result<(), Errno> {
+        self.put_errors.pop().map_or(Ok(()), Err)?;
+        let is_found = |pin: &Pin| {
+            pin.table.address == table.address && (pin.token.is_none() || pin.pid == PID.get())
+        };
+        if let Some(index) = self.pins.iter().position(is_found) {
+            let pin = self.pins.remove(index);
+            assert!(pin.table == table, "a put ended another pin");
+            assert!(!pin.key_is_live, "a pin was put under a live key");
+            assert!(pin.mappings.is_empty(), "a pin was put before its unmap");
+        }
         Ok(())
-    }
-
-    /// A table that is freed on the way here is the one window that no caller can close.
-    pub(crate) fn map(&self, _device: PciDevice) -> Result<DmaMapping, Errno> {
-        let map = |state: &mut State| {
-            state.index_of(self.serial).ok_or(Errno::EINVAL)?;
-            state.map_error.take().map_or(Ok(()), Err)?;
-            let addresses = state.dma_addresses.take().unwrap_or(vec![self.start]);
-            Ok(DmaMapping {
-                serial: self.serial,
-                addresses,
-            })
-        };
-        locked(|| state(map))
-    }
-
-    pub(crate) fn put(self) -> Result<(), (Self, Errno)> {
-        let put = |state: &mut State| {
-            state.put_errors.pop().map_or(Ok(()), Err)?;
-            let is_found = |pin: &Record| {
-                pin.table == self.table && (pin.callback.is_none() || pin.pid == PID.get())
-            };
-            if let Some(index) = state.pins.iter().position(is_found) {
-                let pin = state.pins.remove(index);
-                assert_eq!(pin.serial, self.serial, "a put ended another pin");
-                assert!(!pin.key_is_live, "a pin was put under a live key");
-            }
-            Ok(())
-        };
-        locked(|| state(put)).map_err(|errno| (self, errno))
     }
 }
 
-pub struct DmaMapping {
-    serial: u64,
-    addresses: Vec<u64>,
+#[no_mangle]
+extern "C" fn rs_p2p_set_free_handler(handler: rs_p2p_free_handler, data: *const c_void) -> c_int {
+    if HANDLER.get().0.is_some() {
+        return -libc::EBUSY;
+    }
+    HANDLER.set((handler, data));
+    0
 }
 
-impl DmaMapping {
-    pub(crate) fn addresses(&self) -> Result<&[u64], Error> {
-        assert_live(self.serial, "a mapping was read");
-        Ok(&self.addresses)
-    }
+#[no_mangle]
+extern "C" fn rs_p2p_clear_free_handler() {
+    HANDLER.set((None, std::ptr::null()));
+}
 
-    pub(crate) fn unmap(self, _pin: &Pin) -> Result<(), Errno> {
-        assert_live(self.serial, "a mapping was unmapped");
+#[no_mangle]
+unsafe extern "C" fn rs_p2p_get_persistent(start: u64, len: u64, out: *mut Table) -> c_int {
+    call(|state| state.get(start, len, None).map(|table| out.write(table)))
+}
+
+#[no_mangle]
+unsafe extern "C" fn rs_p2p_get_with_callback(
+    start: u64,
+    len: u64,
+    out: *mut Table,
+    token: u64,
+) -> c_int {
+    call(|state| {
+        state
+            .get(start, len, Some(token))
+            .map(|table| out.write(table))
+    })
+}
+
+#[no_mangle]
+extern "C" fn rs_p2p_put_persistent(_start: u64, table: Table) -> c_int {
+    call(|state| {
+        state.read(table);
+        state.put(table)
+    })
+}
+
+#[no_mangle]
+extern "C" fn rs_p2p_put_with_callback(_start: u64, table: Table) -> c_int {
+    call(|state| state.put(table))
+}
+
+/// A table that is freed on the way here is the one window that no caller can close.
+#[no_mangle]
+unsafe extern "C" fn rs_p2p_map(_device: *mut c_void, table: Table, out: *mut u64) -> c_int {
+    call(|state| {
+        let index = state.index_of(table).ok_or(Errno::EINVAL)?;
+        state.map_error.take().map_or(Ok(()), Err)?;
+        let pin = &mut state.pins[index];
+        let own = || pin.range.clone().step_by(PAGE_SIZE as usize).collect();
+        let addresses = state.dma_addresses.take().unwrap_or_else(own);
+        state.last_serial += 1;
+        pin.mappings.push((state.last_serial.into(), addresses));
+        out.write(state.last_serial.into());
         Ok(())
-    }
+    })
+}
+
+#[no_mangle]
+extern "C" fn rs_p2p_unmap(_device: *mut c_void, table: Table, mapping: u64) -> c_int {
+    state(|state| {
+        let index = state
+            .index_of(table)
+            .expect("a mapping was unmapped after it was freed");
+        let mappings = &mut state.pins[index].mappings;
+        let index = mappings.iter().position(|(serial, _)| *serial == mapping);
+        mappings.remove(index.expect("an unmap of another pin's mapping"));
+    });
+    0
+}
+
+#[no_mangle]
+extern "C" fn rs_p2p_table_version(table: Table) -> u32 {
+    state(|state| {
+        state.read(table);
+        state.table_version.unwrap_or(VERSION)
+    })
+}
+
+#[no_mangle]
+extern "C" fn rs_p2p_table_page_size(_table: Table) -> u32 {
+    rs_p2p_expected_page_size
+}
+
+#[no_mangle]
+extern "C" fn rs_p2p_table_entries(table: Table) -> u32 {
+    let range = peek(|state| state.read(table).range.clone());
+    ((range.end - range.start) / PAGE_SIZE) as u32
+}
+
+#[no_mangle]
+extern "C" fn rs_p2p_mapping_version(mapping: u64) -> u32 {
+    state(|state| _ = state.addresses(mapping));
+    VERSION
+}
+
+#[no_mangle]
+extern "C" fn rs_p2p_mapping_page_size(_mapping: u64) -> u32 {
+    rs_p2p_expected_page_size
+}
+
+#[no_mangle]
+extern "C" fn rs_p2p_mapping_entries(mapping: u64) -> u32 {
+    peek(|state| state.addresses(mapping).len() as u32)
+}
+
+#[no_mangle]
+extern "C" fn rs_p2p_mapping_addresses(mapping: u64) -> *const u64 {
+    peek(|state| state.addresses(mapping).as_ptr())
 }

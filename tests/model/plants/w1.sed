@@ -1,4 +1,4 @@
-# SPDX-License-Identifier: GPL-2.0 OR MIT
 # The callback does nothing unless the mapping is already recorded.
 # Expect: after it was freed
-s/let previous = mem::replace/if !matches!(life.state, State::Mapped(..)) { return; } &/
+# Test: any_moment_of_a_regions_life
+s/let previous = mem::replace/if !matches!(pin.state, State::Mapped(..)) { return None; } &/

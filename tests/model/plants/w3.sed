@@ -1,9 +1,15 @@
-# SPDX-License-Identifier: GPL-2.0 OR MIT
 # An unmap does not keep the callback out.
 # Expect: a mapping was unmapped after it was freed
-s/self.life.lock().unmap();/\
-let mut own = Life::new(self.with_account(Account::clone));\
-own.state = mem::replace(\&mut self.life.lock().state, State::InDriver);\
-own.unmap();\
-let mut life = self.life.lock();\
-if life.check_not_revoked().is_ok() { life.state = own.state; }/
+# Test: any_moment_of_a_regions_life
+s/Self::Callback(pin) => pin.lock().unmap(),/Self::Callback(pin) => pin.unmap_unlocked(),/
+s/^    fn try_put(/\
+pub(crate) fn unmap_unlocked(\&mut self) {\
+    let mut pin = self.lock().0;\
+    if !matches!(pin.state, State::Mapped(..)) { return; }\
+    let state = core::mem::replace(\&mut pin.state, State::InDriver);\
+    drop(pin);\
+    let State::Mapped(mut table, mapping, _) = state else { return };\
+    let _ = unsafe { table.unmap(mapping) };\
+    if let Ok(mut pin) = self.lock_unrevoked() { pin.0.state = State::Pinned(table); }\
+}\
+&/

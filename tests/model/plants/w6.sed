@@ -1,8 +1,8 @@
-# SPDX-License-Identifier: GPL-2.0 OR MIT
 # The callback invalidates even after the unmap, while the put holds the core's lock.
 # Expect: deadlock
-s/entry: Entry,/& revoker: Option<Revoker>,/
-s/entry: Entry::unlisted(account),/& revoker: None,/
-s/life.state = State::Mapped(pin, mapping, revoker);/& life.revoker = Some(revoker);/
-s/let previous = mem::replace/let kept = life.revoker; &/
-s/if let State::Mapped(_, _, revoker) = previous/if let Some(revoker) = kept/
+# Test: any_moment_of_a_regions_life
+s/pub(super) state: State<I>,/& pub(super) kept: Option<I>,/
+s/^ *state: State::InDriver,/& kept: None,/
+s/State::Mapped(mut table, mapping, _) => {/State::Mapped(mut table, mapping, kept) => { self.kept = Some(kept);/
+s/let previous = mem::replace/let kept = pin.kept.take(); &/
+s/if let State::Mapped(_, _, invalidator) = previous/if let Some(kept) = kept { kept.invalidate(); } &/

@@ -81,58 +81,11 @@ impl Figures {
                 self.ratio_of("lean", layout, size, FLOOR)
             );
         }
-        text += "\n| Target | Limit | Found | |\n|---|--:|--:|---|\n";
-        for (target, limit, found, floor) in self.targets() {
-            let verdict = match (found <= limit, floor > limit) {
-                (true, _) => "met".into(),
-                (false, true) => format!("missed, and below the floor's {floor:.3}"),
-                (false, false) => "**missed**".into(),
-            };
-            text += &format!("| {target} | {limit:.2} | {found:.2} | {verdict} |\n");
-        }
-        text
-    }
-
-    /// Each with its limit, what was found, and what a client that did nothing would reach.
-    fn targets(&self) -> Vec<(String, f64, f64, f64)> {
-        let [contiguous, scattered] = LAYOUTS;
-        let worst =
-            |of: &dyn Fn(u64) -> f64| SIZES.iter().map(|(size, _)| of(*size)).fold(0.0, f64::max);
-        let get = |size, subject, key| self.get(contiguous, size, subject, key) as f64;
-        let above_the_floor = |size| {
-            let allowed = 1500 + 13 * size / PAGE;
-            // The full get's own count varies by more than that, with the state of the slabs.
-            (get(size, OURS, "lean") - get(size, FLOOR, "lean")) / allowed as f64
-        };
-        let ratios = SIZES.map(|(size, label)| {
-            let [ours, floor] = [OURS, FLOOR].map(|it| self.ratio(contiguous, size, it));
-            let limit = if size == PAGE { 0.7 } else { 0.6 };
-            (format!("Ratio at {label}, contiguous"), limit, ours, floor)
-        });
-        let others = [
-            (
-                "Worst ratio, scattered",
-                1.0,
-                worst(&|size| self.ratio(scattered, size, OURS)),
-            ),
-            (
-                "Most above the floor, contiguous, to 1,500 plus 13 a page",
-                1.0,
-                worst(&above_the_floor),
-            ),
-            (
-                "KiB of its own for a contiguous GiB",
-                1.0,
-                get(1 << 30, OURS, "bytes") / 1024.0,
-            ),
-            (
-                "A cycle with 10,000 regions live, to one with none",
-                1.1,
-                get(PAGE, OURS, "crowded") / get(PAGE, OURS, "instructions"),
-            ),
-        ];
-        let others = others.map(|(target, limit, found)| (target.into(), limit, found, 0.0));
-        [ratios, others].concat()
+        let get = |key| self.get(LAYOUTS[0], PAGE, OURS, key) as f64;
+        let crowded = get("crowded") / get("instructions");
+        text + &format!(
+            "\nWith 10,000 regions live, a cycle of 64 KiB costs {crowded:.2} of one with none.\n"
+        )
     }
 }
 

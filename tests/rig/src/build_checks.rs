@@ -30,6 +30,8 @@ checks! {
         |spec| is_a_new_build(spec) || spec.variant == Variant::Driver470,
     the_code_suits_the_kernels_configuration: is_a_new_build,
     make_chooses_the_runtime_and_gives_no_warning: |_| true,
+    the_rust_object_imports_only_from_the_modules_own_c:
+        |spec| is_a_new_build(spec) && spec.runtime == "freestanding",
     the_module_has_no_path_to_a_panic: is_a_new_build,
     stack_frames_are_small: is_a_new_build,
     the_licence_check_tells_the_builds_apart:
@@ -41,7 +43,7 @@ checks! {
         |spec| spec.series == "7.3" && spec.driver == Driver::Proprietary,
     a_missing_or_old_tool_is_named: is_first,
     the_probes_are_read_in_any_language: |spec| spec.variant == Variant::Ofed49,
-    the_rust_code_is_instrumented: |spec| spec.debug,
+    the_rust_code_is_instrumented: |spec| spec.has_kasan(),
     the_kernel_crate_is_refused_beside_the_proprietary_driver:
         |spec| spec.series == "7.3" && spec.driver == Driver::Proprietary,
 }
@@ -104,7 +106,7 @@ fn rust_imports(host: &Host) -> Result<String> {
         sh,
         "nm --undefined-only --demangle {checkout}/build/rust/rs_peermem.o"
     ))?;
-    expect_all(&imports, &["nvidia_p2p_dma_map_pages"]).map(|()| imports)
+    expect_all(&imports, &["rs_p2p_map"]).map(|()| imports)
 }
 
 /// With the kernel crate, a panic would be an import from `core`. Freestanding, it would keep the
@@ -118,6 +120,27 @@ fn the_module_has_no_path_to_a_panic(host: &Host) -> Result<()> {
     };
     let panics: Vec<&str> = imports.lines().filter(is_panic).collect();
     ensure!(panics.is_empty(), "it imports:\n{}", panics.join("\n"));
+    Ok(())
+}
+
+/// The compiler itself calls the few others, which are the same in every kernel.
+fn the_rust_object_imports_only_from_the_modules_own_c(host: &Host) -> Result<()> {
+    let imports = rust_imports(host)?;
+    let is_foreign = |name: &&str| {
+        let allowed = [
+            "memcpy",
+            "memmove",
+            "memset",
+            "__x86_indirect_thunk_r11",
+            "__x86_return_thunk",
+        ];
+        !name.starts_with("rs_") && !allowed.contains(name)
+    };
+    let names = imports
+        .lines()
+        .filter_map(|line| line.split_whitespace().last());
+    let foreign: Vec<&str> = names.filter(is_foreign).collect();
+    ensure!(foreign.is_empty(), "it imports {foreign:?}");
     Ok(())
 }
 

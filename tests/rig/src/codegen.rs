@@ -2,8 +2,9 @@
 
 //! Checks the machine code that rustc made against the kernel's configuration.
 //!
-//! Each protection must be there throughout if the kernel has it, and nowhere if not. So hosts that
-//! differ also show that each check can tell.
+//! A protection that the kernel has must be there throughout. The freestanding object has all that
+//! the compiler can give it, whatever the kernel, but for a shadow call stack, whose register it
+//! must leave alone. Any other protection must be nowhere, which shows that the checks can tell.
 
 use crate::arch::Arch;
 use crate::host::Host;
@@ -25,29 +26,32 @@ struct Function {
 /// it has it anywhere.
 type Protection = (&'static str, &'static str, (bool, bool));
 
-/// Returns the protections that are on.
+/// Returns the protections that both the kernel and the code have.
 pub fn check(host: &Host) -> Result<String> {
     let object = Object::of(host)?;
     let (registers, protections) = match host.spec.arch() {
         Arch::X86_64 => (r"%([xyz]?mm\d|st\b|k\d)", x86_64(&object, host)?),
-        Arch::Arm64 => (r"[ {][bhsdqvz]\d{1,2}\b", arm64(&object)?),
+        Arch::Arm64 => (r"[ {][bhsdqvz]\d{1,2}\b|\b[wx]18\b", arm64(&object)?),
     };
     let floating = object.having(registers)?;
     ensure!(
         floating.is_empty(),
-        "vector or floating-point registers in {floating:?}"
+        "vector, floating-point or reserved registers in {floating:?}"
     );
 
     let mut found = Vec::new();
     for (name, options, (throughout, anywhere)) in protections {
-        if options.split(' ').any(|option| host.kernel.has(option)) {
-            ensure!(
-                throughout && anywhere,
-                "the kernel has {name}, and some code does not"
-            );
-            found.push(name);
+        let in_kernel = options.split(' ').any(|option| host.kernel.has(option));
+        let is_expected = match (host.spec.runtime, name) {
+            ("freestanding", "shadow call stack") => false,
+            ("freestanding", name) if name != "ORC" => true,
+            _ => in_kernel,
+        };
+        if is_expected {
+            ensure!(throughout && anywhere, "some code lacks {name}");
+            found.extend(in_kernel.then_some(name));
         } else {
-            ensure!(!anywhere, "the code has {name}, and the kernel does not");
+            ensure!(!anywhere, "the code has {name}, and should not");
         }
     }
     Ok(found.join(", "))

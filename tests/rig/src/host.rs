@@ -43,7 +43,7 @@ impl Driver {
 #[derive(Clone, Copy)]
 pub struct Spec {
     pub series: &'static str,
-    /// A kernel built with every checker, in place of the stock one.
+    /// A kernel built with lockdep and other checkers, in place of the stock one.
     pub debug: bool,
     pub driver: Driver,
     /// NVIDIA's own nv-p2p code, in place of the double.
@@ -57,6 +57,11 @@ impl Spec {
     fn checkout_name(&self) -> String {
         let debug = if self.debug { "-debug" } else { "" };
         format!("{}{debug}-{}", self.series, self.driver.name())
+    }
+
+    /// A kernel built by gcc cannot have both KASAN and the kernel crate.
+    pub fn has_kasan(&self) -> bool {
+        self.debug && self.runtime == "freestanding"
     }
 
     pub fn arch(&self) -> Arch {
@@ -107,7 +112,10 @@ impl Host {
     /// The GPU driver's double is built from `nvidia`.
     pub fn with_driver(spec: &Spec, nvidia: NvidiaSource) -> Result<Self> {
         let (kernel, debian) = (
-            Kernel::named(spec.series, spec.debug)?,
+            match spec.debug {
+                true => Kernel::build_debug(spec.series, spec.has_kasan()),
+                false => Kernel::named(spec.series),
+            }?,
             NvidiaSource::fetch()?,
         );
         let title = format!(
@@ -131,7 +139,7 @@ impl Host {
         let metadata = Path::new(CACHE)
             .join("home/.cache/rs-peermem/crate")
             .join(&host.kernel.release);
-        if spec.runtime == "kernel-crate" && !metadata.exists() {
+        if spec.runtime == "kernel-crate" && !spec.debug && !metadata.exists() {
             step("make crate-metadata (a few minutes, once)", || {
                 host.make(&["crate-metadata"])
             })?;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The kernels that the rig boots: Debian's own, and two that it builds from Debian's source.
+//! The kernels that the rig boots: Debian's own, and those that it builds from Debian's source.
 
 use crate::arch::Arch;
 use crate::provision::{self, add_suite, apt_install, update_lists};
@@ -22,13 +22,12 @@ pub struct Kernel {
 
 impl Kernel {
     /// `series` is as in a host's name.
-    pub fn named(series: &str, debug: bool) -> Result<Self> {
-        match (debug, series) {
-            (true, _) => Self::build_debug(series),
-            (_, "5.10") => Self::install_from("bullseye"),
-            (_, "6.1") => Self::install_from("bookworm"),
-            (_, "6.12-rt") => Self::install_real_time("6.12"),
-            (_, "6.12-arm64-64k") => Self::build_64k("6.12"),
+    pub fn named(series: &str) -> Result<Self> {
+        match series {
+            "5.10" => Self::install_from("bullseye"),
+            "6.1" => Self::install_from("bookworm"),
+            "6.12-rt" => Self::install_real_time("6.12"),
+            "6.12-arm64-64k" => Self::build_64k("6.12"),
             _ => match series.split_once('-') {
                 Some((series, flavour)) => Self::unpack_arm64(series, flavour),
                 None => Self::install(series),
@@ -127,9 +126,16 @@ impl Kernel {
         })
     }
 
-    fn build_debug(series: &str) -> Result<Self> {
-        let config = include_str!("../debug.config");
-        let built = Self::build(series, "debug", config, &[], "arch/x86/boot/bzImage")?;
+    /// It has either KASAN or the kernel crate.
+    pub fn build_debug(series: &str, with_kasan: bool) -> Result<Self> {
+        let mut config = include_str!("../debug.config").to_owned();
+        if !with_kasan {
+            config = config.replace(
+                "CONFIG_KASAN=y\nCONFIG_KASAN_GENERIC=y\n",
+                "CONFIG_RUST=y\n",
+            );
+        }
+        let built = Self::build(series, "debug", &config, &[], "arch/x86/boot/bzImage")?;
         Ok(Self {
             rxe: Self::install(series)?.rxe,
             ..built

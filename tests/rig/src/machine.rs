@@ -26,7 +26,7 @@ const SHARED_ROOT: &str = "local,path=/,mount_tag=debian,security_model=none,rea
 pub struct Machine {
     pub name: &'static str,
     iommu: Iommu,
-    /// What watches the guest, unless the kernel has KASAN.
+    /// What watches the guest, unless its kernel has checkers of its own.
     checks: &'static str,
     userland: Userland,
     /// For `make`.
@@ -45,6 +45,7 @@ pub const USUAL: Machine = Machine {
         (_, Variant::Debian, _) if spec.real_driver => "translating",
         _ if spec.real_driver => "",
         (true, Variant::NoOfed, _) => "dma_buf_stress",
+        (true, _, _) if !spec.has_kasan() => "lockdep",
         (true, _, _) => "stress",
         (_, Variant::Debian, Driver::Open) if spec.series == "6.12" => {
             "loading programs data lifetime pin_kinds refusals reports control modprobe command \
@@ -76,7 +77,8 @@ pub const PASSTHROUGH: Machine = Machine {
             "exports export_refusals preload perftest_modes dma_buf_demo failed_puts"
         }
         (true, _) => {
-            "programs perftest_modes data lifetime pin_kinds refusals control demo failed_puts"
+            "programs perftest_modes data lifetime pin_kinds refusals control demo failed_puts \
+             freed_memory"
         }
     },
     ..USUAL
@@ -222,7 +224,7 @@ impl Machine {
     fn kernel_arguments(&self, host: &Host) -> String {
         let spec = &host.spec;
         let given = |name: &str| self.arguments.iter().find_map(|it| it.strip_prefix(name));
-        let checks = if spec.debug { "kasan" } else { self.checks };
+        let checks = if spec.debug { "debug" } else { self.checks };
         let module_name = match (spec.backend(), given("DROP_IN=")) {
             ("peer-memory", None) => "nvidia_peermem",
             _ => "rs_peermem",

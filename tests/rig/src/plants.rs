@@ -24,16 +24,22 @@ fn model_fails_with(plant: &Path) -> Result<()> {
     mirror::checkout(&copy)?;
     sh.change_dir(&copy);
     let script = sh.read_file(plant)?;
-    let complaint = script
-        .lines()
-        .find_map(|line| line.strip_prefix("# Expect: "));
-    let complaint = complaint.context("the plant has no Expect line")?;
+    let field = |key: &str| {
+        let value = script.lines().find_map(|line| line.strip_prefix(key));
+        value.with_context(|| format!("the plant has no line {key:?}"))
+    };
+    let (complaint, name) = (field("# Expect: ")?, field("# Test: ")?);
 
-    run(cmd!(
+    let files = [
+        sh.read_dir("rust/gpu/callback")?,
+        sh.read_dir("rust/backend/peer_memory")?,
+    ]
+    .concat();
+    run(cmd!(sh, "sed --in-place --file={plant} {files...}"))?;
+    let test = cmd!(
         sh,
-        "sed --in-place --file={plant} rust/region/life.rs"
-    ))?;
-    let test = cmd!(sh, "cargo test --locked --package model -- --nocapture");
+        "cargo test --locked --package model -- --nocapture {name}"
+    );
     let (passed, output) = attempt(test.env("CARGO_TARGET_DIR", "/cache/target-planted"))?;
     ensure!(
         !passed && output.contains(complaint),

@@ -84,7 +84,11 @@ static HOSTS: [Spec; 13] = [
     },
 ];
 
-static STRESS_HOSTS: [Spec; 2] = [
+static STRESS_HOSTS: [Spec; 3] = [
+    Spec {
+        debug: true,
+        ..NEWEST
+    },
     Spec {
         debug: true,
         ..STOCK

@@ -6,7 +6,7 @@ use super::stress::cycles;
 use super::{export_refusals, exports};
 use crate::cuda::GpuBuffer;
 use crate::dma_buf::{export, Import};
-use crate::harness::command;
+use crate::harness::run_as_one;
 use crate::module;
 use crate::sim::{self, IMPORTER, MIB, PAGE};
 use std::env;
@@ -22,18 +22,8 @@ const MAP_A_PAGE_TWICE: [&str; 3] = [
 ];
 
 scenarios! {
-    /// As one, since each search for leaks takes most of a minute.
     fn the_exports_and_their_refusals_pass_under_the_checkers() {
-        let all = [exports::ALL, export_refusals::ALL].concat();
-        for (name, _) in all
-            .iter()
-            .filter(|(name, _)| !MAP_A_PAGE_TWICE.contains(name))
-        {
-            let knobs = sim::Knobs::save();
-            command("guest", &["run", name]).expect(name);
-            knobs.restore();
-            module::unload_any().unwrap();
-        }
+        run_as_one(&[exports::ALL, export_refusals::ALL].concat(), &MAP_A_PAGE_TWICE);
     }
 
     fn the_dma_buf_backend_is_loaded_and_unloaded_200_times() {

@@ -32,9 +32,11 @@ mod export_faults;
 mod export_refusals;
 mod exports;
 mod failed_puts;
+mod freed_memory;
 mod levels;
 mod lifetime;
 mod loading;
+mod lockdep;
 mod modprobe;
 mod perftest_modes;
 mod pin_kinds;
@@ -54,7 +56,7 @@ groups! {
     weaknesses, demo, stress, exports, export_refusals,
     #[cfg(target_arch = "x86_64")] export_faults,
     preload, dma_buf_demo, dma_buf_stress, modprobe, command, direct, system, tegra, bench,
-    applications, failed_puts, perftest_modes, translating
+    applications, failed_puts, freed_memory, lockdep, perftest_modes, translating
 }
 
 pub fn named(name: &str) -> fn() {

@@ -3,6 +3,7 @@
 //! The files in `/proc`, and the log.
 
 use crate::cuda::GpuBuffer;
+use crate::harness::command;
 use crate::log::Log;
 use crate::module::{self, PROC};
 use crate::process::as_user;
@@ -74,6 +75,26 @@ scenarios! {
 
         let opened_by_a_stranger = as_user(1002, || File::open(format!("{PROC}/regions")).unwrap());
         assert_eq!(io::read_to_string(opened_by_a_stranger).unwrap(), "");
+    }
+
+    /// Each container is root in a PID namespace of its own, and the kernel may give a later one
+    /// the same inode number.
+    fn a_container_sees_only_its_own_records_unless_it_has_cap_sys_admin() {
+        module::load();
+        let gpu = GpuBuffer::new(2 * MIB);
+        let _region = sim::offer(gpu.address, PAGE).unwrap();
+        sim::offer(gpu.address, 0).unwrap_err();
+        for (options, expected) in [
+            // Without its capabilities, with them in a user namespace, and with them on the host
+            ("-pf guest child tenant-without-capabilities", "1 1\n"),
+            ("-pf guest child tenant-without-capabilities", "1 1\n"),
+            ("-pfr guest child tenant", "1 1\n"),
+            ("-pf guest child tenant", "2 5\n"),
+        ] {
+            let arguments: Vec<&str> = ["unshare"].into_iter().chain(options.split(' ')).collect();
+            assert_eq!(command("busybox", &arguments).unwrap(), expected, "{options}");
+        }
+        assert_eq!(module::failures().len(), 5);
     }
 
     fn neither_declines_nor_another_users_failures_push_out_a_failure() {

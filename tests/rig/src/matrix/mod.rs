@@ -8,17 +8,16 @@ mod drivers;
 mod native;
 mod platforms;
 mod providers;
+mod source;
 mod system;
 mod toolchains;
 mod upgrades;
 
 use crate::tally::Tally;
-use crate::task::{self, outside, CACHE};
+use crate::task::{outside, CACHE};
 use anyhow::Result;
-use std::collections::BTreeSet;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
-use xshell::{cmd, Shell};
+use xshell::Shell;
 
 /// Returns its columns in the support table: how far it got, and with what.
 type Trial = Box<dyn Fn() -> Result<String>>;
@@ -62,7 +61,7 @@ pub fn run(filter: &str) -> bool {
 }
 
 fn run_cells(tally: &mut Tally<'_>) -> Result<()> {
-    let (sh, source) = (Shell::new()?, source_digest()?);
+    let (sh, source) = (Shell::new()?, source::digest()?);
     sh.change_dir(sh.create_dir(Path::new(CACHE).join("matrix"))?);
     let mut table = String::from("| Platform | Result | With | Cell |\n|---|---|---|---|\n");
     for Cell { name, title, trial } in cells() {
@@ -84,17 +83,4 @@ fn run_cells(tally: &mut Tally<'_>) -> Result<()> {
     let table = outside(&sh.current_dir().join("support.md"));
     println!("The support table, with each cell's latest result, is in {table}");
     Ok(())
-}
-
-/// Of all but the manual.
-fn source_digest() -> Result<String> {
-    let sh = Shell::new()?;
-    sh.change_dir("/src");
-    let skipped = "( -name .git -o -name build -o -name dist -o -name target -o -name README.md \
-                   -o -name Documentation ) -prune -o";
-    let skipped = skipped.split(' ');
-    let sums = task::run(cmd!(sh, "find . {skipped...} -type f -exec cksum").args(["{}", "+"]))?;
-    let mut hasher = DefaultHasher::new();
-    sums.lines().collect::<BTreeSet<_>>().hash(&mut hasher);
-    Ok(format!("{:x}", hasher.finish()))
 }

@@ -8,11 +8,11 @@ use crate::host::{Host, Spec};
 use crate::kernel;
 use crate::machine::USUAL;
 use crate::suite::{NEWEST, STOCK};
-use crate::task::{cached, jobs, run};
+use crate::task::{cached, jobs, run, step, CACHE};
 use crate::variant::Variant;
 use crate::{codegen, names, provision};
-use anyhow::Result;
-use xshell::cmd;
+use anyhow::{ensure, Result};
+use xshell::{cmd, Shell};
 
 const ARM64: Spec = Spec {
     series: "6.12-arm64",
@@ -32,8 +32,13 @@ pub fn cells() -> Vec<Cell> {
             NEWEST,
         ),
         (
+            "linux_7.3_freestanding",
+            "The same, freestanding",
+            of("7.3"),
+        ),
+        (
             "linux_with_frame_pointers",
-            "The kernel of `make stress`",
+            "The kernel of `make stress`, which has no thunks",
             Spec {
                 debug: true,
                 ..STOCK
@@ -70,10 +75,45 @@ pub fn cells() -> Vec<Cell> {
     cells
 }
 
+/// Builds the module and checks its code. Returns its protections, and adds the checksum of a
+/// freestanding Rust object to `digests`.
+fn build(host: &Host, digests: &mut Vec<String>) -> Result<String> {
+    let spec = &host.spec;
+    let runtime = format!("RUNTIME={}", spec.runtime);
+    let title = format!("Building rs_peermem for {}", spec.name());
+    step(&title, || host.make(&[&runtime, "KASAN_SANITIZE=n"]))?;
+    if spec.runtime == "freestanding" {
+        let digest = same_object_as_on_other_kernels(host)?;
+        digests.push(format!("`{}`", &digest[..8]));
+    }
+    codegen::check(host)
+}
+
+/// The first cell to build for an architecture and a variant records the object's checksum.
+fn same_object_as_on_other_kernels(host: &Host) -> Result<String> {
+    let (sh, spec) = (Shell::new()?, &host.spec);
+    let object = host.checkout.join("build/rust/portable.o");
+    let digest = run(cmd!(sh, "sha256sum {object}"))?[..64].to_owned();
+    let (source, arch, variant) = (
+        super::source::digest()?,
+        spec.arch().name(),
+        spec.variant.name(),
+    );
+    let record = format!("{CACHE}/matrix/objects/{source}-{arch}-{variant}");
+    match sh.read_file(&record) {
+        Ok(first) => ensure!(
+            first == digest,
+            "the Rust object is {digest}, and was {first} for another kernel"
+        ),
+        Err(_) => sh.write_file(record, &digest)?,
+    }
+    Ok(digest)
+}
+
 fn each_backend(spec: Spec) -> Result<String> {
-    let host = Host::set_up(&spec)?;
-    USUAL.build(&host)?;
-    let (release, protections) = (&host.kernel.release, codegen::check(&host)?);
+    let (host, mut digests) = (Host::set_up(&spec)?, Vec::new());
+    let protections = build(&host, &mut digests)?;
+    let release = &host.kernel.release;
     let has_nic = host.kernel.rxe.is_some() && !spec.debug;
     let groups = match (spec.variant, has_nic) {
         (Variant::Tegra, _) => "tegra",
@@ -92,8 +132,7 @@ fn each_backend(spec: Spec) -> Result<String> {
             variant: Variant::NoOfed,
             ..spec
         })?;
-        USUAL.build(&host)?;
-        codegen::check(&host)?;
+        build(&host, &mut digests)?;
         boot(
             &host,
             if has_nic {
@@ -105,7 +144,8 @@ fn each_backend(spec: Spec) -> Result<String> {
         ran.push("dma-buf");
     }
     ran.extend(has_nic.then_some("perftest"));
-    Ok(format!("Ran {} | {release}: {protections}", ran.join(", ")))
+    let with = [vec![format!("{release}: {protections}")], digests].concat();
+    Ok(format!("Ran {} | {}", ran.join(", "), with.join("; ")))
 }
 
 /// With the module that is in the host's checkout.

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/*
+ * The current task.
+ */
+#include <linux/cred.h>
+#include <linux/pid_namespace.h>
+#include <linux/sched.h>
+#include <linux/string.h>
+
+#include "bindings.h"
+
+/*
+ * A reference to the namespace would need GPL-only functions, and the kernel reuses
+ * its inode number at once. The start time of its init process tells the uses apart.
+ */
+void rs_current_pid_namespace(struct rs_pid_namespace *id)
+{
+	struct pid_namespace *ns = ns_of_pid(task_pid(current));
+
+	*id = (struct rs_pid_namespace){};
+	if (!ns->level)
+		return;
+	id->inode = ns->ns.inum;
+	/*
+	 * Keeps the two tasks allocated, except on a fully preemptible kernel before 4.20.
+	 * rcu_read_lock() is GPL-only on preemptible kernels.
+	 */
+	rcu_read_lock_sched();
+	id->init_start_time = READ_ONCE(READ_ONCE(ns->child_reaper)->group_leader)->start_time;
+	rcu_read_unlock_sched();
+}
+
+void rs_current_process(struct rs_process *process)
+{
+	rs_current_pid_namespace(&process->pid_namespace);
+	process->tgid = task_tgid_nr(current);
+	process->euid = __kuid_val(current_euid());
+	memcpy(process->comm, current->group_leader->comm, sizeof(process->comm));
+}
+
+bool rs_current_is_exiting(void)
+{
+	return current->flags & PF_EXITING;
+}
+
+int rs_current_pid(void)
+{
+	return task_pid_nr(current);
+}
+
+int rs_current_tgid(void)
+{
+	return task_tgid_nr(current);
+}

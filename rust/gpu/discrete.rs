@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The nv-p2p calls of `nvidia.ko`. A get, a map and a put each wait for the RM lock.
+//!
+//! [`Table`] and [`DmaMapping`] are raw handles. The two kinds of pin own them.
+
+use super::error::Error;
+use super::table_checks;
+use crate::bindings::{self, nvidia_p2p_dma_mapping, nvidia_p2p_page_table};
+use crate::runtime::{Errno, PciDevice};
+use core::{mem, ptr, slice};
+
+const PAGE_SIZE: u64 = 64 << 10;
+
+/// The size of a GPU page, which is the unit of pinning and a power of two.
+pub(crate) fn page_size() -> u64 {
+    PAGE_SIZE
+}
+
+/// No GPU has as much memory, and the driver allocates in proportion to the length before it looks
+/// at the address.
+pub(crate) fn max_pin_bytes() -> u64 {
+    2 << 40
+}
+
+/// # Invariants
+///
+/// `raw` is from a successful get of `pages` pages at `start`. It is *live* until it is put or its
+/// free callback returns.
+pub(super) struct Table {
+    raw: *mut nvidia_p2p_page_table,
+    start: u64,
+    pages: u32,
+    has_callback: bool,
+}
+
+// SAFETY: The table is in kernel memory, and is tied to no task.
+unsafe impl Send for Table {}
+
+impl Table {
+    /// Pins memory of the current process. With a `token` this is a callback pin, whose free
+    /// callback may come even before the call returns.
+    ///
+    /// # Safety
+    ///
+    /// `start` and `len` must be those of a `PageRange`, and no put of a callback pin may be
+    /// running. Such a put could end the new pin: see `CallbackTable::put_lock`.
+    pub(super) unsafe fn get(start: u64, len: u64, token: Option<u64>) -> Result<Self, Errno> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: `raw` is writable, and the driver checks the range. After a failure `raw` may
+        // dangle, and is not used.
+        Errno::check(unsafe {
+            match token {
+                Some(token) => bindings::rs_p2p_get_with_callback(start, len, &mut raw, token),
+                None => bindings::rs_p2p_get_persistent(start, len, &mut raw),
+            }
+        })?;
+        Ok(Self {
+            raw,
+            start,
+            pages: (len / PAGE_SIZE) as u32,
+            has_callback: token.is_some(),
+        })
+    }
+
+    /// Refuses a table that is not what was asked for.
+    ///
+    /// # Safety
+    ///
+    /// The table must be live.
+    pub(super) unsafe fn check(&self) -> Result<(), Error> {
+        // SAFETY: The table is live by the precondition.
+        unsafe { table_checks::page_table(self.raw, self.pages.into()) }
+    }
+
+    /// # Safety
+    ///
+    /// The table must have passed [`Table::check`], and must be live throughout the call.
+    pub(super) unsafe fn map(&mut self, device: PciDevice) -> Result<DmaMapping, Error> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: The table is live by the precondition, `device` holds a reference, and `raw` is
+        // writable.
+        let status = unsafe { bindings::rs_p2p_map(device.as_raw(), self.raw, &mut raw) };
+        Errno::check(status).map_err(Error::Driver)?;
+        Ok(DmaMapping { raw, device })
+    }
+
+    /// # Safety
+    ///
+    /// `mapping` must be of this table, which must be live for as long as the result is used.
+    pub(super) unsafe fn addresses<'a>(&self, mapping: &'a DmaMapping) -> Result<&'a [u64], Error> {
+        // SAFETY: A mapping is live as long as its table. Once the checks have passed it has that
+        // many addresses, which is at least one, and the driver never changes them.
+        unsafe {
+            let entries = table_checks::mapping(mapping.raw)?;
+            let size_code = bindings::rs_p2p_mapping_page_size(mapping.raw);
+            table_checks::shape(size_code, entries, self.pages.into())?;
+            let first = bindings::rs_p2p_mapping_addresses(mapping.raw);
+            Ok(slice::from_raw_parts(first, entries as usize))
+        }
+    }
+
+    /// Does not take the RM lock.
+    ///
+    /// # Safety
+    ///
+    /// `mapping` must be of this table, which must be live.
+    pub(super) unsafe fn unmap(&mut self, mapping: DmaMapping) -> Result<(), Errno> {
+        // SAFETY: By the precondition, this is a live mapping of a live table, for this device.
+        let status =
+            unsafe { bindings::rs_p2p_unmap(mapping.device.as_raw(), self.raw, mapping.raw) };
+        // After a failure the driver still points to the device, until the pin ends.
+        Errno::check(status).inspect_err(|_| mem::forget(mapping))
+    }
+
+    /// Ends the pin. For a callback pin the driver uses the pointer only as a key, and also reports
+    /// success if the current process has no pin under it. conftest refuses the drivers that read
+    /// the table first: see `probes/safe_put.c`.
+    ///
+    /// # Safety
+    ///
+    /// A persistent pin must be live, and must not be put again, whatever the result. For a callback
+    /// pin, no get may have run since the table was last known to be live, nor run during the call.
+    pub(super) unsafe fn put(&mut self) -> Result<(), Errno> {
+        // SAFETY: By the precondition, the pointer is this pin's table or is no pin's.
+        Errno::check(unsafe {
+            match self.has_callback {
+                true => bindings::rs_p2p_put_with_callback(self.start, self.raw),
+                false => bindings::rs_p2p_put_persistent(self.start, self.raw),
+            }
+        })
+    }
+}
+
+/// # Invariants
+///
+/// `raw` is from a successful map for `device`, and has not been unmapped.
+pub(super) struct DmaMapping {
+    raw: *mut nvidia_p2p_dma_mapping,
+    device: PciDevice,
+}
+
+// SAFETY: The driver lets any task end a mapping.
+unsafe impl Send for DmaMapping {}

@@ -1,0 +1,48 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Address ranges, as the GPU driver takes them.
+
+use super::error::Error;
+use super::nv_p2p::{max_pin_bytes, page_size};
+
+/// Whole GPU pages.
+///
+/// # Invariants
+///
+/// `start` and `len` are multiples of [`page_size`], `len` is not zero, and their sum fits a `u64`.
+/// `len` is at most a page or two more than [`max_pin_bytes`].
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct PageRange {
+    start: u64,
+    len: u64,
+}
+
+impl PageRange {
+    /// The fewest pages that hold `len` bytes at `address`.
+    pub(crate) fn covering(address: u64, len: u64) -> Result<Self, Error> {
+        if len == 0 {
+            return Err(Error::EmptyRange);
+        }
+        let end = address
+            .checked_add(len)
+            .and_then(|end| end.checked_next_multiple_of(page_size()))
+            .ok_or(Error::RangeOverflows)?;
+        if len > max_pin_bytes() {
+            return Err(Error::RangeTooLong);
+        }
+        let start = address & page_size().wrapping_neg();
+        // INVARIANT: Both ends were rounded out to pages, and `end` is above `start`.
+        Ok(Self {
+            start,
+            len: end.wrapping_sub(start),
+        })
+    }
+
+    pub(crate) fn start(self) -> u64 {
+        self.start
+    }
+
+    pub(crate) fn len(self) -> u64 {
+        self.len
+    }
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The statistics as text: the files in `/proc/driver/rs_peermem`, and lines for the log.
+//!
+//! Scripts depend on the files' format, which `Documentation/proc.md` defines. Keys may be added,
+//! but never removed or renamed.
+
+use super::cause::Cause;
+use super::history::FailureRecord;
+use super::request::Request;
+use super::state::{Outcome, PinKind, RegionState, State, Stats};
+use crate::runtime::{Reader, Records};
+use core::fmt::{self, Display, Formatter, Write};
+
+/// What this build of the module is, and how it was loaded.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity {
+    pub(crate) version: &'static str,
+    pub(crate) runtime: &'static str,
+    pub(crate) backend: &'static str,
+    pub(crate) pins: &'static str,
+    pub(crate) max_region_bytes: u64,
+}
+
+/// The log's line for a load.
+impl Display for Identity {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "version {} loaded: {} backend, {} pins, {} runtime",
+            self.version, self.backend, self.pins, self.runtime
+        )
+    }
+}
+
+/// The log's line for a failure. It has no address, as the log may be open to all.
+impl Display for FailureRecord {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{}[{}]: {} failed: {}, errno {}: {} (repeats go only to /proc/driver/rs_peermem)",
+            self.request.process.name,
+            self.request.process.pid,
+            self.step.name(),
+            self.failure.cause.name(),
+            self.failure.errno.number(),
+            self.failure,
+        )
+    }
+}
+
+/// The fields that `regions` and `failures` share.
+impl Display for Request {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let Self { process, span } = self;
+        write!(
+            f,
+            "pid={} uid={} comm={} address={:#x} length={}",
+            process.pid, process.uid.0, process.name, span.start, span.len
+        )
+    }
+}
+
+/// `status`: one record, so that its numbers are of one moment.
+pub(crate) struct Status(pub(crate) Stats, pub(crate) Identity);
+
+impl Records for Status {
+    fn seek(&self, from: usize, _reader: &Reader) -> Option<usize> {
+        (from == 0).then_some(0)
+    }
+
+    fn show(&self, _position: usize, _reader: &Reader, out: &mut dyn Write) -> fmt::Result {
+        let Self(stats, identity) = self;
+        writeln!(out, "version={}", identity.version)?;
+        writeln!(out, "runtime={}", identity.runtime)?;
+        writeln!(out, "backends={}", identity.backend)?;
+        writeln!(out, "pins={}", identity.pins)?;
+        writeln!(out, "max_region_bytes={}", identity.max_region_bytes)?;
+
+        let state = stats.lock();
+        let counters = &state.counters;
+        writeln!(out, "regions={}", state.regions.len())?;
+        writeln!(out, "pinned_bytes={}", counters.pinned_bytes.0)?;
+        writeln!(out, "registered={}", counters.registered.0)?;
+        writeln!(out, "revoked={}", counters.revoked.0)?;
+        writeln!(out, "failed={}", counters.failed.0)?;
+        writeln!(out, "declined={}", counters.declined.0)?;
+        for (cause, info) in Cause::ALL.iter().zip(state.causes.iter()) {
+            writeln!(out, "cause.{}={}", cause.name(), info.count.0)?;
+        }
+        Ok(())
+    }
+}
+
+/// `regions`. A position is an index into the table of regions.
+pub(crate) struct Regions(pub(crate) Stats);
+
+impl Records for Regions {
+    fn seek(&self, from: usize, reader: &Reader) -> Option<usize> {
+        let state = self.0.lock();
+        let mut regions = state.regions.iter_from(from);
+        let (index, _) = regions.find(|(_, region)| reader.may_see(&region.request.process))?;
+        Some(index)
+    }
+
+    fn show(&self, position: usize, reader: &Reader, out: &mut dyn Write) -> fmt::Result {
+        let state = self.0.lock();
+        let region = state.regions.get(position);
+        let Some(region) = region.filter(|region| reader.may_see(&region.request.process)) else {
+            return Ok(());
+        };
+        let kind = match region.kind {
+            PinKind::Persistent => "persistent",
+            PinKind::Callback => "callback",
+        };
+        let (name, mapping) = match region.state {
+            RegionState::Pinned => ("pinned", None),
+            RegionState::Mapped(mapping) => ("mapped", Some(mapping)),
+            RegionState::Orphaned => ("orphaned", None),
+            RegionState::Revoked => ("revoked", None),
+        };
+        write!(
+            out,
+            "id={} {} pin={kind} state={name} pinned_bytes={} ",
+            region.id, region.request, region.pinned_bytes
+        )?;
+        match mapping {
+            Some(mapping) => writeln!(
+                out,
+                "device={} segments={}",
+                mapping.device, mapping.segments
+            ),
+            None => writeln!(out, "device=none segments=0"),
+        }
+    }
+}
+
+/// `failures`, declines included. A position is a record's id.
+pub(crate) struct Failures(pub(crate) Stats);
+
+impl Records for Failures {
+    fn seek(&self, from: usize, reader: &Reader) -> Option<usize> {
+        records(&self.0.lock(), reader)
+            .map(|(record, _)| record.id as usize)
+            .filter(|id| *id >= from)
+            .min()
+    }
+
+    fn show(&self, position: usize, reader: &Reader, out: &mut dyn Write) -> fmt::Result {
+        let state = self.0.lock();
+        let found = records(&state, reader).find(|(record, _)| record.id == position as u64);
+        let Some((record, outcome)) = found else {
+            return Ok(());
+        };
+        let outcome = match outcome {
+            Outcome::Failed => "failed",
+            Outcome::Declined => "declined",
+        };
+        writeln!(
+            out,
+            "id={} time={} {} outcome={outcome} step={} cause={} errno={} # {}",
+            record.id,
+            record.time,
+            record.request,
+            record.step.name(),
+            record.failure.cause.name(),
+            record.failure.errno.number(),
+            record.failure,
+        )
+    }
+}
+
+/// The records that `reader` may see, each with its outcome.
+fn records<'a>(
+    state: &'a State,
+    reader: &'a Reader,
+) -> impl Iterator<Item = (&'a FailureRecord, Outcome)> {
+    let failures = state
+        .failures
+        .iter()
+        .map(|record| (record, Outcome::Failed));
+    let declines = state
+        .declines
+        .iter()
+        .map(|record| (record, Outcome::Declined));
+    failures
+        .chain(declines)
+        .filter(move |(record, _)| reader.may_see(&record.request.process))
+}

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! All that the module remembers, under one lock.
+
+use super::cause::Cause;
+use super::history::History;
+use super::request::Request;
+use crate::runtime::{Arc, Array, Errno, LockClass, Mutex, MutexGuard, PciAddress, SlotTable};
+use core::num::Wrapping;
+
+const FAILURES_KEPT: usize = 32;
+const DECLINES_KEPT: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[allow(dead_code)] // The dma-buf backend has only the first.
+pub(crate) enum PinKind {
+    Persistent,
+    Callback,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Outcome {
+    /// The program got the error.
+    Failed,
+    /// The range was left to other peer-memory clients.
+    Declined,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct MappingInfo {
+    pub(crate) device: PciAddress,
+    pub(crate) segments: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum RegionState {
+    Pinned,
+    Mapped(MappingInfo),
+    Orphaned,
+    Revoked,
+}
+
+/// A live region.
+pub(super) struct RegionInfo {
+    pub(super) id: u64,
+    pub(super) request: Request,
+    pub(super) kind: PinKind,
+    pub(super) state: RegionState,
+    pub(super) pinned_bytes: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Counters {
+    pub(super) pinned_bytes: Wrapping<u64>,
+    pub(super) registered: Wrapping<u64>,
+    pub(super) revoked: Wrapping<u64>,
+    pub(super) failed: Wrapping<u64>,
+    pub(super) declined: Wrapping<u64>,
+    pub(super) last_region_id: Wrapping<u64>,
+}
+
+#[derive(Default)]
+pub(super) struct CauseInfo {
+    pub(super) count: Wrapping<u64>,
+    /// `count` cannot tell, as it includes declines, which are not logged.
+    pub(super) was_logged: bool,
+}
+
+pub(super) struct State {
+    pub(super) regions: SlotTable<RegionInfo>,
+    pub(super) failures: History,
+    /// Kept apart from the failures, which they would crowd out: any bad host pointer makes one.
+    pub(super) declines: History,
+    pub(super) counters: Counters,
+    /// Indexed by [`Cause`].
+    pub(super) causes: Array<CauseInfo>,
+}
+
+/// A handle to the module's [`State`].
+#[derive(Clone)]
+pub(crate) struct Stats(Arc<Mutex<State>>);
+
+impl Stats {
+    pub(crate) fn new() -> Result<Self, Errno> {
+        let state = State {
+            regions: SlotTable::new(),
+            failures: History::with_capacity(FAILURES_KEPT)?,
+            declines: History::with_capacity(DECLINES_KEPT)?,
+            counters: Counters::default(),
+            causes: Array::from_fn(Cause::ALL.len(), |_| CauseInfo::default())?,
+        };
+        Arc::new(Mutex::new(state, LockClass::Stats)?).map(Self)
+    }
+
+    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+        self.0.lock()
+    }
+}

@@ -1,0 +1,195 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The kernel. Its mutexes are the standard library's, or the model checker's.
+
+use crate::bindings::{rs_pid_namespace, rs_process};
+use crate::runtime::Segment;
+use crate::sync::{Mutex, MutexGuard};
+use crate::thread::{self, ThreadId};
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_char, c_void, CStr};
+use std::ptr;
+
+pub const HOST_NAMESPACE: rs_pid_namespace = rs_pid_namespace {
+    init_start_time: 0,
+    inode: 0,
+};
+
+/// An allocation, and how to free it.
+type Block = (*mut c_void, Box<dyn FnOnce()>);
+
+thread_local! {
+    pub static PID: Cell<i32> = const { Cell::new(42) };
+    pub static USER: Cell<u32> = const { Cell::new(0) };
+    pub static COMM: Cell<[u8; 16]> = const { Cell::new(*b"test\0 was longer") };
+    pub static PID_NAMESPACE: Cell<rs_pid_namespace> = const { Cell::new(HOST_NAMESPACE) };
+    pub static MODULE_REFERENCES: Cell<u32> = const { Cell::new(0) };
+    pub static DEVICE_REFERENCES: Cell<u32> = const { Cell::new(0) };
+    pub static LOG: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+    pub static OUT_OF_MEMORY: Cell<bool> = const { Cell::new(false) };
+    pub static NO_SCATTERLIST: Cell<bool> = const { Cell::new(false) };
+    static BLOCKS: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
+    /// A thread's pid is its place here. Each run of the model has new threads.
+    pub static THREADS: RefCell<Vec<ThreadId>> = const { RefCell::new(Vec::new()) };
+}
+
+pub fn live_blocks() -> usize {
+    BLOCKS.with_borrow(Vec::len)
+}
+
+fn allocate<T: ?Sized + 'static>(value: Box<T>) -> *mut c_void {
+    if OUT_OF_MEMORY.get() {
+        return ptr::null_mut();
+    }
+    let raw = Box::into_raw(value);
+    let free = move || drop(unsafe { Box::from_raw(raw) });
+    BLOCKS.with_borrow_mut(|blocks| blocks.push((raw.cast(), Box::new(free))));
+    raw.cast()
+}
+
+#[no_mangle]
+extern "C" fn rs_kvmalloc_array(count: usize, size: usize) -> *mut c_void {
+    allocate(Box::<[u64]>::new_uninit_slice((count * size).div_ceil(8)))
+}
+
+#[no_mangle]
+extern "C" fn rs_kvfree(block: *mut c_void) {
+    let (_, free) = BLOCKS.with_borrow_mut(|blocks| {
+        let index = blocks.iter().rposition(|(other, _)| *other == block);
+        blocks.swap_remove(index.expect("a free of what is not allocated"))
+    });
+    free();
+}
+
+struct KernelMutex {
+    guard: Cell<Option<MutexGuard<'static, ()>>>,
+    mutex: Mutex<()>,
+}
+
+#[no_mangle]
+extern "C" fn rs_mutex_new(_class: u8) -> *mut c_void {
+    allocate(Box::new(KernelMutex {
+        guard: Cell::new(None),
+        mutex: Mutex::new(()),
+    }))
+}
+
+#[no_mangle]
+extern "C" fn rs_mutex_lock(lock: &'static KernelMutex) {
+    lock.guard.set(Some(lock.mutex.lock().unwrap()));
+}
+
+#[no_mangle]
+extern "C" fn rs_mutex_unlock(lock: &'static KernelMutex) {
+    drop(lock.guard.take().expect("an unlock of a free mutex"));
+}
+
+#[no_mangle]
+extern "C" fn rs_sg_alloc(count: u32) -> *mut c_void {
+    match NO_SCATTERLIST.get() {
+        true => ptr::null_mut(),
+        false => allocate(vec![Segment::default(); count as usize].into_boxed_slice()),
+    }
+}
+
+#[no_mangle]
+extern "C" fn rs_sg_free(first: *mut c_void, _count: u32) {
+    rs_kvfree(first);
+}
+
+#[no_mangle]
+unsafe extern "C" fn rs_sg_set_dma(entry: *mut c_void, address: u64, len: u32) -> *mut c_void {
+    entry.cast::<Segment>().write(Segment { address, len });
+    entry.cast::<Segment>().add(1).cast()
+}
+
+#[no_mangle]
+extern "C" fn rs_try_module_get() -> bool {
+    MODULE_REFERENCES.set(MODULE_REFERENCES.get() + 1);
+    true
+}
+
+#[no_mangle]
+extern "C" fn rs_module_put() {
+    MODULE_REFERENCES.set(MODULE_REFERENCES.get() - 1);
+}
+
+#[no_mangle]
+extern "C" fn rs_pci_get(device: *mut c_void) -> *mut c_void {
+    rs_pci_hold(device);
+    device
+}
+
+#[no_mangle]
+extern "C" fn rs_pci_hold(_device: *mut c_void) {
+    DEVICE_REFERENCES.set(DEVICE_REFERENCES.get() + 1);
+}
+
+#[no_mangle]
+extern "C" fn rs_pci_put(_device: *mut c_void) {
+    DEVICE_REFERENCES.set(DEVICE_REFERENCES.get() - 1);
+}
+
+#[no_mangle]
+extern "C" fn rs_pci_address(_device: *mut c_void) -> u64 {
+    0x3b00
+}
+
+#[no_mangle]
+unsafe extern "C" fn rs_current_process(process: *mut rs_process) {
+    process.write(rs_process {
+        pid_namespace: PID_NAMESPACE.get(),
+        tgid: PID.get(),
+        euid: USER.get(),
+        comm: COMM.get(),
+    });
+}
+
+#[no_mangle]
+extern "C" fn rs_current_tgid() -> i32 {
+    PID.get()
+}
+
+#[no_mangle]
+extern "C" fn rs_current_pid() -> i32 {
+    let current = thread::current().id();
+    THREADS.with_borrow_mut(|threads| {
+        threads
+            .iter()
+            .position(|thread| *thread == current)
+            .unwrap_or_else(|| {
+                threads.push(current);
+                threads.len() - 1
+            })
+    }) as i32
+        + 1
+}
+
+#[no_mangle]
+extern "C" fn rs_current_is_exiting() -> bool {
+    false
+}
+
+#[no_mangle]
+extern "C" fn rs_msleep(_milliseconds: u32) {}
+
+#[no_mangle]
+extern "C" fn rs_unix_time() -> i64 {
+    1_000_000_000
+}
+
+#[no_mangle]
+unsafe extern "C" fn rs_pr_warn(line: *const c_char) {
+    let line = CStr::from_ptr(line).to_str().unwrap();
+    LOG.with_borrow_mut(|log| log.push(line.into()));
+}
+
+#[no_mangle]
+unsafe extern "C" fn rs_pr_err(line: *const c_char) {
+    rs_pr_warn(line);
+}
+
+#[no_mangle]
+unsafe extern "C" fn rs_pr_info(line: *const c_char) {
+    rs_pr_warn(line);
+}

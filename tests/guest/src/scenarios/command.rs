@@ -6,9 +6,9 @@ use crate::cuda::GpuBuffer;
 use crate::harness::setting;
 use crate::sim::{self, BUS, MIB};
 use crate::verbs::Nic;
-use crate::{module, perftest};
-use std::process::Command;
-use std::{env, thread};
+use crate::{module, perftest, race};
+use std::process::{Command, Stdio};
+use std::{env, fs};
 
 /// Asserts the exit status, and that each of `phrases` is in the output.
 #[track_caller]
@@ -24,6 +24,30 @@ fn expect(arguments: &str, status: i32, phrases: &[&str]) -> String {
         "{said}"
     );
     said
+}
+
+/// The status and the report of a selftest whose import does not return until the main thread has
+/// exited. `None` if the limit of `seconds` ran out before that import.
+fn selftest_stuck_in_an_import(seconds: u32) -> Option<(Option<i32>, String)> {
+    sim::set(BUS, "pause_at", "imported");
+    let mut selftest = Command::new("rs-peermem")
+        .args(["selftest", "--size=4096", &format!("--timeout={seconds}")])
+        .env_remove("LD_PRELOAD")
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let stat = format!("/proc/{}/stat", selftest.id());
+    race::wait_until("selftest gives up", || {
+        fs::read_to_string(&stat).unwrap().contains(") Z ")
+    });
+    let was_stuck = sim::count(BUS, "paused") == 1;
+    race::wait_until("the import returns", || {
+        race::resume();
+        selftest.try_wait().unwrap().is_some()
+    });
+    let output = selftest.wait_with_output().unwrap();
+    let said = String::from_utf8(output.stdout).unwrap();
+    (was_stuck && said.contains("dma-buf-cuda")).then_some((output.status.code(), said))
 }
 
 scenarios! {
@@ -61,20 +85,11 @@ scenarios! {
         );
     }
 
+    /// On a slow host a short limit runs out before the import, which shows nothing.
     fn selftest_keeps_to_its_time_limit() {
-        sim::set(BUS, "pause_at", "imported");
-        thread::scope(|scope| {
-            scope.spawn(|| {
-                crate::race::wait_until("it is stuck", || sim::count(BUS, "paused") == 1);
-                thread::sleep(std::time::Duration::from_secs(5));
-                crate::race::resume();
-            });
-            expect(
-                "selftest --size=4096 --timeout=4",
-                1,
-                &["FAILED: the time limit ran out"],
-            );
-        });
+        let stuck = [1, 2, 4, 8, 16].into_iter().find_map(selftest_stuck_in_an_import);
+        let (status, said) = stuck.expect("selftest never reached the import");
+        assert!(status == Some(1) && said.contains("FAILED: the time limit ran out"), "{said}");
     }
 
     fn status_and_the_doctor_read_the_real_files() {

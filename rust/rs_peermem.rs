@@ -2,8 +2,8 @@
 
 //! GPUDirect RDMA: lets RDMA NICs read and write NVIDIA GPU memory.
 //!
-//! Imports run one way, from [`backend`] through [`region`] to [`stats`] and [`gpu`], and on to
-//! [`runtime`] and [`bindings`].
+//! Imports run one way, from [`backend`] through [`region`], [`gpu`], [`stats`] and [`runtime`] to
+//! [`bindings`].
 //!
 //! `Documentation/architecture.md` describes each.
 

@@ -2,12 +2,12 @@
 
 //! The nv-p2p calls of `nvidia.ko`. A get, a map and a put each wait for the RM lock.
 //!
-//! [`Table`] and [`DmaMapping`] are raw handles. The two kinds of pin own them.
+//! [`RawTable`] and [`RawMapping`] are handles, which release nothing. Each has one owner elsewhere.
 
-use super::error::Error;
 use super::table_checks;
 use crate::bindings::{self, nvidia_p2p_dma_mapping, nvidia_p2p_page_table};
 use crate::runtime::{Errno, PciDevice};
+use crate::stats::{Cause, Failure};
 use core::{mem, ptr, slice};
 
 const PAGE_SIZE: u64 = 64 << 10;
@@ -23,18 +23,11 @@ pub(crate) fn max_pin_bytes() -> u64 {
     2 << 40
 }
 
-/// Where a pinned page lies. No other memory can lie there while the pin lasts.
-#[derive(PartialEq)]
-pub(super) struct PhysicalPage {
-    gpu_uuid: [u8; 16],
-    address: u64,
-}
-
 /// # Invariants
 ///
 /// `raw` is from a successful get of `pages` pages at `start`. It is *live* until it is put or its
 /// free callback returns.
-pub(super) struct Table {
+pub(super) struct RawTable {
     raw: *mut nvidia_p2p_page_table,
     start: u64,
     pages: u32,
@@ -42,16 +35,19 @@ pub(super) struct Table {
 }
 
 // SAFETY: The table is in kernel memory, and is tied to no task.
-unsafe impl Send for Table {}
+unsafe impl Send for RawTable {}
+// SAFETY: The driver has a lock for each table's list of mappings, and changes nothing else in a
+// live table.
+unsafe impl Sync for RawTable {}
 
-impl Table {
+impl RawTable {
     /// Pins memory of the current process. With a `token` this is a callback pin, whose free
     /// callback may come even before the call returns.
     ///
     /// # Safety
     ///
-    /// `start` and `len` must be those of a `PageRange`, and no put of a callback pin may be
-    /// running. Such a put could end the new pin: see `CallbackTable::put_lock`.
+    /// `start` and `len` must be those of a `PageRange`, and this module must not be putting a
+    /// callback pin. Such a put could end the new pin: see `Pinner::put_lock`.
     pub(super) unsafe fn get(start: u64, len: u64, token: Option<u64>) -> Result<Self, Errno> {
         let mut raw = ptr::null_mut();
         // SAFETY: `raw` is writable, and the driver checks the range. After a failure `raw` may
@@ -75,52 +71,55 @@ impl Table {
     /// # Safety
     ///
     /// The table must be live.
-    pub(super) unsafe fn check(&self) -> Result<(), Error> {
+    pub(super) unsafe fn check(&self) -> Result<(), Failure> {
         // SAFETY: The table is live by the precondition.
         unsafe { table_checks::page_table(self.raw, self.pages.into()) }
     }
 
-    /// A second handle, through which another task may map and unmap at the same time. The driver
-    /// has a lock for each table's list of mappings.
-    pub(super) fn alias(&self) -> Option<Self> {
-        Some(Self { ..*self })
+    /// # Safety
+    ///
+    /// The table must have passed [`Self::check`], and must be live throughout the call.
+    pub(super) unsafe fn gpu_uuid(&self) -> Option<[u8; 16]> {
+        // SAFETY: The table is live, and its UUID is null or has 16 bytes.
+        unsafe {
+            let uuid = bindings::rs_p2p_table_gpu_uuid(self.raw);
+            uuid.cast::<[u8; 16]>().as_ref().copied()
+        }
     }
 
-    /// `None` for a virtual `address` outside the table.
+    /// `None` for an `index` outside the table.
     ///
     /// # Safety
     ///
-    /// The table must have passed [`Table::check`], and must be live throughout the call.
-    pub(super) unsafe fn page_at(&self, address: u64) -> Option<PhysicalPage> {
-        let index = u32::try_from(address.checked_sub(self.start)? / PAGE_SIZE).ok();
-        let index = index.filter(|index| *index < self.pages)?;
-        // SAFETY: The table is live, and its check showed `self.pages` entries. Its UUID is null or
-        // has 16 bytes. The driver changes neither.
-        unsafe {
-            let gpu_uuid = bindings::rs_p2p_table_gpu_uuid(self.raw).cast::<[u8; 16]>();
-            Some(PhysicalPage {
-                gpu_uuid: *gpu_uuid.as_ref()?,
-                address: bindings::rs_p2p_table_physical_address(self.raw, index),
-            })
+    /// The table must have passed [`Self::check`], and must be live throughout the call.
+    pub(super) unsafe fn physical_address(&self, index: usize) -> Option<u64> {
+        let index = u32::try_from(index).ok().filter(|it| *it < self.pages)?;
+        // SAFETY: The table is live, and its check showed `self.pages` entries.
+        Some(unsafe { bindings::rs_p2p_table_physical_address(self.raw, index) })
+    }
+
+    /// # Safety
+    ///
+    /// The table must have passed [`Self::check`], and must be live throughout the call.
+    pub(super) unsafe fn map(&self, device: PciDevice) -> Result<RawMapping, Failure> {
+        let mut raw = ptr::null_mut();
+        // SAFETY: The table is live by the precondition, `device` holds a reference, and `raw` is
+        // writable.
+        let status = unsafe { bindings::rs_p2p_map(device.as_raw(), self.raw, &mut raw) };
+        match Errno::check(status) {
+            Ok(()) => Ok(RawMapping { raw, device }),
+            Err(Errno::EOPNOTSUPP) => Err(Cause::MapUnsupported.into()),
+            Err(errno) => Err(Failure::of_driver(errno)),
         }
     }
 
     /// # Safety
     ///
-    /// The table must have passed [`Table::check`], and must be live throughout the call.
-    pub(super) unsafe fn map(&mut self, device: PciDevice) -> Result<DmaMapping, Error> {
-        let mut raw = ptr::null_mut();
-        // SAFETY: The table is live by the precondition, `device` holds a reference, and `raw` is
-        // writable.
-        let status = unsafe { bindings::rs_p2p_map(device.as_raw(), self.raw, &mut raw) };
-        Errno::check(status).map_err(Error::Driver)?;
-        Ok(DmaMapping { raw, device })
-    }
-
-    /// # Safety
-    ///
     /// `mapping` must be of this table, which must be live for as long as the result is used.
-    pub(super) unsafe fn addresses<'a>(&self, mapping: &'a DmaMapping) -> Result<&'a [u64], Error> {
+    pub(super) unsafe fn addresses<'a>(
+        &self,
+        mapping: &'a RawMapping,
+    ) -> Result<&'a [u64], Failure> {
         // SAFETY: A mapping is live as long as its table. Once the checks have passed it has that
         // many addresses, which is at least one, and the driver never changes them.
         unsafe {
@@ -136,13 +135,13 @@ impl Table {
     ///
     /// # Safety
     ///
-    /// `mapping` must be of this table, which must be live.
-    pub(super) unsafe fn unmap(&mut self, mapping: DmaMapping) -> Result<(), Errno> {
+    /// `mapping` must be of this table, which must be live. The mapping must not be used again.
+    pub(super) unsafe fn unmap(&self, mapping: &RawMapping) -> Result<(), Errno> {
         // SAFETY: By the precondition, this is a live mapping of a live table, for this device.
         let status =
             unsafe { bindings::rs_p2p_unmap(mapping.device.as_raw(), self.raw, mapping.raw) };
         // After a failure the driver still points to the device, until the pin ends.
-        Errno::check(status).inspect_err(|_| mem::forget(mapping))
+        Errno::check(status).inspect_err(|_| mem::forget(mapping.device.clone()))
     }
 
     /// Ends the pin. For a callback pin the driver uses the pointer only as a key, and also reports
@@ -152,9 +151,10 @@ impl Table {
     /// # Safety
     ///
     /// A persistent pin must be live, and must not be put again, whatever the result. For a callback
-    /// pin, no get may have run since the table was last known to be live, nor run during the call.
+    /// pin, this module must not have made a get since the table was last known to be live, nor make
+    /// one during the call.
     pub(super) unsafe fn put(&mut self) -> Result<(), Errno> {
-        // SAFETY: By the precondition, the pointer is this pin's table or is no pin's.
+        // SAFETY: By the precondition, the pointer is this pin's table or no other of this module's.
         Errno::check(unsafe {
             match self.has_callback {
                 true => bindings::rs_p2p_put_with_callback(self.start, self.raw),
@@ -167,10 +167,12 @@ impl Table {
 /// # Invariants
 ///
 /// `raw` is from a successful map for `device`, and has not been unmapped.
-pub(super) struct DmaMapping {
+pub(super) struct RawMapping {
     raw: *mut nvidia_p2p_dma_mapping,
     device: PciDevice,
 }
 
 // SAFETY: The driver lets any task end a mapping.
-unsafe impl Send for DmaMapping {}
+unsafe impl Send for RawMapping {}
+// SAFETY: The driver never changes a live mapping.
+unsafe impl Sync for RawMapping {}

@@ -2,8 +2,8 @@
 
 //! Address ranges, as the GPU driver takes them.
 
-use super::error::Error;
 use super::nv_p2p::{max_pin_bytes, page_size};
+use crate::stats::{Cause, Failure, Span};
 
 /// Whole GPU pages.
 ///
@@ -18,17 +18,21 @@ pub(crate) struct PageRange {
 }
 
 impl PageRange {
-    /// The fewest pages that hold `len` bytes at `address`.
-    pub(crate) fn covering(address: u64, len: u64) -> Result<Self, Error> {
+    /// The fewest pages that hold `span`.
+    pub(crate) fn covering(span: Span) -> Result<Self, Failure> {
+        let Span {
+            start: address,
+            len,
+        } = span;
         if len == 0 {
-            return Err(Error::EmptyRange);
+            return Err(Cause::EmptyRange.into());
         }
         let end = address
             .checked_add(len)
             .and_then(|end| end.checked_next_multiple_of(page_size()))
-            .ok_or(Error::RangeOverflows)?;
+            .ok_or(Cause::RangeOverflows)?;
         if len > max_pin_bytes() {
-            return Err(Error::RangeTooLong);
+            return Err(Cause::RangeTooLong.into());
         }
         let start = address & page_size().wrapping_neg();
         // INVARIANT: Both ends were rounded out to pages, and `end` is above `start`.

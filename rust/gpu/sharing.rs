@@ -1,65 +1,113 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Pins a large buffer once, however many NICs it is registered with.
+//! Lets the regions of a large buffer share one page table, however many NICs they are for.
 //!
 //! A persistent pin hears of no free, so an equal address does not show equal memory. Only the driver
 //! can show that: `Documentation/lifetimes.md` explains why two probes are enough.
 
-use super::error::Error;
-use super::nv_p2p::PhysicalPage;
-use super::observer::{Event, Observer};
-use super::persistent::PersistentPin;
+use super::page_table::{PageTable, PhysicalPage};
 use super::range::PageRange;
-use super::shared_tables::{Key, SharedTables};
-use crate::runtime::Process;
+use crate::runtime::{Arc, Array, Errno, IdTable, LockClass, Mutex, Process};
 
 /// Sharing trades one get and put of the range for two of a page. Below this size, the extra trips
 /// through the RM lock could cost more than the pages do.
 const MIN_SHARED_BYTES: u64 = 64 << 20;
 
-/// Pins memory of the current process with `get`, unless the process holds a pin of that very memory.
-#[inline(never)] // to keep the caller's stack frame small
-pub(crate) fn pin_or_share<O: Observer>(
-    tables: &SharedTables,
+const BUCKET_BITS: u32 = 6;
+
+/// What a table was pinned for. Both parts can be reused, so a match says nothing of the memory.
+#[derive(Clone, Copy, PartialEq)]
+struct Key {
+    tgid: i32,
     pages: PageRange,
-    new_observer: impl Fn() -> O,
-    get: impl Fn(PageRange, O) -> Result<PersistentPin<O>, Error>,
-) -> Result<PersistentPin<O>, Error> {
-    let get = |pages| get(pages, new_observer());
-    if pages.len() < MIN_SHARED_BYTES {
-        return get(pages);
+}
+
+impl Key {
+    /// For the current process. `None` if such a pin is not shared.
+    fn new(pages: PageRange) -> Option<Self> {
+        // Jetson's driver keeps only one mapping for each table.
+        (pages.len() >= MIN_SHARED_BYTES && cfg!(not(rs_tegra))).then(|| Self {
+            tgid: Process::current().pid,
+            pages,
+        })
     }
-    let tgid = Process::current().pid;
-    let key = Key { tgid, pages };
-    match share(tables, key, &new_observer, get) {
-        Some(pin) => Ok(pin),
-        None => get(pages).map(|pin| pin.offer(tables, key)),
+
+    /// A multiplicative hash, because large buffers differ only in their high address bits.
+    fn bucket(self) -> usize {
+        let mixed = (self.pages.start() ^ self.tgid as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        (mixed >> (u64::BITS - BUCKET_BITS)) as usize
     }
 }
 
-/// Joins the pin under `key`, if probes show that the process still has its pages at both ends.
-#[inline(never)] // to keep the caller's stack frame small
-fn share<O: Observer>(
-    tables: &SharedTables,
-    key: Key,
-    new_observer: impl Fn() -> O,
-    get: impl Fn(PageRange) -> Result<PersistentPin<O>, Error>,
-) -> Option<PersistentPin<O>> {
-    let mut held = PersistentPin::join(tables, key, new_observer)?;
-    for page in key.pages.first_and_last_page() {
-        if probe(page, &get)? != held.page_at(page.start())? {
-            return None;
-        }
+/// One entry for each [`Offer`].
+type Bucket = IdTable<(Key, Arc<PageTable>)>;
+
+/// The page tables of the live pins that are large enough to share.
+#[derive(Clone)]
+pub(super) struct SharedTables(Arc<Mutex<Array<Bucket>>>);
+
+impl SharedTables {
+    pub(super) fn new() -> Result<Self, Errno> {
+        let buckets = Array::from_fn(1 << BUCKET_BITS, |_| IdTable::new())?;
+        Arc::new(Mutex::new(buckets, LockClass::SharedTables)?).map(Self)
     }
-    held.observer().notify(Event::Shared);
-    Some(held)
+
+    /// Lets the current process's later pins of `pages` find `table`. `None` if such a pin is not
+    /// shared, or memory is short.
+    pub(super) fn offer(&self, pages: PageRange, table: &Arc<PageTable>) -> Option<Offer> {
+        let key = Key::new(pages)?;
+        let mut buckets = self.0.lock();
+        let id = buckets.get_mut(key.bucket())?.insert((key, table.clone()));
+        Some(Offer {
+            id: id.ok()?,
+            bucket: key.bucket(),
+            tables: self.clone(),
+        })
+    }
+
+    /// The table that the current process last offered for `pages`.
+    pub(super) fn find(&self, pages: PageRange) -> Option<Candidate> {
+        let key = Key::new(pages)?;
+        let buckets = self.0.lock();
+        let mut entries = buckets.get(key.bucket())?.iter_from(0);
+        let (_, (_, table)) = entries.rfind(|(_, (other, _))| *other == key)?;
+        Some(Candidate {
+            table: table.clone(),
+            pages,
+        })
+    }
 }
 
-/// Asks the driver where the process's `page` lies now.
-#[inline(never)] // to keep its pin out of the caller's stack frame
-fn probe<O: Observer>(
-    page: PageRange,
-    get: impl Fn(PageRange) -> Result<PersistentPin<O>, Error>,
-) -> Option<PhysicalPage> {
-    get(page).ok()?.page_at(page.start())
+/// Keeps a page table in [`SharedTables`], until this is dropped.
+pub(super) struct Offer {
+    tables: SharedTables,
+    bucket: usize,
+    id: u64,
+}
+
+impl Drop for Offer {
+    fn drop(&mut self) {
+        let mut buckets = self.tables.0.lock();
+        let bucket = buckets.get_mut(self.bucket);
+        let entry = bucket.and_then(|bucket| bucket.remove(self.id));
+        // The entry may have the last reference, and a put waits for the RM lock.
+        drop(buckets);
+        drop(entry);
+    }
+}
+
+/// A page table that may be of freed memory, or of an earlier process with the same pid. It cannot
+/// be mapped, and gives its table only to [`Self::verify`].
+pub(super) struct Candidate {
+    table: Arc<PageTable>,
+    pages: PageRange,
+}
+
+impl Candidate {
+    /// `ends` are where the driver has the first and the last page of the range now.
+    pub(super) fn verify(self, ends: [PhysicalPage; 2]) -> Option<Arc<PageTable>> {
+        let held = self.pages.first_and_last_page();
+        let held = held.map(|page| self.table.page_at(page.start()));
+        (held == ends.map(Some)).then_some(self.table)
+    }
 }

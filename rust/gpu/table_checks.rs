@@ -2,8 +2,8 @@
 
 //! What the GPU driver's tables must say before they are trusted.
 
-use super::error::Error;
 use crate::bindings::{self, nvidia_p2p_dma_mapping, nvidia_p2p_page_table};
+use crate::stats::{Cause, Failure};
 
 /// Checks that a pin's table has a known layout, and `pages` pages of the expected size.
 ///
@@ -13,7 +13,7 @@ use crate::bindings::{self, nvidia_p2p_dma_mapping, nvidia_p2p_page_table};
 pub(super) unsafe fn page_table(
     table: *const nvidia_p2p_page_table,
     pages: u64,
-) -> Result<(), Error> {
+) -> Result<(), Failure> {
     // SAFETY: The table is live. Every version begins with that field, and the others are read only
     // if the version promises them. The static is `const` in C.
     unsafe {
@@ -29,7 +29,7 @@ pub(super) unsafe fn page_table(
 /// # Safety
 ///
 /// `mapping` must be live.
-pub(super) unsafe fn mapping(mapping: *const nvidia_p2p_dma_mapping) -> Result<u32, Error> {
+pub(super) unsafe fn mapping(mapping: *const nvidia_p2p_dma_mapping) -> Result<u32, Failure> {
     // SAFETY: The mapping is live. Every version begins with that field, and the count is read only
     // if the version promises it. The static is `const` in C.
     unsafe {
@@ -39,19 +39,21 @@ pub(super) unsafe fn mapping(mapping: *const nvidia_p2p_dma_mapping) -> Result<u
     }
 }
 
-pub(super) fn shape(size_code: u32, entries: u32, pages: u64) -> Result<(), Error> {
+pub(super) fn shape(size_code: u32, entries: u32, pages: u64) -> Result<(), Failure> {
     // SAFETY: The static is `const` in C.
     if size_code != unsafe { bindings::rs_p2p_expected_page_size } {
-        return Err(Error::PageSize(size_code));
+        return Err(Failure::with_value(Cause::PageSize, size_code));
     }
     if u64::from(entries) != pages {
-        return Err(Error::PageCount(entries));
+        return Err(Failure::with_value(Cause::PageCount, entries));
     }
     Ok(())
 }
 
 /// Accepts the major version of the driver's header, with the same minor version or a later one.
-fn version(found: u32, expected: u32) -> Result<(), Error> {
-    let is_compatible = (expected..=expected | 0xffff).contains(&found);
-    is_compatible.then_some(()).ok_or(Error::Version(found))
+fn version(found: u32, expected: u32) -> Result<(), Failure> {
+    match (expected..=expected | 0xffff).contains(&found) {
+        true => Ok(()),
+        false => Err(Failure::with_value(Cause::TableVersion, found)),
+    }
 }

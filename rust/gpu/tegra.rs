@@ -14,11 +14,12 @@ compile_error!(
     "this driver allows a pin only one mapping, and an export has one for each importer"
 );
 
-use super::error::Error;
 use super::table_checks;
 use crate::bindings::{self, nvidia_p2p_dma_mapping, nvidia_p2p_page_table};
 use crate::runtime::mm::{page_shift, Mm};
 use crate::runtime::{Array, Errno, PciDevice};
+use crate::stats::{Cause, Failure};
+use core::sync::atomic::{AtomicBool, Ordering};
 use core::{mem, ptr, slice};
 
 /// The unit of pinning is the host's page, though a table always says 4 KiB.
@@ -32,25 +33,25 @@ pub(crate) fn max_pin_bytes() -> u64 {
     (2u64 << 30).wrapping_sub(page_size())
 }
 
-/// Pages are compared only to share a table, which this driver cannot do.
-pub(super) type PhysicalPage = core::convert::Infallible;
-
 /// # Invariants
 ///
 /// `raw` is from a successful get of `pages` pages. It is *live* until it is put.
-pub(super) struct Table {
+pub(super) struct RawTable {
     raw: *mut nvidia_p2p_page_table,
     pages: u32,
-    is_mapped: bool,
+    /// The driver keeps only one mapping for each table.
+    is_mapped: AtomicBool,
     /// When the memory is unmapped the driver drops its one reference to the `mm`, and a put drops
     /// it again. This reference pays for the second drop.
     mm: Option<Mm>,
 }
 
 // SAFETY: The table is in kernel memory, and is tied to no task.
-unsafe impl Send for Table {}
+unsafe impl Send for RawTable {}
+// SAFETY: `is_mapped` lets one task at a time map or unmap, and nothing else writes to the table.
+unsafe impl Sync for RawTable {}
 
-impl Table {
+impl RawTable {
     pub(super) unsafe fn get(start: u64, len: u64, token: Option<u64>) -> Result<Self, Errno> {
         if token.is_some() {
             return Err(Errno::EOPNOTSUPP);
@@ -66,7 +67,7 @@ impl Table {
             Ok(()) => Ok(Self {
                 raw,
                 pages: len.wrapping_shr(page_shift()) as u32,
-                is_mapped: false,
+                is_mapped: AtomicBool::new(false),
                 mm: Some(mm),
             }),
             // The VMA has no pages behind it.
@@ -75,56 +76,59 @@ impl Table {
         }
     }
 
-    pub(super) unsafe fn check(&self) -> Result<(), Error> {
+    pub(super) unsafe fn check(&self) -> Result<(), Failure> {
         // SAFETY: The table is live by the precondition.
         unsafe { table_checks::page_table(self.raw, self.pages.into()) }
     }
 
-    /// A second holder would have no use for the table, as the driver keeps only one mapping for it.
-    pub(super) fn alias(&self) -> Option<Self> {
+    pub(super) unsafe fn gpu_uuid(&self) -> Option<[u8; 16]> {
         None
     }
 
-    pub(super) unsafe fn page_at(&self, _address: u64) -> Option<PhysicalPage> {
+    /// The table has `struct page`s, which the driver maps.
+    pub(super) unsafe fn physical_address(&self, _index: usize) -> Option<u64> {
         None
     }
 
-    pub(super) unsafe fn map(&mut self, device: PciDevice) -> Result<DmaMapping, Error> {
-        if self.is_mapped {
-            return Err(Error::WrongState);
-        }
+    pub(super) unsafe fn map(&self, device: PciDevice) -> Result<RawMapping, Failure> {
         let mut addresses =
-            Array::from_fn(self.pages as usize, |_| 0).map_err(|_| Error::NoMemory)?;
+            Array::from_fn(self.pages as usize, |_| 0).map_err(|_| Cause::NoMemory)?;
+        if self.is_mapped.swap(true, Ordering::Acquire) {
+            return Err(Cause::OutOfOrder.into());
+        }
         let mut raw = ptr::null_mut();
         // SAFETY: The table is live by the precondition, `device` holds a reference, and `raw` is
         // writable.
         let status = unsafe { bindings::rs_p2p_map(device.as_raw(), self.raw, &mut raw) };
-        Errno::check(status).map_err(Error::Driver)?;
-        if raw.is_null() {
+        if status != 0 || raw.is_null() {
+            self.is_mapped.store(false, Ordering::Release);
             // When the DMA API fails, the driver reports success and gives no mapping.
-            return Err(Error::Driver(Errno::EIO));
+            let errno = Errno::check(status).err().unwrap_or(Errno::EIO);
+            return Err(Failure::of_driver(errno));
         }
-        self.is_mapped = true;
         // SAFETY: The mapping has just been made, and its table is live.
         let listed = unsafe { list_pages(raw, &mut addresses) };
-        Ok(DmaMapping {
+        Ok(RawMapping {
             raw,
             device,
             addresses: listed.map(|()| addresses),
         })
     }
 
-    pub(super) unsafe fn addresses<'a>(&self, mapping: &'a DmaMapping) -> Result<&'a [u64], Error> {
-        mapping.addresses.as_deref().map_err(|error| *error)
+    pub(super) unsafe fn addresses<'a>(
+        &self,
+        mapping: &'a RawMapping,
+    ) -> Result<&'a [u64], Failure> {
+        mapping.addresses.as_deref().map_err(|failure| *failure)
     }
 
-    pub(super) unsafe fn unmap(&mut self, mapping: DmaMapping) -> Result<(), Errno> {
+    pub(super) unsafe fn unmap(&self, mapping: &RawMapping) -> Result<(), Errno> {
         // SAFETY: By the precondition, this is a live mapping of a live table.
         let status =
             unsafe { bindings::rs_p2p_unmap(mapping.device.as_raw(), self.raw, mapping.raw) };
-        self.is_mapped = status != 0;
+        self.is_mapped.store(status != 0, Ordering::Release);
         // After a failure the driver still points to the device.
-        Errno::check(status).inspect_err(|_| mem::forget(mapping.device))
+        Errno::check(status).inspect_err(|_| mem::forget(mapping.device.clone()))
     }
 
     /// Waits for every callback, and never fails.
@@ -150,14 +154,16 @@ impl Table {
 /// # Invariants
 ///
 /// `raw` is from a successful map for `device`, and has not been unmapped.
-pub(super) struct DmaMapping {
+pub(super) struct RawMapping {
     raw: *mut nvidia_p2p_dma_mapping,
     device: PciDevice,
-    addresses: Result<Array<u64>, Error>,
+    addresses: Result<Array<u64>, Failure>,
 }
 
 // SAFETY: The driver lets any task end a mapping.
-unsafe impl Send for DmaMapping {}
+unsafe impl Send for RawMapping {}
+// SAFETY: The driver never changes a live mapping.
+unsafe impl Sync for RawMapping {}
 
 /// Fills in the address of each page. The driver's entries are of any number of pages each.
 ///
@@ -167,7 +173,7 @@ unsafe impl Send for DmaMapping {}
 unsafe fn list_pages(
     mapping: *const nvidia_p2p_dma_mapping,
     pages: &mut [u64],
-) -> Result<(), Error> {
+) -> Result<(), Failure> {
     // SAFETY: The mapping is live. Once its version has passed, both arrays have `count` entries.
     let (count, starts, lengths) = unsafe {
         let count = table_checks::mapping(mapping)?;
@@ -181,17 +187,16 @@ unsafe fn list_pages(
         )
     };
 
-    let mut places = pages.iter_mut();
+    let wrong_count = Failure::with_value(Cause::PageCount, count);
+    let mut slots = pages.iter_mut();
     for (&start, &len) in starts.iter().zip(lengths) {
         if len.trailing_zeros() < page_shift() {
-            return Err(Error::PageCount(count));
+            return Err(wrong_count);
         }
         for page in 0..u64::from(len).wrapping_shr(page_shift()) {
-            let place = places.next().ok_or(Error::PageCount(count))?;
-            *place = start.wrapping_add(page.wrapping_shl(page_shift()));
+            let slot = slots.next().ok_or(wrong_count)?;
+            *slot = start.wrapping_add(page.wrapping_shl(page_shift()));
         }
     }
-    places
-        .next()
-        .map_or(Ok(()), |_| Err(Error::PageCount(count)))
+    slots.next().map_or(Ok(()), |_| Err(wrong_count))
 }

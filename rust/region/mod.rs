@@ -6,12 +6,10 @@
 
 #![forbid(unsafe_code)]
 
-mod failure;
-mod mapping;
 mod pinning;
 mod segment;
 
-pub(crate) use failure::classify_failure;
-pub(crate) use mapping::hand_over;
-pub(crate) use pinning::{pin, pin_persistent};
+#[cfg(rs_backend = "peer_memory")]
+pub(crate) use pinning::pin_with_callback;
+pub(crate) use pinning::PersistentRegion;
 pub(crate) use segment::Segments;

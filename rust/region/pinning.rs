@@ -1,48 +1,65 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Pins what a program asked for, or works out why that failed.
+//! Pins what a program asked for and lists it in `/proc`, or works out why the pin failed.
+//!
+//! The cause is [`Cause::NotGpuMemory`] if the range does not start in GPU memory of the current
+//! process, whatever else is wrong with it.
 
-use super::failure::pin_failure;
-use crate::gpu::{pin_or_share, Error, PageRange, PersistentPin, SharedTables};
-use crate::runtime::Errno;
-use crate::stats::{Cause, Failure, PinKind, Recorder, Span};
+#[cfg(rs_backend = "peer_memory")]
+use crate::gpu::callback::CallbackPin;
+use crate::gpu::{Mapping, PageRange, PersistentPin, Pinner};
+use crate::runtime::PciDevice;
+use crate::stats::{Cause, Failure, Listing, PinKind, Recorder, Span};
 
-/// The driver's answer both for memory that is not its own, and for a range that leaves its
-/// allocation.
-const NOT_FOUND: Error = Error::Driver(Errno::EINVAL);
+/// A range that stays pinned, and listed, until this is dropped.
+pub(crate) struct PersistentRegion {
+    pin: PersistentPin,
+    pub(crate) listing: Listing,
+}
 
-/// Pins the GPU pages under `span` with `get`. The cause is [`Cause::NotGpuMemory`] if the range
-/// does not start in GPU memory of the current process, whatever else is wrong with it.
-pub(crate) fn pin<P>(
-    span: Span,
-    get: impl Fn(PageRange) -> Result<P, Error>,
-) -> Result<P, Failure> {
-    let pages = PageRange::covering(span.start, span.len);
-    let failure = match pages.and_then(&get) {
-        Ok(pin) => return Ok(pin),
-        Err(error) => pin_failure(error),
-    };
-    // A single page cannot leave its allocation, so a pin of the first tells the two cases apart.
-    let starts_in_gpu_memory = match PageRange::covering(span.start, 1) {
-        _ if matches!(failure.cause, Cause::Revoked | Cause::PinUnsupported) => true,
-        Ok(first) if pages == Ok(first) => failure.cause != Cause::SpansAllocations,
-        Ok(first) => get(first).err() != Some(NOT_FOUND),
-        Err(_) => false,
-    };
-    match starts_in_gpu_memory {
-        true => Err(failure),
-        false => Err(Cause::NotGpuMemory.into()),
+impl PersistentRegion {
+    pub(crate) fn new(pinner: &Pinner, recorder: &Recorder) -> Result<Self, Failure> {
+        let explain = |failure| explain(pinner, PinKind::Persistent, recorder, failure);
+        let pages = PageRange::covering(recorder.span()).map_err(explain)?;
+        let pin = pinner.pin_persistent(pages, recorder).map_err(explain)?;
+        let listing = recorder.list(PinKind::Persistent, pages.len())?;
+        Ok(Self { pin, listing })
+    }
+
+    pub(crate) fn map(&self, device: PciDevice) -> Result<Mapping, Failure> {
+        self.pin.map(device)
     }
 }
 
-/// Pins `pages` with `get`, or shares an earlier pin of them. Lists the region among the live ones.
-pub(crate) fn pin_persistent(
-    tables: &SharedTables,
-    pages: PageRange,
-    new_recorder: impl Fn() -> Recorder,
-    get: impl Fn(PageRange, Recorder) -> Result<PersistentPin<Recorder>, Error>,
-) -> Result<PersistentPin<Recorder>, Error> {
-    let mut pin = pin_or_share(tables, pages, new_recorder, get)?;
-    let listed = pin.observer().list(PinKind::Persistent, pages.len());
-    listed.map(|()| pin).map_err(|_| Error::NoMemory)
+/// The pin has the region's listing, because an orphan outlives its MR.
+#[cfg(rs_backend = "peer_memory")]
+pub(crate) fn pin_with_callback(
+    pinner: &Pinner,
+    recorder: &Recorder,
+) -> Result<CallbackPin, Failure> {
+    let explain = |failure| explain(pinner, PinKind::Callback, recorder, failure);
+    let pages = PageRange::covering(recorder.span()).map_err(explain)?;
+    let pin = pinner.pin_with_callback(pages, recorder).map_err(explain)?;
+    pin.list(pages.len())?;
+    Ok(pin)
+}
+
+#[cold]
+fn explain(pinner: &Pinner, kind: PinKind, recorder: &Recorder, failure: Failure) -> Failure {
+    if matches!(failure.cause, Cause::Revoked | Cause::PinUnsupported) {
+        return failure;
+    }
+    let span = recorder.span();
+    let Ok(first_page) = PageRange::covering(Span { len: 1, ..span }) else {
+        return Cause::NotGpuMemory.into();
+    };
+    // A single page cannot leave its allocation, so there that refusal means other memory.
+    let refusal_of_first_page = match PageRange::covering(span) == Ok(first_page) {
+        true => Some(failure),
+        false => pinner.probe(kind, first_page, recorder).err(),
+    };
+    match refusal_of_first_page.map(|refusal| refusal.cause) {
+        Some(Cause::SpansAllocations) => Cause::NotGpuMemory.into(),
+        _ => failure,
+    }
 }

@@ -18,7 +18,7 @@ pub(crate) struct Segments<'a> {
 
 impl<'a> Segments<'a> {
     /// Refuses an address that is not page-aligned, since the NIC would drop its low bits.
-    pub(super) fn new(pages: &'a [u64]) -> Result<Self, Cause> {
+    pub(crate) fn new(pages: &'a [u64]) -> Result<Self, Cause> {
         let (mut rest, mut remaining) = (pages, 0usize);
         while let Some(segment) = take_segment(&mut rest) {
             if segment.address & page_size().wrapping_sub(1) != 0 {

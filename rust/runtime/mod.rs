@@ -12,6 +12,9 @@
 mod chosen;
 
 mod errno;
+mod id_table;
+#[cfg(rs_backend = "peer_memory")]
+mod invalidation;
 mod level;
 mod lock_class;
 #[cfg(rs_backend = "dma_buf")]
@@ -25,13 +28,15 @@ mod pci;
 mod process;
 mod procfs;
 mod scatterlist;
-mod slot_table;
 #[cfg(rs_backend = "peer_memory")]
 pub(crate) mod task;
 mod time;
 
 pub(crate) use chosen::{log, module_entry, Arc, Array, Box, Mutex, MutexGuard, NAME};
 pub(crate) use errno::Errno;
+pub(crate) use id_table::IdTable;
+#[cfg(rs_backend = "peer_memory")]
+pub(crate) use invalidation::{Invalidations, Invalidator};
 pub(crate) use level::Level;
 pub(crate) use lock_class::LockClass;
 pub(crate) use parameter::parameters;
@@ -39,5 +44,4 @@ pub(crate) use pci::{PciAddress, PciDevice};
 pub(crate) use process::{Process, Uid};
 pub(crate) use procfs::{ProcDir, ProcFile, Reader, Records};
 pub(crate) use scatterlist::{Scatterlist, Segment};
-pub(crate) use slot_table::SlotTable;
 pub(crate) use time::unix_time;

@@ -129,7 +129,7 @@ causes! {
 }
 
 /// A cause, with its evidence.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Failure {
     pub(crate) cause: Cause,
     pub(super) errno: Errno,

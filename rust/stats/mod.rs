@@ -6,12 +6,14 @@
 
 mod cause;
 mod history;
+mod listing;
 mod recorder;
 mod report;
 mod request;
 pub(crate) mod state;
 
 pub(crate) use cause::{Cause, Failure, Step};
+pub(crate) use listing::Listing;
 pub(crate) use recorder::Recorder;
 pub(crate) use report::{Failures, Identity, Regions, Status};
 pub(crate) use request::Span;

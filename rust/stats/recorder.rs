@@ -2,19 +2,19 @@
 
 //! Records what becomes of one request.
 
-use super::cause::{Failure, Step};
+use super::cause::{Cause, Failure, Step};
 use super::history::FailureRecord;
+use super::listing::Listing;
 use super::request::{Request, Span};
-use super::state::{MappingInfo, Outcome, PinKind, RegionInfo, RegionState, State, Stats};
+use super::state::{Outcome, PinKind, Stats};
 use crate::runtime::{self, Errno, Level, Process};
 use core::mem;
 
 /// Records under the name of the process that made the request, whichever task uses it.
+#[derive(Clone)]
 pub(crate) struct Recorder {
     stats: Stats,
     request: Request,
-    /// The request's place among the live regions, which it keeps until this is dropped.
-    listed_at: Option<usize>,
 }
 
 impl Recorder {
@@ -24,16 +24,6 @@ impl Recorder {
         Self {
             stats: stats.clone(),
             request: Request { process, span },
-            listed_at: None,
-        }
-    }
-
-    /// Another recorder of the same request, which has no place among the live regions.
-    pub(crate) fn unlisted(&self) -> Self {
-        Self {
-            stats: self.stats.clone(),
-            request: self.request,
-            listed_at: None,
         }
     }
 
@@ -79,66 +69,12 @@ impl Recorder {
         failure.errno
     }
 
-    /// Lists the request among the live regions, unless it is there already.
-    pub(crate) fn list(&mut self, kind: PinKind, pinned_bytes: u64) -> Result<(), Errno> {
-        if self.listed_at.is_some() {
-            return Ok(());
-        }
-        let mut state = self.stats.lock();
-        state.counters.last_region_id += 1;
-        let region = RegionInfo {
-            id: state.counters.last_region_id.0,
-            request: self.request,
-            kind,
-            state: RegionState::Pinned,
-            pinned_bytes,
-        };
-        self.listed_at = Some(state.regions.insert(region)?);
-        state.counters.pinned_bytes += pinned_bytes;
-        Ok(())
-    }
-
-    /// Leaves the region listed until the module is unloaded.
-    pub(crate) fn keep_listed(&mut self) {
-        self.listed_at = None;
-    }
-
-    /// Counts a registration, and shows the region as mapped.
-    pub(crate) fn add_mapping(&self, mapping: MappingInfo) {
-        let mut state = self.stats.lock();
-        state.counters.registered += 1;
-        self.update(&mut state, RegionState::Mapped(mapping));
+    /// Lists the request among the live regions.
+    pub(crate) fn list(&self, kind: PinKind, pinned_bytes: u64) -> Result<Listing, Cause> {
+        Listing::new(&self.stats, self.request, kind, pinned_bytes).map_err(|_| Cause::NoMemory)
     }
 
     pub(crate) fn count_shared(&self) {
         self.stats.lock().counters.shared += 1;
-    }
-
-    pub(crate) fn set_state(&self, new: RegionState) {
-        self.update(&mut self.stats.lock(), new);
-    }
-
-    fn update(&self, state: &mut State, new: RegionState) {
-        let Some(region) = self
-            .listed_at
-            .and_then(|index| state.regions.get_mut(index))
-        else {
-            return;
-        };
-        region.state = new;
-        if matches!(new, RegionState::Revoked) {
-            state.counters.revoked += 1;
-            state.counters.pinned_bytes -= mem::take(&mut region.pinned_bytes);
-        }
-    }
-}
-
-impl Drop for Recorder {
-    fn drop(&mut self) {
-        let Some(index) = self.listed_at else { return };
-        let mut state = self.stats.lock();
-        if let Some(region) = state.regions.remove(index) {
-            state.counters.pinned_bytes -= region.pinned_bytes;
-        }
     }
 }

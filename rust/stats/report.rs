@@ -93,20 +93,20 @@ impl Records for Status {
     }
 }
 
-/// `regions`. A position is an index into the table of regions.
+/// `regions`. A position is a region's id.
 pub(crate) struct Regions(pub(crate) Stats);
 
 impl Records for Regions {
     fn seek(&self, from: usize, reader: &Reader) -> Option<usize> {
         let state = self.0.lock();
-        let mut regions = state.regions.iter_from(from);
-        let (index, _) = regions.find(|(_, region)| reader.may_see(&region.request.process))?;
-        Some(index)
+        let mut regions = state.regions.iter_from(from as u64);
+        let (id, _) = regions.find(|(_, region)| reader.may_see(&region.request.process))?;
+        Some(id as usize)
     }
 
     fn show(&self, position: usize, reader: &Reader, out: &mut dyn Write) -> fmt::Result {
-        let state = self.0.lock();
-        let region = state.regions.get(position);
+        let mut state = self.0.lock();
+        let region = state.regions.get_mut(position as u64);
         let Some(region) = region.filter(|region| reader.may_see(&region.request.process)) else {
             return Ok(());
         };
@@ -122,8 +122,8 @@ impl Records for Regions {
         };
         write!(
             out,
-            "id={} {} pin={kind} state={name} pinned_bytes={} ",
-            region.id, region.request, region.pinned_bytes
+            "id={position} {} pin={kind} state={name} pinned_bytes={} ",
+            region.request, region.pinned_bytes
         )?;
         match mapping {
             Some(mapping) => writeln!(

@@ -5,7 +5,7 @@
 use super::cause::Cause;
 use super::history::History;
 use super::request::Request;
-use crate::runtime::{Arc, Array, Errno, LockClass, Mutex, MutexGuard, PciAddress, SlotTable};
+use crate::runtime::{Arc, Array, Errno, IdTable, LockClass, Mutex, MutexGuard, PciAddress};
 use core::num::Wrapping;
 
 const FAILURES_KEPT: usize = 32;
@@ -33,6 +33,7 @@ pub(crate) struct MappingInfo {
 }
 
 #[derive(Clone, Copy)]
+#[allow(dead_code)] // Only callback pins are revoked.
 pub(crate) enum RegionState {
     Pinned,
     Mapped(MappingInfo),
@@ -42,7 +43,6 @@ pub(crate) enum RegionState {
 
 /// A live region.
 pub(super) struct RegionInfo {
-    pub(super) id: u64,
     pub(super) request: Request,
     pub(super) kind: PinKind,
     pub(super) state: RegionState,
@@ -57,7 +57,6 @@ pub(super) struct Counters {
     pub(super) revoked: Wrapping<u64>,
     pub(super) failed: Wrapping<u64>,
     pub(super) declined: Wrapping<u64>,
-    pub(super) last_region_id: Wrapping<u64>,
 }
 
 #[derive(Default)]
@@ -68,7 +67,7 @@ pub(super) struct CauseInfo {
 }
 
 pub(super) struct State {
-    pub(super) regions: SlotTable<RegionInfo>,
+    pub(super) regions: IdTable<RegionInfo>,
     pub(super) failures: History,
     /// Kept apart from the failures, which they would crowd out: any bad host pointer makes one.
     pub(super) declines: History,
@@ -84,7 +83,7 @@ pub(crate) struct Stats(Arc<Mutex<State>>);
 impl Stats {
     pub(crate) fn new() -> Result<Self, Errno> {
         let state = State {
-            regions: SlotTable::new(),
+            regions: IdTable::new(),
             failures: History::with_capacity(FAILURES_KEPT)?,
             declines: History::with_capacity(DECLINES_KEPT)?,
             counters: Counters::default(),

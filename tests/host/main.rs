@@ -7,8 +7,8 @@
 
 include!("module.rs");
 
-#[path = "../../rust/backend/dma_buf/pieces.rs"]
-mod pieces;
+#[path = "../../rust/backend/dma_buf/split.rs"]
+mod split;
 
 mod doubles;
 mod misuse;

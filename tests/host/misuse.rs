@@ -9,12 +9,11 @@ use std::process::{Command, Stdio};
 fn errors_of(body: &str) -> Option<String> {
     let source = format!(
         "include!({:?});
-         use gpu::callback::{{CallbackPin, Invalidate}};
-         use gpu::{{Mapping, Observer, PersistentPin}};
+         use gpu::{{callback::CallbackPin, PersistentPin}};
          #[forbid(unsafe_code)]
-         fn case<O: Observer, I: Invalidate>(
-             mut pin: PersistentPin<O>, mut other: PersistentPin<O>,
-             mut callback: CallbackPin<O, I>, device: runtime::PciDevice,
+         fn case(
+             mut pin: PersistentPin, mut other: PersistentPin,
+             mut callback: CallbackPin, device: runtime::PciDevice,
          ) {{ {body} }}",
         concat!(env!("CARGO_MANIFEST_DIR"), "/module.rs")
     );
@@ -59,36 +58,36 @@ fn check(correct: &str, misuses: &[(&str, &str)]) {
     }
 }
 
-const MAP: &str = "let mapping = pin.map(0, device).unwrap();";
+const MAP: &str = "let mut mapping = pin.map(device).unwrap();";
 
 #[test]
-fn a_mapping_cannot_outlive_its_pin() {
+fn addresses_cannot_outlive_their_mapping() {
+    let read = format!("{MAP} let list = mapping.addresses();");
     check(
-        &format!("{MAP} mapping.addresses(); drop(pin);"),
+        &format!("{read} drop(pin); drop(list); drop(mapping);"),
+        &[(&format!("{read} drop(mapping); drop(list);"), "E0505")],
+    );
+}
+
+/// A mapping names its page table itself. Neither that link nor the driver's handles are within reach.
+#[test]
+fn a_mapping_cannot_be_used_with_another_pin() {
+    check(
+        &format!("{MAP} drop(other); drop(mapping);"),
         &[
-            (&format!("{MAP} drop(pin); mapping.addresses();"), "E0505"),
-            (
-                &format!("{MAP} let list = mapping.addresses(); pin.unmap(0); drop(list);"),
-                "E0499",
-            ),
-            (
-                &format!("{MAP} let list = mapping.addresses(); mapping.unmap(); drop(list);"),
-                "E0505",
-            ),
+            (&format!("{MAP} mapping.table = other.table;"), "E0616"),
+            ("let _: gpu::nv_p2p::RawMapping;", "E0603"),
         ],
     );
 }
 
-/// A mapping names its pin itself. Neither that link nor the driver's handles are within reach.
 #[test]
-fn a_mapping_cannot_be_used_with_another_pin() {
+fn a_page_table_that_was_not_verified_for_sharing_is_out_of_reach() {
     check(
-        &format!("{MAP} other.unmap(0); mapping.unmap();"),
+        "let _: gpu::Pinner;",
         &[
-            (&format!("{MAP} other.unmap(mapping);"), "E0308"),
-            (&format!("{MAP} mapping.table = &mut other.table;"), "E0616"),
-            ("other.first_mapping = pin.first_mapping.take();", "E0616"),
-            ("let _: gpu::nv_p2p::DmaMapping;", "E0603"),
+            ("let _: gpu::sharing::Candidate;", "E0603"),
+            ("let _ = PersistentPin::new;", "E0624"),
         ],
     );
 }
@@ -100,7 +99,7 @@ fn a_persistent_pin_cannot_be_put_twice() {
         &[
             ("drop(pin); drop(pin);", "E0382"),
             ("drop(pin.clone()); drop(pin);", "E0599"),
-            ("pin.table.put();", "E0616"),
+            ("drop(pin.table);", "E0616"),
         ],
     );
 }

@@ -4,25 +4,26 @@
 
 use crate::doubles::gpu::{self, PAGE_SIZE};
 use crate::doubles::kernel::{self, DEVICE_REFERENCES, MODULE_REFERENCES, PID};
-use crate::gpu::callback::{CallbackPin, CallbackTable, Invalidate};
-use crate::gpu::{Error, Event, Mapping, Observer, PageRange};
-use crate::runtime::{Arc, PciDevice};
+use crate::gpu::callback::CallbackPin;
+use crate::gpu::{PageRange, Pinner};
+use crate::runtime::{Invalidations, Invalidator, PciDevice};
+use crate::stats::{Cause, Recorder, Span, Stats};
 use crate::support::pins;
 
-struct Ignore;
-
-impl Observer for Ignore {
-    fn notify(&mut self, _event: Event) {}
-}
-
-impl Invalidate for Ignore {
-    fn invalidate(self) {}
-}
-
-fn set_up() -> (Arc<CallbackTable<Ignore, Ignore>>, PageRange) {
+fn set_up() -> (Pinner, PageRange, Recorder) {
     gpu::reset(&[PAGE_SIZE..2 * PAGE_SIZE, 0..0]);
-    let table = Arc::new(CallbackTable::new().unwrap()).unwrap();
-    (table, PageRange::covering(PAGE_SIZE, 1).unwrap())
+    let (start, len) = (PAGE_SIZE, 1);
+    let span = Span { start, len };
+    let recorder = Recorder::new(&Stats::new().unwrap(), span);
+    let pages = PageRange::covering(span).unwrap();
+    (Pinner::new().unwrap(), pages, recorder)
+}
+
+fn invalidator() -> Invalidator {
+    Invalidator {
+        invalidations: Invalidations::new().unwrap(),
+        core_context: 0,
+    }
 }
 
 fn device() -> PciDevice {
@@ -31,22 +32,16 @@ fn device() -> PciDevice {
 }
 
 #[test]
-fn a_persistent_pin_ends_its_mappings_and_their_references_when_dropped() {
-    let (table, pages) = set_up();
-    let mut pin = table.pin_persistent(pages, Ignore).unwrap();
-    for index in [3, 0, 9] {
-        assert_eq!(
-            pin.map(index, device()).unwrap().addresses(),
-            Ok(&[PAGE_SIZE][..])
-        );
-    }
-    assert_eq!(pin.map(3, device()).err(), Some(Error::WrongState));
-    pin.unmap(3);
-    pin.unmap(3);
+fn a_page_table_is_put_when_its_pin_and_its_last_mapping_are_gone() {
+    let (pinner, pages, recorder) = set_up();
+    let pin = pinner.pin_persistent(pages, &recorder).unwrap();
+    let [first, second, third] = [(); 3].map(|()| pin.map(device()).unwrap());
+    drop((first, pin));
+    assert_eq!(second.addresses(), Ok(&[PAGE_SIZE][..]));
     assert_eq!(gpu::state(|state| state.pins[0].mappings.len()), 2);
     assert_eq!(DEVICE_REFERENCES.get(), 2);
 
-    drop((pin, table));
+    drop((second, third, pinner, recorder));
     assert_eq!(
         (pins(), DEVICE_REFERENCES.get(), kernel::live_blocks()),
         (vec![], 0, 0)
@@ -55,42 +50,45 @@ fn a_persistent_pin_ends_its_mappings_and_their_references_when_dropped() {
 
 #[test]
 fn a_callback_pin_gives_no_addresses_after_a_put_or_a_free() {
-    let (table, pages) = set_up();
-    let ends: [fn(&mut CallbackPin<Ignore, Ignore>); 2] =
-        [CallbackPin::put, |_| gpu::free(PAGE_SIZE)];
+    let (pinner, pages, recorder) = set_up();
+    let ends: [fn(&mut CallbackPin); 2] = [CallbackPin::put, |_| gpu::free(PAGE_SIZE)];
     for end in ends {
-        let mut pin = CallbackPin::new(&table, pages, Ignore).unwrap();
-        assert!(pin.map(device(), Ignore).unwrap().addresses().is_ok());
+        let mut pin = pinner.pin_with_callback(pages, &recorder).unwrap();
+        assert!(pin
+            .map(device(), invalidator())
+            .unwrap()
+            .addresses()
+            .is_ok());
         end(&mut pin);
-        assert_eq!(pin.lock().addresses(), Err(Error::WrongState));
-        assert!(pin.map(device(), Ignore).is_err());
+        assert_eq!(pin.lock().addresses(), Err(Cause::OutOfOrder.into()));
+        assert!(pin.map(device(), invalidator()).is_err());
     }
 }
 
 #[test]
 fn a_revoked_pins_device_is_held_until_the_driver_has_unmapped() {
-    let (table, pages) = set_up();
-    let mut pin = CallbackPin::new(&table, pages, Ignore).unwrap();
-    pin.map(device(), Ignore).unwrap();
+    let (pinner, pages, recorder) = set_up();
+    let mut pin = pinner.pin_with_callback(pages, &recorder).unwrap();
+    pin.map(device(), invalidator()).unwrap();
     gpu::free(PAGE_SIZE);
     drop(pin);
     assert_eq!(DEVICE_REFERENCES.get(), 1);
-    drop(table);
+    drop((pinner, recorder));
     assert_eq!((DEVICE_REFERENCES.get(), kernel::live_blocks()), (0, 0));
 }
 
 #[test]
-fn there_is_only_one_callback_table() {
-    let (_table, _) = set_up();
-    let second = CallbackTable::<Ignore, Ignore>::new();
+fn there_is_only_one_pinner() {
+    let _first = set_up();
+    let second = Pinner::new();
     assert_eq!(second.err().unwrap().number(), libc::EBUSY as u32);
 }
 
 #[test]
-fn an_orphan_holds_the_module_even_after_its_table_is_dropped() {
-    let (table, pages) = set_up();
-    let pin = CallbackPin::new(&table, pages, Ignore).unwrap();
+fn an_orphan_holds_the_module_even_after_the_pinner_is_dropped() {
+    let (pinner, pages, recorder) = set_up();
+    let pin = pinner.pin_with_callback(pages, &recorder).unwrap();
     PID.set(7);
-    drop((pin, table));
+    drop((pin, pinner));
     assert_eq!((pins().len(), MODULE_REFERENCES.get()), (1, 1));
 }

@@ -3,8 +3,8 @@
 //! Merging DMA addresses into segments.
 
 use crate::doubles::gpu::{self, PAGE_SIZE};
-use crate::pieces;
 use crate::runtime::{Errno, Segment};
+use crate::split::split_for_importer;
 use crate::stats::Span;
 use crate::support::{pin, seeded, with_gpu_memory};
 use proptest::prelude::*;
@@ -74,7 +74,7 @@ proptest! {
         let (start, len) = (skip * 4096, host_pages * 4096);
         let whole = (start + len).next_multiple_of(PAGE_SIZE) as u32;
         let merged = [Segment { address: frame * PAGE_SIZE, len: whole }];
-        let pieces: Vec<_> = pieces::of(merged.into_iter(), Span { start, len }, limit).collect();
+        let pieces: Vec<_> = split_for_importer(merged.into_iter(), Span { start, len }, limit).collect();
         let mut next = frame * PAGE_SIZE + start;
         for piece in &pieces {
             prop_assert!(piece.address == next && piece.len <= limit && piece.len % 4096 == 0);

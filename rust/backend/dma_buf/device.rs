@@ -10,11 +10,11 @@ use super::charge::Charge;
 use super::export::Export;
 use super::settings::Settings;
 use crate::bindings::rs_export_request;
-use crate::gpu::{PageRange, PersistentPin, SharedTables};
-use crate::region::{self, classify_failure};
+use crate::gpu::{PageRange, Pinner};
+use crate::region::PersistentRegion;
 use crate::runtime::mm::page_shift;
 use crate::runtime::Errno;
-use crate::stats::{Cause, Failure, Recorder, Span, Stats, Step};
+use crate::stats::{Cause, Recorder, Span, Stats, Step};
 use core::ffi::c_int;
 
 /// The size of the argument's first version, which is the least that any caller passes.
@@ -26,14 +26,14 @@ pub(crate) struct Registration {
 
 impl Registration {
     pub(crate) fn new(stats: Stats, _settings: Settings) -> Result<Self, Errno> {
-        let shared = SharedTables::new()?;
-        Device::register(Ioctl { stats, shared }).map(|device| Self { _device: device })
+        let pinner = Pinner::new()?;
+        Device::register(Ioctl { stats, pinner }).map(|device| Self { _device: device })
     }
 }
 
 struct Ioctl {
     stats: Stats,
-    shared: SharedTables,
+    pinner: Pinner,
 }
 
 impl Exporter for Ioctl {
@@ -45,23 +45,16 @@ impl Exporter for Ioctl {
             .and_then(Charge::new)
             .map_err(|cause| recorder.fail(Step::Export, cause))?;
 
-        let pin =
-            pin(&self.shared, &recorder).map_err(|failure| recorder.fail(Step::Pin, failure))?;
-        Export::new(pin, charge)
+        // The pin is persistent, because most importers cannot give memory back.
+        let region = PersistentRegion::new(&self.pinner, &recorder)
+            .map_err(|failure| recorder.fail(Step::Pin, failure))?;
+        Export::new(region, charge, recorder.clone())
             .and_then(|export| abi::install(export, span.len))
             .map_err(|errno| match errno {
                 Errno::EMFILE => recorder.fail(Step::Export, Cause::NoDescriptor),
                 _ => recorder.fail(Step::Export, Cause::NoMemory),
             })
     }
-}
-
-/// The pin is persistent, because most importers cannot give memory back.
-#[inline(never)] // to keep the ioctl's stack frame small
-fn pin(shared: &SharedTables, recorder: &Recorder) -> Result<PersistentPin<Recorder>, Failure> {
-    region::pin(recorder.span(), |pages| {
-        region::pin_persistent(shared, pages, || recorder.unlisted(), PersistentPin::new)
-    })
 }
 
 /// Returns as much of the range as could be read, and whether the argument is valid.
@@ -84,7 +77,7 @@ fn read_span(argument: &Argument) -> (Span, Result<(), Cause>) {
 
 /// How many of the host's pages `span` is, if it can be exported.
 fn host_pages(span: Span) -> Result<u64, Cause> {
-    PageRange::covering(span.start, span.len).map_err(|error| classify_failure(error).cause)?;
+    PageRange::covering(span).map_err(|failure| failure.cause)?;
     if (span.start | span.len).trailing_zeros() < page_shift() {
         return Err(Cause::MisalignedRange);
     }

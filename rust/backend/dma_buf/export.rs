@@ -4,39 +4,75 @@
 
 use super::abi::{Buffer, Importer, SgTable};
 use super::charge::Charge;
-use super::pieces;
-use crate::gpu::PersistentPin;
-use crate::region::{self, classify_failure, Segments};
-use crate::runtime::{Array, Box, Errno, LockClass, Mutex, Scatterlist, Segment, SlotTable};
+use super::split::split_for_importer;
+use crate::gpu::Mapping;
+use crate::region::{PersistentRegion, Segments};
+use crate::runtime::{Array, Box, Errno, IdTable, LockClass, Mutex, Scatterlist, Segment};
 use crate::stats::{Cause, Failure, MappingInfo, Recorder, RegionState, Step};
 
 /// The fields are dropped in order, so the pin ends before its charge does.
 pub(super) struct Export {
-    mapped: Mutex<MappedPin>,
+    importers: Mutex<IdTable<MappingInfo>>,
+    region: PersistentRegion,
     _charge: Charge,
+    recorder: Recorder,
 }
 
-struct MappedPin {
-    pin: PersistentPin<Recorder>,
-    /// Each importer's index here is that of its mapping in the pin.
-    importers: SlotTable<Option<MappingInfo>>,
-}
-
-/// One importer's view of an [`Export`]. It has its own copy of the segments, so that reading them
-/// waits for no call into the GPU driver.
+/// One importer's view of an [`Export`].
 pub(super) struct Attachment {
-    index: usize,
+    /// In the export's `importers`.
+    id: u64,
     segments: Array<Segment>,
+    _mapping: Mapping,
     recorder: Recorder,
 }
 
 impl Export {
-    pub(super) fn new(pin: PersistentPin<Recorder>, charge: Charge) -> Result<Self, Errno> {
-        let importers = SlotTable::new();
+    pub(super) fn new(
+        region: PersistentRegion,
+        charge: Charge,
+        recorder: Recorder,
+    ) -> Result<Self, Errno> {
         Ok(Self {
-            mapped: Mutex::new(MappedPin { pin, importers }, LockClass::Export)?,
+            importers: Mutex::new(IdTable::new(), LockClass::Export)?,
+            region,
             _charge: charge,
+            recorder,
         })
+    }
+
+    fn try_attach(&self, importer: Importer) -> Result<Box<Attachment>, Failure> {
+        let mut importers = self.importers.lock();
+        let device = importer.device.ok_or(Cause::NotPci)?;
+        if !importer.allows_peer_to_peer {
+            return Err(Cause::NoPeerToPeer.into());
+        }
+        let address = device.address();
+        let mapping = self.region.map(device)?;
+        let segments = self.copy_segments(&mapping, importer.max_segment_bytes)?;
+        let info = MappingInfo {
+            device: address,
+            segments: segments.len(),
+        };
+        let attachment = Box::new(Attachment {
+            id: 0,
+            segments,
+            _mapping: mapping,
+            recorder: self.recorder.clone(),
+        });
+        let mut attachment = attachment.map_err(|_| Cause::NoMemory)?;
+        attachment.id = importers.insert(info).map_err(|_| Cause::NoMemory)?;
+        self.region.listing.add_mapping(info);
+        Ok(attachment)
+    }
+
+    fn copy_segments(&self, mapping: &Mapping, max_len: u32) -> Result<Array<Segment>, Failure> {
+        let merged = Segments::new(mapping.addresses()?)?;
+        let mut segments = split_for_importer(merged, self.recorder.span(), max_len);
+        // `count` has a path to a panic.
+        let count = segments.clone().fold(0, |n: usize, _| n.saturating_add(1));
+        let copy = Array::from_fn(count, |_| segments.next().unwrap_or_default());
+        copy.map_err(|_| Cause::NoMemory.into())
     }
 }
 
@@ -45,22 +81,17 @@ impl Buffer for Export {
 
     /// The GPU driver maps here, since it may not be called under the reservation lock.
     fn attach(&self, importer: Importer) -> Result<Box<Attachment>, Errno> {
-        let mut mapped = self.mapped.lock();
-        let index = mapped
-            .importers
-            .insert(None)
-            .map_err(|_| Cause::NoMemory.into());
-        index
-            .and_then(|index| {
-                mapped
-                    .attach(index, importer)
-                    .inspect_err(|_| mapped.detach(index))
-            })
-            .map_err(|failure| mapped.pin.observer().fail(Step::Map, failure))
+        self.try_attach(importer)
+            .map_err(|failure| self.recorder.fail(Step::Map, failure))
     }
 
+    /// `/proc` then shows the newest of the importers that are left.
     fn detach(&self, attachment: &Attachment) {
-        self.mapped.lock().detach(attachment.index);
+        let mut importers = self.importers.lock();
+        importers.remove(attachment.id);
+        let newest = importers.iter_from(0).next_back();
+        let state = newest.map_or(RegionState::Pinned, |(_, info)| RegionState::Mapped(*info));
+        self.region.listing.set_state(state);
     }
 
     /// Each call gets a table of its own, because the RDMA core edits it.
@@ -68,40 +99,5 @@ impl Buffer for Export {
         Scatterlist::new(attachment.segments.iter().copied())
             .and_then(SgTable::new)
             .map_err(|_| attachment.recorder.fail(Step::Map, Cause::NoMemory))
-    }
-}
-
-impl MappedPin {
-    fn attach(&mut self, index: usize, importer: Importer) -> Result<Box<Attachment>, Failure> {
-        let device = importer.device.ok_or(Cause::NotPci)?;
-        if !importer.allows_peer_to_peer {
-            return Err(Cause::NoPeerToPeer.into());
-        }
-        let (address, recorder) = (device.address(), self.pin.observer().unlisted());
-        let mapping = self.pin.map(index, device).map_err(classify_failure)?;
-        let (attachment, info) = region::hand_over(mapping, address, |merged: Segments<'_>| {
-            let mut pieces = pieces::of(merged, recorder.span(), importer.max_segment_bytes);
-            // `count` has a path to a panic.
-            let count = pieces.clone().fold(0, |n: usize, _| n.saturating_add(1));
-            let attachment = Attachment {
-                index,
-                segments: Array::from_fn(count, |_| pieces.next().unwrap_or_default())?,
-                recorder,
-            };
-            Ok((Box::new(attachment)?, count))
-        })?;
-        if let Some(place) = self.importers.get_mut(index) {
-            *place = Some(info);
-        }
-        Ok(attachment)
-    }
-
-    /// `/proc` then shows any one of the importers that are left.
-    fn detach(&mut self, index: usize) {
-        self.pin.unmap(index);
-        self.importers.remove(index);
-        let left = self.importers.iter_from(0).find_map(|(_, info)| *info);
-        let state = left.map_or(RegionState::Pinned, RegionState::Mapped);
-        self.pin.observer().set_state(state);
     }
 }

@@ -17,9 +17,9 @@ mod device;
 #[forbid(unsafe_code)]
 mod export;
 #[forbid(unsafe_code)]
-mod pieces;
-#[forbid(unsafe_code)]
 mod settings;
+#[forbid(unsafe_code)]
+mod split;
 
 pub(crate) use device::Registration;
 pub(crate) use settings::Settings;

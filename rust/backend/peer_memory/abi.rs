@@ -13,21 +13,21 @@
 //! - its other pointers are valid during the call, but for those that go unused here.
 
 use crate::bindings::{self, device, rs_peer_ops, sg_table};
-use crate::gpu::{self, callback::Invalidate};
-use crate::runtime::{module_ref::ModuleRef, task::thread_id};
-use crate::runtime::{Arc, Box, Errno, LockClass, Mutex, PciDevice, Scatterlist};
-use crate::stats::{state::Outcome, Cause, Failure, Span};
+use crate::gpu;
+use crate::runtime::module_ref::ModuleRef;
+use crate::runtime::{Arc, Box, Errno, Invalidations, Invalidator, PciDevice, Scatterlist};
+use crate::stats::{state::Outcome, Cause, Failure, PinKind, Span};
 use core::ffi::{c_int, c_void, CStr};
-use core::sync::atomic::{AtomicBool, AtomicI32, Ordering};
+use core::sync::atomic::{AtomicBool, Ordering};
 use core::{mem, ptr};
 
 /// The module's answers to the core. It may be registered twice: as a revocable client, which can
-/// invalidate an MR, and as one that cannot.
+/// invalidate an MR and makes callback pins, and as one that cannot and makes persistent pins.
 pub(super) trait PeerClient: Send + Sync + 'static {
     type Region: PeerRegion;
 
     /// `None` leaves the range to other clients. An error claims it, and fails the registration.
-    fn acquire(&self, revocable: bool, span: Span) -> Option<Result<Self::Region, Errno>>;
+    fn acquire(&self, kind: PinKind, span: Span) -> Option<Result<Self::Region, Errno>>;
 
     /// Records why a range was not pinned, and returns the errno.
     fn refuse(&self, span: Span, outcome: Outcome, failure: Failure) -> Errno;
@@ -54,37 +54,8 @@ pub(super) fn core_has_flags() -> bool {
     unsafe { bindings::rs_peer_core_has_flags }
 }
 
-/// Keeps invalidations apart from `release`, and from the revocable client's unregistration.
-struct Invalidations {
-    /// Held across each invalidation. True only while the revocable client is registered.
-    is_registered: Mutex<bool>,
-    /// The thread that is in an invalidation, or zero.
-    thread: AtomicI32,
-}
-
-/// Has the core take one MR from the NIC, so that its rkey stops working.
-#[derive(Clone)]
-pub(super) struct Invalidator {
-    invalidations: Arc<Invalidations>,
-    core_context: u64,
-}
-
-impl Invalidate for Invalidator {
-    fn invalidate(self) {
-        let is_registered = self.invalidations.is_registered.lock();
-        if *is_registered {
-            let thread = &self.invalidations.thread;
-            thread.store(thread_id(), Ordering::Relaxed);
-            // SAFETY: While we hold the lock, the client stays registered and no `release` in another
-            // thread returns. The core ignores an MR whose `release` has begun.
-            unsafe { bindings::rs_peer_invalidate(self.core_context) };
-            thread.store(0, Ordering::Relaxed);
-        }
-    }
-}
-
 /// What `acquire` gets as its data.
-struct Shared<T> {
+struct ClientData<T> {
     client: T,
     /// Until this is set every range is declined, so a failed load has no MR to wait for.
     is_ready: AtomicBool,
@@ -95,10 +66,10 @@ struct Shared<T> {
 ///
 /// # Invariants
 ///
-/// Each value in `registered` is the `revocable` of a client that was registered with `shared`.
+/// Each value in `registered` is the `revocable` of a client that was registered with `data`.
 pub(super) struct Clients<T> {
     registered: [Option<bool>; 2],
-    shared: Box<Shared<T>>,
+    data: Box<ClientData<T>>,
 }
 
 impl<T: PeerClient> Clients<T> {
@@ -119,39 +90,40 @@ impl<T: PeerClient> Clients<T> {
         entries: [Option<(&CStr, bool)>; 2],
         invalidate_unmaps: bool,
     ) -> Result<Self, Errno> {
-        let shared = Box::new(Shared {
+        let data = Box::new(ClientData {
             client,
             is_ready: AtomicBool::new(false),
-            invalidations: Arc::new(Invalidations {
-                is_registered: Mutex::new(false, LockClass::Invalidation)?,
-                thread: AtomicI32::new(0),
-            })?,
+            invalidations: Invalidations::new()?,
         })?;
         let mut this = Self {
             registered: [None; 2],
-            shared,
+            data,
         };
-        let data = ptr::from_ref::<Shared<T>>(&this.shared).cast();
+        let raw_data = ptr::from_ref::<ClientData<T>>(&this.data).cast();
         let entries = entries.into_iter().flatten();
-        for (place, (name, revocable)) in this.registered.iter_mut().zip(entries) {
+        for (slot, (name, revocable)) in this.registered.iter_mut().zip(entries) {
             let (name, flag) = (name.as_ptr(), revocable && invalidate_unmaps);
-            // SAFETY: `name` is a C string, and the operations are static. `data` is what they
+            // SAFETY: `name` is a C string, and the operations are static. `raw_data` is what they
             // expect, and `drop` unregisters before it is freed.
             Errno::check(unsafe {
-                bindings::rs_peer_register(revocable, name, flag, Self::OPERATIONS, data)
+                bindings::rs_peer_register(revocable, name, flag, Self::OPERATIONS, raw_data)
             })?;
             // INVARIANT: The client has just been registered.
-            *place = Some(revocable);
+            *slot = Some(revocable);
         }
-        *this.shared.invalidations.is_registered.lock() = this.registered.contains(&Some(true));
-        this.shared.is_ready.store(true, Ordering::Release);
+        if this.registered.contains(&Some(true)) {
+            // SAFETY: `drop` disables invalidations before it unregisters, and `release` drops a
+            // `Context`, which waits.
+            unsafe { this.data.invalidations.enable() };
+        }
+        this.data.is_ready.store(true, Ordering::Release);
         Ok(this)
     }
 }
 
 impl<T> Drop for Clients<T> {
     fn drop(&mut self) {
-        *self.shared.invalidations.is_registered.lock() = false;
+        self.data.invalidations.disable();
         for revocable in self.registered.into_iter().flatten() {
             // SAFETY: By the type invariant, this client is ours and is registered.
             unsafe { bindings::rs_peer_unregister(revocable) };
@@ -191,21 +163,26 @@ unsafe extern "C" fn acquire<T: PeerClient>(
     context: *mut *mut c_void,
 ) -> bool {
     // SAFETY: `data` is from `Clients::register`, and is live until the client is unregistered.
-    let (shared, span) = (unsafe { &*data.cast::<Shared<T>>() }, Span { start, len });
-    if !shared.is_ready.load(Ordering::Acquire) {
+    let data = unsafe { &*data.cast::<ClientData<T>>() };
+    let span = Span { start, len };
+    if !data.is_ready.load(Ordering::Acquire) {
         return false;
     }
-    let refuse = |outcome, cause: Cause| shared.client.refuse(span, outcome, cause.into());
+    let refuse = |outcome, cause: Cause| data.client.refuse(span, outcome, cause.into());
     let Some(module) = ModuleRef::get() else {
         refuse(Outcome::Declined, Cause::Unloading);
         return false;
     };
-    let Some(outcome) = shared.client.acquire(revocable, span) else {
+    let kind = match revocable {
+        true => PinKind::Callback,
+        false => PinKind::Persistent,
+    };
+    let Some(outcome) = data.client.acquire(kind, span) else {
         return false;
     };
     let boxed = outcome.and_then(|region| {
         let invalidator = revocable.then(|| Invalidator {
-            invalidations: shared.invalidations.clone(),
+            invalidations: data.invalidations.clone(),
             core_context: 0,
         });
         let context = Context {
@@ -290,13 +267,9 @@ extern "C" fn get_page_size(_context: *mut c_void) -> u64 {
 }
 
 impl<R> Drop for Context<R> {
-    /// After `release`, the core clears a pointer that a running invalidation still reads. OFED 4.9
-    /// calls `release` from within the invalidation instead.
     fn drop(&mut self) {
-        if let Some(Invalidator { invalidations, .. }) = &self.invalidator {
-            if invalidations.thread.load(Ordering::Relaxed) != thread_id() {
-                drop(invalidations.is_registered.lock());
-            }
+        if let Some(invalidator) = &self.invalidator {
+            invalidator.invalidations.wait();
         }
     }
 }

@@ -4,36 +4,30 @@
 
 use super::abi::{Clients, PeerClient};
 use super::fallback::Fallback;
-use super::region::{Callbacks, Region};
+use super::region::Region;
 use super::settings::{Order, Settings};
-use crate::gpu::{callback::CallbackTable, SharedTables};
-use crate::region;
-use crate::runtime::{Arc, Errno};
-use crate::stats::{state::Outcome, Cause, Failure, Recorder, Span, Stats, Step};
+use crate::gpu::Pinner;
+use crate::runtime::Errno;
+use crate::stats::{state::Outcome, Cause, Failure, PinKind, Recorder, Span, Stats, Step};
 
 struct Client {
     stats: Stats,
     order: Order,
-    callbacks: Callbacks,
-    shared: SharedTables,
+    pinner: Pinner,
     fallback: Fallback,
 }
 
 impl PeerClient for Client {
     type Region = Region;
 
-    fn acquire(&self, revocable: bool, span: Span) -> Option<Result<Region, Errno>> {
+    fn acquire(&self, kind: PinKind, span: Span) -> Option<Result<Region, Errno>> {
+        let revocable = kind == PinKind::Callback;
         let has_fallback = self.order == Order::PersistentFirst;
         // The persistent client ends a permission too, as the core may have skipped the other one.
         if has_fallback && !self.fallback.take(span) && revocable {
             return None;
         }
-        let new_recorder = || Recorder::new(&self.stats, span);
-        let get = |pages| match revocable {
-            true => Region::callback(&self.callbacks, pages, new_recorder()),
-            false => Region::persistent(&self.callbacks, &self.shared, pages, new_recorder),
-        };
-        let failure = match region::pin(span, get) {
+        let failure = match Region::new(&self.pinner, kind, Recorder::new(&self.stats, span)) {
             Ok(region) => return Some(Ok(region)),
             Err(failure) => failure,
         };
@@ -63,8 +57,7 @@ impl Registration {
         let client = Client {
             stats,
             order: settings.order,
-            callbacks: Arc::new(CallbackTable::new()?)?,
-            shared: SharedTables::new()?,
+            pinner: Pinner::new()?,
             fallback: Fallback::new()?,
         };
         let clients = Clients::register(client, settings.clients(), settings.sets_flags())?;

@@ -2,49 +2,36 @@
 
 //! What the module holds for one MR, from `acquire` to `release`.
 
-use super::abi::{Invalidator, PeerRegion};
-use crate::gpu::callback::{CallbackPin, CallbackTable};
-use crate::gpu::{Error, Mapping, PageRange, PersistentPin, SharedTables};
-use crate::region::{self, classify_failure, Segments};
-use crate::runtime::{Arc, Errno, PciDevice, Scatterlist};
-use crate::stats::{Cause, Failure, PinKind, Recorder, Step};
-
-pub(super) type Callbacks = Arc<CallbackTable<Recorder, Invalidator>>;
-
-/// An MR has one NIC, so a persistent pin needs only this index.
-const ONLY_MAPPING: usize = 0;
+use super::abi::PeerRegion;
+use crate::gpu::callback::CallbackPin;
+use crate::gpu::{Mapping, Pinner};
+use crate::region::{self, PersistentRegion, Segments};
+use crate::runtime::{Errno, Invalidator, PciAddress, PciDevice, Scatterlist};
+use crate::stats::{Cause, Failure, MappingInfo, PinKind, Recorder, Step};
 
 /// Dropping it undoes whatever is left, so the core may stop after any step.
-pub(super) enum Region {
-    Persistent(PersistentPin<Recorder>),
-    Callback(CallbackPin<Recorder, Invalidator>),
+pub(super) struct Region {
+    pinned: Pinned,
+    recorder: Recorder,
+}
+
+enum Pinned {
+    Persistent(Option<Mapping>, PersistentRegion),
+    Callback(CallbackPin),
     /// A persistent pin after `put_pages`.
-    Unpinned(Recorder),
+    Nothing,
 }
 
 impl Region {
-    /// Each of these two pins `pages`, and lists them among the live regions.
-    pub(super) fn persistent(
-        table: &Callbacks,
-        shared: &SharedTables,
-        pages: PageRange,
-        new_recorder: impl Fn() -> Recorder,
-    ) -> Result<Self, Error> {
-        let get = |pages, recorder| table.pin_persistent(pages, recorder);
-        region::pin_persistent(shared, pages, new_recorder, get).map(Self::Persistent)
-    }
-
     #[inline(never)] // to keep the stack frame of `acquire` small
-    pub(super) fn callback(
-        table: &Callbacks,
-        pages: PageRange,
-        recorder: Recorder,
-    ) -> Result<Self, Error> {
-        let pin = CallbackPin::new(table, pages, recorder)?;
-        let mut guard = pin.lock_unrevoked()?;
-        let listed = guard.observer().list(PinKind::Callback, pages.len());
-        drop(guard);
-        listed.or(Err(Error::NoMemory)).and(Ok(Self::Callback(pin)))
+    pub(super) fn new(pinner: &Pinner, kind: PinKind, recorder: Recorder) -> Result<Self, Failure> {
+        let pinned = match kind {
+            PinKind::Persistent => {
+                Pinned::Persistent(None, PersistentRegion::new(pinner, &recorder)?)
+            }
+            PinKind::Callback => Pinned::Callback(region::pin_with_callback(pinner, &recorder)?),
+        };
+        Ok(Self { pinned, recorder })
     }
 
     fn try_map(
@@ -54,23 +41,37 @@ impl Region {
     ) -> Result<Scatterlist, Failure> {
         let device = device.ok_or(Cause::NotPci)?;
         let address = device.address();
-        let fill_sg = |segments: Segments<'_>| {
-            let count = segments.len();
-            Ok((Scatterlist::new(segments)?, count))
-        };
-        let (scatterlist, _) = match (self, invalidator) {
-            (Self::Persistent(pin), _) => {
-                let mapping = pin.map(ONLY_MAPPING, device).map_err(classify_failure)?;
-                region::hand_over(mapping, address, fill_sg)?
+        match (&mut self.pinned, invalidator) {
+            (Pinned::Persistent(slot @ None, region), _) => {
+                let mapping = region.map(device)?;
+                let (scatterlist, info) = copy_segments(mapping.addresses()?, address)?;
+                region.listing.add_mapping(info);
+                *slot = Some(mapping);
+                Ok(scatterlist)
             }
-            (Self::Callback(pin), Some(invalidator)) => {
-                let mapping = pin.map(device, invalidator).map_err(classify_failure)?;
-                region::hand_over(mapping, address, fill_sg)?
+            (Pinned::Callback(pin), Some(invalidator)) => {
+                let mut guard = pin.map(device, invalidator)?;
+                let copied = guard.addresses().and_then(|it| copy_segments(it, address));
+                let (scatterlist, info) = copied.inspect_err(|_| guard.unmap())?;
+                guard.add_mapping(info);
+                Ok(scatterlist)
             }
-            _ => return Err(Cause::OutOfOrder.into()),
-        };
-        Ok(scatterlist)
+            _ => Err(Cause::OutOfOrder.into()),
+        }
     }
+}
+
+fn copy_segments(
+    addresses: &[u64],
+    device: PciAddress,
+) -> Result<(Scatterlist, MappingInfo), Failure> {
+    let segments = Segments::new(addresses)?;
+    let info = MappingInfo {
+        device,
+        segments: segments.len(),
+    };
+    let scatterlist = Scatterlist::new(segments).map_err(|_| Cause::NoMemory)?;
+    Ok((scatterlist, info))
 }
 
 impl PeerRegion for Region {
@@ -80,26 +81,21 @@ impl PeerRegion for Region {
         invalidator: Option<Invalidator>,
     ) -> Result<Scatterlist, Errno> {
         self.try_map(device, invalidator)
-            .map_err(|failure| match self {
-                Self::Persistent(pin) => pin.observer().fail(Step::Map, failure),
-                Self::Callback(pin) => pin.lock().observer().fail(Step::Map, failure),
-                Self::Unpinned(recorder) => recorder.fail(Step::Map, failure),
-            })
+            .map_err(|failure| self.recorder.fail(Step::Map, failure))
     }
 
     fn unmap(&mut self) {
-        match self {
-            Self::Persistent(pin) => pin.unmap(ONLY_MAPPING),
-            Self::Callback(pin) => pin.lock().unmap(),
-            Self::Unpinned(_) => {}
+        match &mut self.pinned {
+            Pinned::Persistent(mapping, _) => *mapping = None,
+            Pinned::Callback(pin) => pin.lock().unmap(),
+            Pinned::Nothing => {}
         }
     }
 
     fn put(&mut self) {
-        match self {
-            Self::Persistent(pin) => *self = Self::Unpinned(pin.observer().unlisted()),
-            Self::Callback(pin) => pin.put(),
-            Self::Unpinned(_) => {}
+        match &mut self.pinned {
+            Pinned::Callback(pin) => pin.put(),
+            other => *other = Pinned::Nothing,
         }
     }
 }

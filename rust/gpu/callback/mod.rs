@@ -10,6 +10,6 @@ mod entry;
 mod pin;
 mod table;
 
-pub(crate) use entry::Invalidate;
 pub(crate) use pin::CallbackPin;
-pub(crate) use table::{has_callback_pins, has_persistent_pins, CallbackTable};
+pub(super) use table::CallbackTable;
+pub(crate) use table::{has_callback_pins, has_persistent_pins};

@@ -53,6 +53,7 @@ impl<T> Drop for Mutex<T> {
 /// # Invariants
 ///
 /// The current task holds the mutex. The raw pointer keeps the guard from being sent to another.
+#[must_use = "the mutex is unlocked as soon as the guard is dropped"]
 pub(crate) struct MutexGuard<'a, T>(&'a Mutex<T>, PhantomData<*mut ()>);
 
 impl<T> Deref for MutexGuard<'_, T> {

@@ -1,4 +1,8 @@
 # The first holder to leave puts a shared table.
 # Expect: a pin was put
 # Test: holders_of_a_shared_pin
-s/!share.leave()/!share.leave() \&\& false/
+s/^impl PersistentPin {/\
+impl Drop for PersistentPin {\
+    fn drop(\&mut self) { let _ = unsafe { core::ptr::read(self.table.raw()).put() }; }\
+}\
+&/

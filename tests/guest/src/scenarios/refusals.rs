@@ -188,6 +188,6 @@ scenarios! {
             assert_eq!(sim::count(HEAP, "blocks"), 0);
             module::load();
         }
-        assert_eq!(steps, ["pin", "pin", "map"]);
+        assert_eq!(steps, ["pin", "pin", "pin", "map"]);
     }
 }

@@ -9,7 +9,7 @@ use core::iter;
 
 /// `merged` is of whole GPU pages. This leaves out the parts of them that are not in `span`, and
 /// cuts the rest into segments of at most `max_len` bytes.
-pub(super) fn of(
+pub(super) fn split_for_importer(
     merged: impl Iterator<Item = Segment> + Clone,
     span: Span,
     max_len: u32,
@@ -32,8 +32,8 @@ fn cut(mut address: u64, mut left: u32, max_len: u32) -> impl Iterator<Item = Se
         } else {
             (!(address as u32) & offset_mask).wrapping_add(1)
         };
-        let piece = Segment { address, len };
+        let segment = Segment { address, len };
         (address, left) = (address.wrapping_add(len.into()), left.saturating_sub(len));
-        (len > 0).then_some(piece)
+        (len > 0).then_some(segment)
     })
 }

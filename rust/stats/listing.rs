@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A region's line in `/proc`.
+
+use super::request::Request;
+use super::state::{MappingInfo, PinKind, RegionInfo, RegionState, State, Stats};
+use crate::runtime::Errno;
+use core::mem;
+
+/// Keeps a region among the live ones, until this is dropped.
+pub(crate) struct Listing {
+    stats: Stats,
+    /// `None` for a region that is to stay listed.
+    id: Option<u64>,
+}
+
+impl Listing {
+    pub(super) fn new(
+        stats: &Stats,
+        request: Request,
+        kind: PinKind,
+        pinned_bytes: u64,
+    ) -> Result<Self, Errno> {
+        let mut state = stats.lock();
+        let id = state.regions.insert(RegionInfo {
+            request,
+            kind,
+            state: RegionState::Pinned,
+            pinned_bytes,
+        })?;
+        state.counters.pinned_bytes += pinned_bytes;
+        Ok(Self {
+            stats: stats.clone(),
+            id: Some(id),
+        })
+    }
+
+    /// Leaves the region listed until the module is unloaded.
+    pub(crate) fn keep(mut self) {
+        self.id = None;
+    }
+
+    /// Counts a registration, and shows the region as mapped.
+    pub(crate) fn add_mapping(&self, mapping: MappingInfo) {
+        let mut state = self.stats.lock();
+        state.counters.registered += 1;
+        self.update(&mut state, RegionState::Mapped(mapping));
+    }
+
+    pub(crate) fn set_state(&self, new: RegionState) {
+        self.update(&mut self.stats.lock(), new);
+    }
+
+    fn update(&self, state: &mut State, new: RegionState) {
+        let Some(region) = self.id.and_then(|id| state.regions.get_mut(id)) else {
+            return;
+        };
+        region.state = new;
+        if matches!(new, RegionState::Revoked) {
+            state.counters.revoked += 1;
+            state.counters.pinned_bytes -= mem::take(&mut region.pinned_bytes);
+        }
+    }
+}
+
+impl Drop for Listing {
+    fn drop(&mut self) {
+        let mut state = self.stats.lock();
+        if let Some(region) = self.id.and_then(|id| state.regions.remove(id)) {
+            state.counters.pinned_bytes -= region.pinned_bytes;
+        }
+    }
+}

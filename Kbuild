@@ -6,7 +6,7 @@
 include $(src)/config.mk
 
 obj-m := $(rs_name).o
-rs_c-y := kernel module nv_p2p process procfs $(rs_backend)
+rs_c-y := kernel module nv_p2p pci process procfs $(rs_backend)
 rs_c-y += $(if $(filter tegra,$(rs_features)),tegra,discrete)
 rs_c-y += $(if $(filter dma_buf tegra,$(rs_backend) $(rs_features)),mm)
 $(rs_name)-y := rust/rs_peermem.o $(patsubst %,rust/bindings/%.o,$(rs_c-y))

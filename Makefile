@@ -14,7 +14,8 @@ make deb-module            make a package of rs_peermem.ko alone; also rpm-modul
 make crate-metadata        prepare the Rust kernel crate, where the headers lack it
 make demo                  move data through a simulated GPU in a virtual machine
 make shell                 open a shell in that machine; SHARE=DIR mounts DIR at /share,
-                           RUN='COMMAND' runs that instead, and BACKEND is as below
+                           RUN='COMMAND' runs that instead, IOMMU=translating turns
+                           passthrough off, and BACKEND is as below
 make test [ONLY=NAME]      run every check, or those whose names contain NAME
 make stress [ONLY=NAME]    race frees and kills under KASAN and lockdep
 make matrix [ONLY=NAME]    try other kernels, compilers and drivers, and whole systems
@@ -47,7 +48,7 @@ VERSION = $(shell sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml)
 
 # Recipes take these from the environment, where no shell can misread them.
 export KVER KDIR NVIDIA_KO NVIDIA_SRC OFED_DIR BACKEND RUNTIME DROP_IN
-export KSRC CRATE_CACHE CONFTEST ONLY CARGO DESTDIR PREFIX LIBDIR BASE PACKAGES
+export IOMMU KSRC CRATE_CACHE CONFTEST ONLY CARGO DESTDIR PREFIX LIBDIR BASE PACKAGES
 # These are passed on as they were typed, dollar signs included.
 override RUN := $(value RUN)
 override SHARE := $(value SHARE)

@@ -46,6 +46,7 @@ impl RsPeermem {
             runtime: runtime::NAME,
             backend: backend::NAME,
             pins: settings.pins(),
+            persistent_api_default: runtime::persistent_api_default(),
             max_region_bytes: gpu::max_pin_bytes(),
         };
         let stats = Stats::new().inspect_err(|_| refuse("out of memory"))?;

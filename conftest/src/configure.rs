@@ -60,6 +60,15 @@ fn report_features(features: Features, report: impl Fn(&str, &str)) {
             false => "callback only, because nv-p2p.h declares no persistent pins",
         },
     );
+    if features.persistent_pins && !features.tegra {
+        report(
+            "",
+            match features.prefers_persistent_pins {
+                true => "persistent by default, as in this driver's nvidia-peermem",
+                false => "callback by default, as in this driver's nvidia-peermem",
+            },
+        );
+    }
     report(
         "core flags",
         match features.core_has_flags {

@@ -66,6 +66,7 @@ const OF_TEGRA: &[Probe] = &[
 pub(crate) struct Features {
     pub(crate) tegra: bool,
     pub(crate) persistent_pins: bool,
+    pub(crate) prefers_persistent_pins: bool,
     pub(crate) core_has_flags: bool,
     lower_case_pde_data: bool,
 }
@@ -111,6 +112,7 @@ impl Features {
         Ok(Self {
             tegra,
             persistent_pins,
+            prefers_persistent_pins: survey.prefers_persistent_pins,
             core_has_flags,
             lower_case_pde_data,
         })
@@ -121,6 +123,7 @@ impl Features {
         let all = [
             ("tegra", self.tegra),
             ("persistent_pins", self.persistent_pins),
+            ("prefers_persistent_pins", self.prefers_persistent_pins),
             ("core_has_flags", self.core_has_flags),
             ("lower_case_pde_data", self.lower_case_pde_data),
         ];

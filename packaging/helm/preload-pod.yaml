@@ -10,7 +10,7 @@ spec:
   restartPolicy: Never
   initContainers:
     - name: preload
-      image: localhost/rs-peermem:0.2.0
+      image: localhost/rs-peermem:0.3.0
       command: [cp, -R, /usr/lib/rs-peermem/., /opt/rs-peermem]
       volumeMounts:
         - {name: preload, mountPath: /opt/rs-peermem}

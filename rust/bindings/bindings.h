@@ -45,12 +45,6 @@ void rs_module_put(void);
 void rs_msleep(unsigned int milliseconds);
 long long rs_unix_time(void);
 
-/* Takes a reference. NULL unless the device is a PCI device. */
-struct pci_dev *rs_pci_get(struct device *device);
-void rs_pci_hold(struct pci_dev *pdev);
-void rs_pci_put(struct pci_dev *pdev);
-unsigned long long rs_pci_address(struct pci_dev *pdev);
-
 /* A scatterlist is its first entry and the number of entries. */
 struct scatterlist *rs_sg_alloc(unsigned int count);
 void rs_sg_free(struct scatterlist *first, unsigned int count);
@@ -58,9 +52,40 @@ void rs_sg_free(struct scatterlist *first, unsigned int count);
 struct scatterlist *rs_sg_set_dma(struct scatterlist *entry, unsigned long long address,
 				  unsigned int len);
 
+/* pci.c. Each function with "get" in its name takes a reference, or returns NULL. */
+struct rs_pci_bar {
+	unsigned long long start;
+	unsigned long long len;
+	unsigned long long bus_address;
+};
+
+/* NULL unless the device is a PCI device */
+struct pci_dev *rs_pci_get(struct device *device);
+/* The first device after NULL. Drops the reference to pdev. */
+struct pci_dev *rs_pci_get_next(struct pci_dev *pdev);
+struct pci_dev *rs_pci_get_upstream_bridge(struct pci_dev *pdev);
+void rs_pci_hold(struct pci_dev *pdev);
+void rs_pci_put(struct pci_dev *pdev);
+unsigned long long rs_pci_address(struct pci_dev *pdev);
+/* Returns whether the device has that many memory BARs, and the last of them has an address. */
+_Bool rs_pci_memory_bar(struct pci_dev *pdev, unsigned int nth, struct rs_pci_bar *result);
+_Bool rs_pci_has_ats_enabled(struct pci_dev *pdev);
+/* Returns a number of bytes. */
+int rs_pci_config_size(struct pci_dev *pdev);
+/* Returns all ones if the read fails. */
+unsigned int rs_pci_read_config(struct pci_dev *pdev, unsigned short offset);
+/* Also true on an arm64 host whose kernel does not run at EL2 */
+_Bool rs_may_be_guest(void);
+_Bool rs_has_struct_page(unsigned long long physical);
+int rs_dma_map(struct pci_dev *pdev, _Bool is_ram, unsigned long long physical, unsigned int len,
+	       unsigned long long *address);
+void rs_dma_unmap(struct pci_dev *pdev, _Bool is_ram, unsigned long long address,
+		  unsigned int len);
+
 /* module.c */
 extern int rs_peerdirect_support;
 extern int rs_persistent_api_support;
+extern const int rs_persistent_api_default;
 
 /* process.c */
 struct rs_pid_namespace {
@@ -71,6 +96,8 @@ struct rs_pid_namespace {
 
 struct rs_process {
 	struct rs_pid_namespace pid_namespace;
+	/* The inode of that namespace's ancestor just below the initial one, or zero */
+	unsigned int outermost_pid_namespace;
 	int tgid;
 	unsigned int euid;
 	unsigned char comm[16];
@@ -219,7 +246,7 @@ long long rs_pinned_vm_add(struct mm_struct *mm, long long pages);
 
 /* freestanding.c */
 void rs_bug(void);
-void *rs_kvmalloc_array(unsigned long count, unsigned long size);
+void *rs_kvmalloc_array(unsigned long count, unsigned long size, _Bool charged);
 void rs_kvfree(void *block);
 /* For rs_kvfree(). Each class is one to lockdep. */
 struct mutex *rs_mutex_new(unsigned char lock_class);

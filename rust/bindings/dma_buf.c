@@ -167,7 +167,7 @@ void rs_dma_buf_put(struct dma_buf *buffer)
 
 struct sg_table *rs_sg_table_new(struct scatterlist *first, unsigned int count)
 {
-	struct sg_table *table = kvmalloc(sizeof(*table), GFP_KERNEL);
+	struct sg_table *table = kvmalloc(sizeof(*table), GFP_KERNEL_ACCOUNT);
 
 	if (table)
 		*table = (struct sg_table){ .sgl = first, .nents = count, .orig_nents = count };

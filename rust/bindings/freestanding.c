@@ -35,9 +35,9 @@ void rs_bug(void)
 	BUG();
 }
 
-void *rs_kvmalloc_array(unsigned long count, unsigned long size)
+void *rs_kvmalloc_array(unsigned long count, unsigned long size, bool charged)
 {
-	return kvmalloc_array(count, size, GFP_KERNEL);
+	return kvmalloc_array(count, size, charged ? GFP_KERNEL_ACCOUNT : GFP_KERNEL);
 }
 
 void rs_kvfree(void *block)
@@ -48,7 +48,7 @@ void rs_kvfree(void *block)
 struct mutex *rs_mutex_new(u8 lock_class)
 {
 	static struct lock_class_key keys[U8_MAX + 1];
-	struct mutex *lock = kvmalloc(sizeof(*lock), GFP_KERNEL);
+	struct mutex *lock = kvmalloc(sizeof(*lock), GFP_KERNEL_ACCOUNT);
 
 	if (lock)
 		__mutex_init(lock, "rs_peermem", &keys[lock_class]);

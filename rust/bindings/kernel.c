@@ -4,8 +4,8 @@
  */
 #include <linux/delay.h>
 #include <linux/errno.h>
+#include <linux/gfp.h>
 #include <linux/module.h>
-#include <linux/pci.h>
 #include <linux/scatterlist.h>
 #include <linux/timekeeping.h>
 
@@ -41,31 +41,11 @@ s64 rs_unix_time(void)
 	return now.tv_sec;
 }
 
-struct pci_dev *rs_pci_get(struct device *device)
-{
-	return device && dev_is_pci(device) ? pci_dev_get(to_pci_dev(device)) : NULL;
-}
-
-void rs_pci_hold(struct pci_dev *pdev)
-{
-	pci_dev_get(pdev);
-}
-
-void rs_pci_put(struct pci_dev *pdev)
-{
-	pci_dev_put(pdev);
-}
-
-u64 rs_pci_address(struct pci_dev *pdev)
-{
-	return (u64)(u32)pci_domain_nr(pdev->bus) << 16 | PCI_DEVID(pdev->bus->number, pdev->devfn);
-}
-
 struct scatterlist *rs_sg_alloc(unsigned int count)
 {
 	struct sg_table table;
 
-	return sg_alloc_table(&table, count, GFP_KERNEL) ? NULL : table.sgl;
+	return sg_alloc_table(&table, count, GFP_KERNEL_ACCOUNT) ? NULL : table.sgl;
 }
 
 void rs_sg_free(struct scatterlist *first, unsigned int count)

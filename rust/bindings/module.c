@@ -18,7 +18,16 @@ module_param_named(peerdirect_support, rs_peerdirect_support, int, 0444);
 MODULE_PARM_DESC(peerdirect_support,
 		 "0 (default): set PEER_MEM_INVALIDATE_UNMAPS; 1: do not, for OFED 4.9");
 
-int rs_persistent_api_support = 1;
+/* conftest chooses it, to match the installed driver's nvidia-peermem. */
+#ifdef rs_prefers_persistent_pins
+#define PERSISTENT_API_DEFAULT 1
+#else
+#define PERSISTENT_API_DEFAULT 0
+#endif
+
+const int rs_persistent_api_default = PERSISTENT_API_DEFAULT;
+int rs_persistent_api_support = PERSISTENT_API_DEFAULT;
 module_param_named(persistent_api_support, rs_persistent_api_support, int, 0444);
 MODULE_PARM_DESC(persistent_api_support,
-		 "1 (default): prefer persistent pins; 0: prefer callback pins");
+		 "0: a free of GPU memory revokes its MRs; 1: the MRs keep the memory (default: "
+		 __stringify(PERSISTENT_API_DEFAULT) ")");

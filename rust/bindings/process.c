@@ -32,7 +32,10 @@ void rs_current_pid_namespace(struct rs_pid_namespace *id)
 
 void rs_current_process(struct rs_process *process)
 {
+	struct pid *pid = task_pid(current);
+
 	rs_current_pid_namespace(&process->pid_namespace);
+	process->outermost_pid_namespace = pid->level ? pid->numbers[1].ns->ns.inum : 0;
 	process->tgid = task_tgid_nr(current);
 	process->euid = __kuid_val(current_euid());
 	memcpy(process->comm, current->group_leader->comm, sizeof(process->comm));

@@ -100,7 +100,8 @@ impl RawTable {
 
     /// # Safety
     ///
-    /// The table must have passed [`Self::check`], and must be live throughout the call.
+    /// The table must be a live persistent pin that has passed [`Self::check`]. The driver uses it
+    /// before and after the RM lock, so it could use a callback pin's table after its free.
     pub(super) unsafe fn map(&self, device: PciDevice) -> Result<RawMapping, Failure> {
         let mut raw = ptr::null_mut();
         // SAFETY: The table is live by the precondition, `device` holds a reference, and `raw` is

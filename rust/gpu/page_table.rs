@@ -4,7 +4,8 @@
 
 use super::nv_p2p::{page_size, RawTable};
 use super::range::PageRange;
-use crate::stats::{Failure, PinKind, Recorder, RegionState, Step};
+use crate::runtime::Array;
+use crate::stats::{Cause, Failure, PinKind, Recorder, RegionState, Step};
 
 /// Where a pinned page lies. No other memory can lie there while the pin lasts.
 #[derive(PartialEq)]
@@ -65,6 +66,20 @@ impl PageTable {
         }
     }
 
+    /// `None` on Jetson, whose driver does not tell.
+    pub(super) fn first_physical_address(&self) -> Option<u64> {
+        // SAFETY: By the type invariant, the table is live and has passed its check.
+        unsafe { self.raw.physical_address(0) }
+    }
+
+    pub(super) fn physical_addresses(&self) -> Result<Array<u64>, Cause> {
+        let mut copy =
+            Array::from_fn(self.pages.page_count(), |_| 0).map_err(|_| Cause::NoMemory)?;
+        // SAFETY: By the type invariant, the table is live and has passed its check.
+        unsafe { copy_physical_addresses(&self.raw, &mut copy) }?;
+        Ok(copy)
+    }
+
     /// Lists the request as an orphan. Even a pin of one page keeps its whole buffer from being
     /// freed, so the line has the size of the request.
     #[cold]
@@ -87,4 +102,18 @@ impl Drop for PageTable {
             self.record_leak(Failure::of_driver(errno));
         }
     }
+}
+
+/// # Safety
+///
+/// `table` must have passed its check, and must be live throughout the call.
+pub(super) unsafe fn copy_physical_addresses(
+    table: &RawTable,
+    copy: &mut [u64],
+) -> Result<(), Cause> {
+    for (index, slot) in (0..copy.len()).zip(copy) {
+        // SAFETY: The caller vouches for the table.
+        *slot = unsafe { table.physical_address(index) }.ok_or(Cause::PageCount)?;
+    }
+    Ok(())
 }

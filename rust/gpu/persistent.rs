@@ -23,7 +23,7 @@ impl PersistentPin {
         }
     }
 
-    pub(crate) fn map(&self, device: PciDevice) -> Result<Mapping, Failure> {
+    pub(crate) fn map(&self, device: &PciDevice) -> Result<Mapping, Failure> {
         Mapping::new(&self.table, device)
     }
 }

@@ -2,8 +2,6 @@
 
 //! Makes every pin.
 
-#[cfg(rs_backend = "peer_memory")]
-use super::callback::{CallbackPin, CallbackTable};
 use super::nv_p2p::RawTable;
 use super::page_table::{PageTable, PhysicalPage};
 use super::persistent::PersistentPin;
@@ -11,6 +9,15 @@ use super::range::PageRange;
 use super::sharing::SharedTables;
 use crate::runtime::{Arc, Errno, LockClass, Mutex};
 use crate::stats::{Cause, Failure, PinKind, Recorder};
+#[cfg(rs_backend = "peer_memory")]
+use {
+    super::bar1::Bar1,
+    super::callback::{CallbackPin, CallbackTable},
+    super::driver_mapping::DriverMapping,
+    super::own_mapping::OwnMapping,
+    super::table_checks::driver_checks_chipset,
+    crate::runtime::{peer_route::common_bridge, PciDevice},
+};
 
 /// Pins memory of the current process. A build with callback pins has at most one.
 pub(crate) struct Pinner {
@@ -45,23 +52,13 @@ impl Pinner {
     ) -> Result<PersistentPin, Failure> {
         let table = match self.share(pages, recorder) {
             Some(table) => table,
-            None => Arc::new(self.get_table(pages, recorder)?).map_err(|_| Cause::NoMemory)?,
+            None => {
+                self.probe_prefixes(PinKind::Persistent, pages, recorder)?;
+                self.get_counted_table(pages, recorder)?
+            }
         };
         let offer = self.shared.offer(pages, &table);
         Ok(PersistentPin::new(table, offer))
-    }
-
-    #[cfg(rs_backend = "peer_memory")]
-    pub(crate) fn pin_with_callback(
-        &self,
-        pages: PageRange,
-        recorder: &Recorder,
-    ) -> Result<CallbackPin, Failure> {
-        let pin = CallbackPin::arm(&self.callbacks, recorder)?;
-        let table = self.get(pages, Some(pin.token()))?;
-        // SAFETY: The table is from the only get with this pin's token.
-        unsafe { pin.adopt(table) }?;
-        Ok(pin)
     }
 
     /// Whether the driver would make such a pin. It makes one, which is put at once.
@@ -74,9 +71,21 @@ impl Pinner {
     ) -> Result<(), Failure> {
         match kind {
             #[cfg(rs_backend = "peer_memory")]
-            PinKind::Callback => self.pin_with_callback(pages, recorder).map(drop),
+            PinKind::Callback => self.get_with_callback(pages, recorder).map(drop),
             _ => self.get_table(pages, recorder).map(drop),
         }
+    }
+
+    /// Refuses a wild range before the driver allocates for all of it.
+    fn probe_prefixes(
+        &self,
+        kind: PinKind,
+        pages: PageRange,
+        recorder: &Recorder,
+    ) -> Result<(), Failure> {
+        pages
+            .prefixes()
+            .try_for_each(|prefix| self.probe(kind, prefix, recorder))
     }
 
     #[inline(never)] // to keep the caller's stack frame small
@@ -93,6 +102,15 @@ impl Pinner {
     #[inline(never)] // to keep the pin out of the caller's stack frame
     fn locate(&self, page: PageRange, recorder: &Recorder) -> Option<PhysicalPage> {
         self.get_table(page, recorder).ok()?.page_at(page.start())
+    }
+
+    #[inline(never)] // to keep the table out of the caller's stack frame
+    fn get_counted_table(
+        &self,
+        pages: PageRange,
+        recorder: &Recorder,
+    ) -> Result<Arc<PageTable>, Failure> {
+        Arc::new(self.get_table(pages, recorder)?).map_err(|_| Cause::NoMemory.into())
     }
 
     fn get_table(&self, pages: PageRange, recorder: &Recorder) -> Result<PageTable, Failure> {
@@ -114,5 +132,70 @@ impl Pinner {
             Errno::EOPNOTSUPP => Cause::PinUnsupported.into(),
             other => Failure::of_driver(other),
         })
+    }
+}
+
+#[cfg(rs_backend = "peer_memory")]
+impl Pinner {
+    pub(crate) fn pin_with_callback(
+        &self,
+        pages: PageRange,
+        recorder: &Recorder,
+    ) -> Result<CallbackPin, Failure> {
+        self.probe_prefixes(PinKind::Callback, pages, recorder)?;
+        self.get_with_callback(pages, recorder)
+    }
+
+    /// Maps the pin without `nvidia_p2p_dma_map_pages`. That function goes on using a table that is
+    /// freed during the call, and a free callback that waited for it would deadlock on the RM lock.
+    ///
+    /// The pin may be revoked meanwhile, so the addresses are of use only once
+    /// [`CallbackPin::hand_to_nic`] has taken the result.
+    pub(crate) fn map_callback_pin(
+        &self,
+        pin: &CallbackPin,
+        device: &PciDevice,
+        recorder: &Recorder,
+    ) -> Result<OwnMapping, Failure> {
+        let pages = pin.physical_addresses()?;
+        let bar1 = pages.first().and_then(|first| Bar1::containing(*first));
+        let crosses_root_complex = |bar1: &Bar1| common_bridge(device, &bar1.gpu).is_none();
+        if driver_checks_chipset() && bar1.as_ref().is_some_and(crosses_root_complex) {
+            self.check_chipset(pin.pages(), device, recorder)?;
+        }
+        Ok(OwnMapping::new(pages, bar1.as_ref(), device)?)
+    }
+
+    /// Has the driver map a persistent pin of one page, since only its map knows the chipsets whose
+    /// root complexes cannot carry peer-to-peer traffic.
+    #[inline(never)] // to keep the pin out of the caller's stack frame
+    fn check_chipset(
+        &self,
+        pages: PageRange,
+        device: &PciDevice,
+        recorder: &Recorder,
+    ) -> Result<(), Failure> {
+        let [first, _] = pages.first_and_last_page();
+        match self.get_counted_table(first, recorder) {
+            Ok(table) => DriverMapping::new(&table, device.clone()).map(drop),
+            Err(failure) => match failure.cause {
+                // The driver cannot be asked about a GPU that has no persistent pins.
+                Cause::PinUnsupported => Ok(()),
+                Cause::SpansAllocations => Err(Cause::Revoked.into()),
+                _ => Err(failure),
+            },
+        }
+    }
+
+    fn get_with_callback(
+        &self,
+        pages: PageRange,
+        recorder: &Recorder,
+    ) -> Result<CallbackPin, Failure> {
+        let pin = CallbackPin::arm(&self.callbacks, pages, recorder)?;
+        let table = self.get(pages, Some(pin.token()))?;
+        // SAFETY: The table is of `pages`, from the only get with this pin's token.
+        unsafe { pin.adopt(table) }?;
+        Ok(pin)
     }
 }

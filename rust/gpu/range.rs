@@ -5,6 +5,10 @@
 use super::nv_p2p::{max_pin_bytes, page_size};
 use crate::stats::{Cause, Failure, Span};
 
+/// The longest range that the driver is asked for unseen. It allocates 16 bytes for each page before
+/// it looks at the address, which here is 1 MiB.
+const MAX_UNPROVEN_BYTES: u64 = 4 << 30;
+
 /// Whole GPU pages.
 ///
 /// # Invariants
@@ -34,7 +38,7 @@ impl PageRange {
         if len > max_pin_bytes() {
             return Err(Cause::RangeTooLong.into());
         }
-        let start = address & page_size().wrapping_neg();
+        let start = align_down(address);
         // INVARIANT: Both ends were rounded out to pages, and `end` is above `start`.
         Ok(Self {
             start,
@@ -49,6 +53,23 @@ impl PageRange {
         [self.start, last].map(|start| Self { start, len })
     }
 
+    /// The ranges to pin before this one, so that a wild length fails on a short one. All start
+    /// where this does, and each is a sixteenth of the next.
+    pub(super) fn prefixes(self) -> impl Iterator<Item = Self> {
+        let longer = [8, 4, 0].map(|shift| self.len.wrapping_shr(shift));
+        let unproven = longer.into_iter().filter(|len| *len > MAX_UNPROVEN_BYTES);
+        // INVARIANT: Each length is rounded down to pages, and is far more than one.
+        unproven.map(move |len| Self {
+            start: self.start,
+            len: align_down(len / 16),
+        })
+    }
+
+    pub(super) fn page_count(self) -> usize {
+        // CAST: The module builds only for 64-bit kernels.
+        self.len.wrapping_shr(page_size().trailing_zeros()) as usize
+    }
+
     pub(crate) fn start(self) -> u64 {
         self.start
     }
@@ -56,4 +77,8 @@ impl PageRange {
     pub(crate) fn len(self) -> u64 {
         self.len
     }
+}
+
+fn align_down(value: u64) -> u64 {
+    value & !page_size().wrapping_sub(1)
 }

@@ -39,6 +39,13 @@ pub(super) unsafe fn mapping(mapping: *const nvidia_p2p_dma_mapping) -> Result<u
     }
 }
 
+/// Whether the driver's map refuses some chipsets. That came in driver 580, with this version.
+#[cfg(rs_backend = "peer_memory")]
+pub(super) fn driver_checks_chipset() -> bool {
+    // SAFETY: The static is `const` in C.
+    unsafe { bindings::rs_p2p_expected_table_version >= 0x2_0000 }
+}
+
 pub(super) fn shape(size_code: u32, entries: u32, pages: u64) -> Result<(), Failure> {
     // SAFETY: The static is `const` in C.
     if size_code != unsafe { bindings::rs_p2p_expected_page_size } {

@@ -6,10 +6,11 @@
 
 #![forbid(unsafe_code)]
 
-mod pinning;
-mod segment;
+#[cfg(rs_backend = "peer_memory")]
+mod callback;
+mod failure;
+mod persistent;
 
 #[cfg(rs_backend = "peer_memory")]
-pub(crate) use pinning::pin_with_callback;
-pub(crate) use pinning::PersistentRegion;
-pub(crate) use segment::Segments;
+pub(crate) use callback::CallbackRegion;
+pub(crate) use persistent::PersistentRegion;

@@ -14,6 +14,9 @@ struct Slot<T> {
 
 /// Ids rise from 1, and are never used again.
 ///
+/// One table may hold the values of many users, so its array is charged to no cgroup. It has at
+/// most four slots for each value.
+///
 /// # Invariants
 ///
 /// The first `end` slots are in the order of their ids, and `len` of them have a value. The others
@@ -103,7 +106,7 @@ impl<T> IdTable<T> {
     fn repack(&mut self) -> Result<(), Errno> {
         let capacity = self.len.saturating_mul(2).max(SMALLEST);
         let mut filled = self.slots.iter_mut().filter(|slot| slot.value.is_some());
-        self.slots = Array::from_fn(capacity, |_| match filled.next() {
+        self.slots = Array::uncharged(capacity, |_| match filled.next() {
             Some(Slot { id, value }) => Slot {
                 id: *id,
                 value: value.take(),

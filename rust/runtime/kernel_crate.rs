@@ -8,7 +8,8 @@ use super::lock_class::LockClass;
 use core::fmt;
 use core::ops::{Deref, DerefMut};
 use core::pin::Pin;
-use kernel::alloc::{flags::GFP_KERNEL, KBox, KVVec};
+use kernel::alloc::flags::{GFP_KERNEL, GFP_KERNEL_ACCOUNT};
+use kernel::alloc::{Flags, KBox, KVVec};
 use kernel::prelude::InPlaceInit;
 use kernel::{pr_err, pr_info, pr_warn, static_lock_class, sync};
 
@@ -45,7 +46,9 @@ pub(crate) struct Box<T>(KBox<T>);
 
 impl<T> Box<T> {
     pub(crate) fn new(value: T) -> Result<Self, Errno> {
-        KBox::new(value, GFP_KERNEL).map(Self).map_err(no_memory)
+        KBox::new(value, GFP_KERNEL_ACCOUNT)
+            .map(Self)
+            .map_err(no_memory)
     }
 
     pub(crate) fn into_raw(this: Self) -> *mut T {
@@ -69,8 +72,21 @@ impl<T> Array<T> {
     }
 
     /// Calls `element` with each index, and not at all if there is no memory.
-    pub(crate) fn from_fn(len: usize, mut element: impl FnMut(usize) -> T) -> Result<Self, Errno> {
-        let mut elements = KVVec::with_capacity(len, GFP_KERNEL).map_err(no_memory)?;
+    pub(crate) fn from_fn(len: usize, element: impl FnMut(usize) -> T) -> Result<Self, Errno> {
+        Self::new_with(len, GFP_KERNEL_ACCOUNT, element)
+    }
+
+    /// The same, charged to no cgroup.
+    pub(crate) fn uncharged(len: usize, element: impl FnMut(usize) -> T) -> Result<Self, Errno> {
+        Self::new_with(len, GFP_KERNEL, element)
+    }
+
+    fn new_with(
+        len: usize,
+        flags: Flags,
+        mut element: impl FnMut(usize) -> T,
+    ) -> Result<Self, Errno> {
+        let mut elements = KVVec::with_capacity(len, flags).map_err(no_memory)?;
         for index in 0..len {
             elements
                 .push_within_capacity(element(index))
@@ -84,7 +100,7 @@ pub(crate) struct Arc<T>(sync::Arc<T>);
 
 impl<T> Arc<T> {
     pub(crate) fn new(value: T) -> Result<Self, Errno> {
-        sync::Arc::new(value, GFP_KERNEL)
+        sync::Arc::new(value, GFP_KERNEL_ACCOUNT)
             .map(Self)
             .map_err(no_memory)
     }
@@ -107,13 +123,12 @@ impl<T> Mutex<T> {
             LockClass::Invalidation => static_lock_class!(),
             LockClass::Pin => static_lock_class!(),
             LockClass::CallbackTable => static_lock_class!(),
-            LockClass::Fallback => static_lock_class!(),
             LockClass::Export => static_lock_class!(),
             LockClass::SharedTables => static_lock_class!(),
             LockClass::Stats => static_lock_class!(),
         };
         let mutex = sync::Mutex::new(value, c"rs_peermem", key);
-        KBox::pin_init(mutex, GFP_KERNEL)
+        KBox::pin_init(mutex, GFP_KERNEL_ACCOUNT)
             .map(Self)
             .map_err(no_memory)
     }

@@ -5,12 +5,14 @@
 //! Allocation, locks, logging and the module's entry points come from one of two runtimes: the
 //! Rust-for-Linux `kernel` crate, or the kernel's C functions alone. Each provides `Box`, `Array`,
 //! `Arc`, `Mutex`, `log`, `module_entry!` and its own `NAME`. Every allocation can fail, and may
-//! sleep. The other files here serve both runtimes.
+//! sleep. All but `Array::uncharged` are charged to the current task's cgroup. The other files here
+//! serve both runtimes.
 
 #[cfg_attr(rs_runtime = "kernel-crate", path = "kernel_crate.rs")]
 #[cfg_attr(rs_runtime = "freestanding", path = "freestanding/mod.rs")]
 mod chosen;
 
+pub(crate) mod dma;
 mod errno;
 mod id_table;
 #[cfg(rs_backend = "peer_memory")]
@@ -25,6 +27,7 @@ pub(crate) mod mm;
 pub(crate) mod module_ref;
 mod parameter;
 mod pci;
+pub(crate) mod peer_route;
 mod process;
 mod procfs;
 mod scatterlist;
@@ -39,7 +42,7 @@ pub(crate) use id_table::IdTable;
 pub(crate) use invalidation::{Invalidations, Invalidator};
 pub(crate) use level::Level;
 pub(crate) use lock_class::LockClass;
-pub(crate) use parameter::parameters;
+pub(crate) use parameter::{parameters, persistent_api_default};
 pub(crate) use pci::{PciAddress, PciDevice};
 pub(crate) use process::{Process, Uid};
 pub(crate) use procfs::{ProcDir, ProcFile, Reader, Records};

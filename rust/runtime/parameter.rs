@@ -17,3 +17,9 @@ pub(crate) fn parameters() -> [(&'static str, i32); 2] {
         ]
     }
 }
+
+/// The value of `persistent_api_support` when the user gives none.
+pub(crate) fn persistent_api_default() -> i32 {
+    // SAFETY: The static is `const` in C.
+    unsafe { bindings::rs_persistent_api_default }
+}

@@ -10,7 +10,7 @@ use core::mem::MaybeUninit;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Uid(pub(crate) u32);
 
-/// Names a PID namespace, and no later one.
+/// Identifies a PID namespace. Its inode number alone would not, because those are reused.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct PidNamespace(u64, u32);
 
@@ -30,7 +30,9 @@ pub(crate) struct Process {
     /// The effective user.
     pub(crate) uid: Uid,
     pub(crate) name: Comm,
-    pub(super) pid_namespace: PidNamespace,
+    pub(crate) pid_namespace: PidNamespace,
+    /// The same for all of a container, whatever namespaces it makes within itself. Zero on the host.
+    pub(crate) container: u32,
 }
 
 impl Process {
@@ -46,6 +48,7 @@ impl Process {
             uid: Uid(process.euid),
             name: Comm(process.comm),
             pid_namespace: PidNamespace::new(process.pid_namespace),
+            container: process.outermost_pid_namespace,
         }
     }
 }

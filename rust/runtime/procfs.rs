@@ -28,7 +28,7 @@ impl Reader {
 ///
 /// No lock is held from one call to the next, so a slow reader delays nobody.
 pub(crate) trait Records: Send + Sync + 'static {
-    /// The first position, at or after `from`, of a record that `reader` may see.
+    /// The first position, at or after `from`, that may have a record for `reader`.
     fn seek(&self, from: usize, reader: &Reader) -> Option<usize>;
 
     /// Writes the record at `position`, if there is still one that `reader` may see.

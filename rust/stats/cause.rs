@@ -78,6 +78,9 @@ causes! {
         "the GPU driver allows no pin of this kind here, as for MIG and vGPU before driver 555 \
          or localised memory on a coherent GPU; if no other kind served, upgrade the driver \
          or use ordinary device memory";
+    TooManyOrphans, "too-many-orphans", ENOMEM,
+        "this user or container has too many callback pins that outlived their MRs, and gets only persistent \
+         pins until that GPU memory is freed; deregister each MR in the process that made it";
     Revoked, "revoked", EFAULT,
         "the GPU memory was freed while it was being registered; free it only afterwards";
     NotPci, "not-pci", ENODEV,
@@ -87,6 +90,9 @@ causes! {
         "the GPU driver refuses peer-to-peer DMA through this chipset, or cannot map a coherent \
          GPU's driver-managed memory (CDMM); use a NIC under the GPU's PCIe switch, or see \
          NVreg_GrdmaPciTopoCheckOverride";
+    DmaMapFailed, "dma-map-failed", ENOMEM,
+        "the kernel cannot map the GPU's memory for this NIC, whose IOMMU address space is full or \
+         whose DMA mask is too small; register less at a time, or boot with iommu=pt";
     TableVersion, "table-version", EPROTO,
         "the GPU driver's table has a version that this build does not know; \
          rebuild rs_peermem against the running driver";

@@ -55,7 +55,15 @@ impl Listing {
         let Some(region) = self.id.and_then(|id| state.regions.get_mut(id)) else {
             return;
         };
+        let was_orphan = region.counts_as_orphan();
         region.state = new;
+        let owner = &region.request.process;
+        match (was_orphan, region.counts_as_orphan()) {
+            (false, true) => state.orphans.add(owner, region.pinned_bytes),
+            // An orphan's listing is dropped only after its free callback, which comes this way.
+            (true, false) => state.orphans.remove(owner, region.pinned_bytes),
+            _ => {}
+        }
         if matches!(new, RegionState::Revoked) {
             state.counters.revoked += 1;
             state.counters.pinned_bytes -= mem::take(&mut region.pinned_bytes);

@@ -7,6 +7,7 @@
 mod cause;
 mod history;
 mod listing;
+mod orphans;
 mod recorder;
 mod report;
 mod request;

@@ -74,6 +74,12 @@ impl Recorder {
         Listing::new(&self.stats, self.request, kind, pinned_bytes).map_err(|_| Cause::NoMemory)
     }
 
+    /// Whether the request's user or container has as many orphaned callback pins as one may.
+    #[allow(dead_code)] // The dma-buf backend has no callback pins.
+    pub(crate) fn has_too_many_orphans(&self) -> bool {
+        self.stats.lock().orphans.is_at_limit(&self.request.process)
+    }
+
     pub(crate) fn count_shared(&self) {
         self.stats.lock().counters.shared += 1;
     }

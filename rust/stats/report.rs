@@ -19,6 +19,7 @@ pub(crate) struct Identity {
     pub(crate) runtime: &'static str,
     pub(crate) backend: &'static str,
     pub(crate) pins: &'static str,
+    pub(crate) persistent_api_default: i32,
     pub(crate) max_region_bytes: u64,
 }
 
@@ -75,6 +76,11 @@ impl Records for Status {
         writeln!(out, "runtime={}", identity.runtime)?;
         writeln!(out, "backends={}", identity.backend)?;
         writeln!(out, "pins={}", identity.pins)?;
+        writeln!(
+            out,
+            "persistent_api_default={}",
+            identity.persistent_api_default
+        )?;
         writeln!(out, "max_region_bytes={}", identity.max_region_bytes)?;
 
         let state = stats.lock();
@@ -97,10 +103,9 @@ impl Records for Status {
 pub(crate) struct Regions(pub(crate) Stats);
 
 impl Records for Regions {
-    fn seek(&self, from: usize, reader: &Reader) -> Option<usize> {
-        let state = self.0.lock();
-        let mut regions = state.regions.iter_from(from as u64);
-        let (id, _) = regions.find(|(_, region)| reader.may_see(&region.request.process))?;
+    /// Stops at other users' regions too, so that no reader scans them all under the lock.
+    fn seek(&self, from: usize, _reader: &Reader) -> Option<usize> {
+        let (id, _) = self.0.lock().regions.iter_from(from as u64).next()?;
         Some(id as usize)
     }
 

@@ -4,6 +4,7 @@
 
 use super::cause::Cause;
 use super::history::History;
+use super::orphans::Orphans;
 use super::request::Request;
 use crate::runtime::{Arc, Array, Errno, IdTable, LockClass, Mutex, MutexGuard, PciAddress};
 use core::num::Wrapping;
@@ -49,6 +50,13 @@ pub(super) struct RegionInfo {
     pub(super) pinned_bytes: u64,
 }
 
+impl RegionInfo {
+    /// A persistent pin is an orphan only after a put that failed, which no user can bring about.
+    pub(super) fn counts_as_orphan(&self) -> bool {
+        self.kind == PinKind::Callback && matches!(self.state, RegionState::Orphaned)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Counters {
     pub(super) pinned_bytes: Wrapping<u64>,
@@ -68,6 +76,7 @@ pub(super) struct CauseInfo {
 
 pub(super) struct State {
     pub(super) regions: IdTable<RegionInfo>,
+    pub(super) orphans: Orphans,
     pub(super) failures: History,
     /// Kept apart from the failures, which they would crowd out: any bad host pointer makes one.
     pub(super) declines: History,
@@ -84,6 +93,7 @@ impl Stats {
     pub(crate) fn new() -> Result<Self, Errno> {
         let state = State {
             regions: IdTable::new(),
+            orphans: Orphans::new(),
             failures: History::with_capacity(FAILURES_KEPT)?,
             declines: History::with_capacity(DECLINES_KEPT)?,
             counters: Counters::default(),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Configures the module's source as Kbuild would, for the host tests and for the model.
+//! Configures the module's source as Kbuild would, for the host tests and for the models.
 
 use std::env;
 use std::path::Path;
@@ -23,6 +23,10 @@ fn main() {
         "cargo::rustc-env=RS_PEERMEM_BINDINGS={}",
         bindings.display()
     );
-    println!(r#"cargo::rustc-cfg=rs_backend="peer_memory""#);
+    let backend = match env!("CARGO_PKG_NAME") {
+        "model-dma-buf" => "dma_buf",
+        _ => "peer_memory",
+    };
+    println!(r#"cargo::rustc-cfg=rs_backend="{backend}""#);
     println!(r#"cargo::rustc-cfg=rs_runtime="freestanding""#);
 }

@@ -11,6 +11,8 @@ include!("module.rs");
 mod split;
 
 mod doubles;
+mod iommu;
+mod limits;
 mod misuse;
 mod pins;
 mod ranges;

@@ -13,7 +13,8 @@ fn errors_of(body: &str) -> Option<String> {
          #[forbid(unsafe_code)]
          fn case(
              mut pin: PersistentPin, mut other: PersistentPin,
-             mut callback: CallbackPin, device: runtime::PciDevice,
+             mut callback: CallbackPin, device: runtime::PciDevice, pinner: gpu::Pinner,
+             recorder: stats::Recorder, invalidator: runtime::Invalidator, info: stats::MappingInfo,
          ) {{ {body} }}",
         concat!(env!("CARGO_MANIFEST_DIR"), "/module.rs")
     );
@@ -58,7 +59,7 @@ fn check(correct: &str, misuses: &[(&str, &str)]) {
     }
 }
 
-const MAP: &str = "let mut mapping = pin.map(device).unwrap();";
+const MAP: &str = "let mut mapping = pin.map(&device).unwrap();";
 
 #[test]
 fn addresses_cannot_outlive_their_mapping() {
@@ -75,7 +76,7 @@ fn a_mapping_cannot_be_used_with_another_pin() {
     check(
         &format!("{MAP} drop(other); drop(mapping);"),
         &[
-            (&format!("{MAP} mapping.table = other.table;"), "E0616"),
+            (&format!("{MAP} drop(mapping.0);"), "E0616"),
             ("let _: gpu::nv_p2p::RawMapping;", "E0603"),
         ],
     );
@@ -105,13 +106,14 @@ fn a_persistent_pin_cannot_be_put_twice() {
 }
 
 #[test]
-fn a_callback_pins_addresses_cannot_outlive_its_guard() {
-    let read = "let guard = callback.lock(); let list = guard.addresses();";
+fn a_callback_pins_addresses_are_out_of_reach_once_the_pin_has_its_mapping() {
+    let map = "let mapping = pinner.map_callback_pin(&callback, &device, &recorder).unwrap();";
+    let hand_to_nic = "callback.hand_to_nic(mapping, invalidator, info);";
     check(
-        &format!("{read} drop(list); drop(guard); callback.put();"),
-        &[
-            (&format!("{read} drop(guard); drop(list);"), "E0505"),
-            (&format!("{read} callback.put(); drop(list);"), "E0502"),
-        ],
+        &format!("{map} mapping.addresses(); {hand_to_nic}"),
+        &[(
+            &format!("{map} {hand_to_nic} mapping.addresses();"),
+            "E0382",
+        )],
     );
 }

@@ -7,7 +7,7 @@ use crate::doubles::kernel::{self, DEVICE_REFERENCES, MODULE_REFERENCES, PID};
 use crate::gpu::callback::CallbackPin;
 use crate::gpu::{PageRange, Pinner};
 use crate::runtime::{Invalidations, Invalidator, PciDevice};
-use crate::stats::{Cause, Recorder, Span, Stats};
+use crate::stats::{Cause, MappingInfo, Recorder, Span, Stats};
 use crate::support::pins;
 
 fn set_up() -> (Pinner, PageRange, Recorder) {
@@ -35,7 +35,7 @@ fn device() -> PciDevice {
 fn a_page_table_is_put_when_its_pin_and_its_last_mapping_are_gone() {
     let (pinner, pages, recorder) = set_up();
     let pin = pinner.pin_persistent(pages, &recorder).unwrap();
-    let [first, second, third] = [(); 3].map(|()| pin.map(device()).unwrap());
+    let [first, second, third] = [(); 3].map(|()| pin.map(&device()).unwrap());
     drop((first, pin));
     assert_eq!(second.addresses(), Ok(&[PAGE_SIZE][..]));
     assert_eq!(gpu::state(|state| state.pins[0].mappings.len()), 2);
@@ -49,32 +49,24 @@ fn a_page_table_is_put_when_its_pin_and_its_last_mapping_are_gone() {
 }
 
 #[test]
-fn a_callback_pin_gives_no_addresses_after_a_put_or_a_free() {
+fn a_callback_pin_takes_no_mapping_after_a_put_or_a_free() {
     let (pinner, pages, recorder) = set_up();
-    let ends: [fn(&mut CallbackPin); 2] = [CallbackPin::put, |_| gpu::free(PAGE_SIZE)];
-    for end in ends {
+    let ends: [(fn(&mut CallbackPin), _); 2] = [
+        (CallbackPin::put, Cause::OutOfOrder),
+        (|_| gpu::free(PAGE_SIZE), Cause::Revoked),
+    ];
+    for (end, cause) in ends {
         let mut pin = pinner.pin_with_callback(pages, &recorder).unwrap();
-        assert!(pin
-            .map(device(), invalidator())
-            .unwrap()
-            .addresses()
-            .is_ok());
+        let mapping = pinner.map_callback_pin(&pin, &device(), &recorder).unwrap();
         end(&mut pin);
-        assert_eq!(pin.lock().addresses(), Err(Cause::OutOfOrder.into()));
-        assert!(pin.map(device(), invalidator()).is_err());
+        let info = MappingInfo {
+            device: device().address(),
+            segments: 1,
+        };
+        assert_eq!(pin.hand_to_nic(mapping, invalidator(), info), Err(cause));
+        let again = pinner.map_callback_pin(&pin, &device(), &recorder);
+        assert_eq!(again.err(), Some(cause.into()));
     }
-}
-
-#[test]
-fn a_revoked_pins_device_is_held_until_the_driver_has_unmapped() {
-    let (pinner, pages, recorder) = set_up();
-    let mut pin = pinner.pin_with_callback(pages, &recorder).unwrap();
-    pin.map(device(), invalidator()).unwrap();
-    gpu::free(PAGE_SIZE);
-    drop(pin);
-    assert_eq!(DEVICE_REFERENCES.get(), 1);
-    drop((pinner, recorder));
-    assert_eq!((DEVICE_REFERENCES.get(), kernel::live_blocks()), (0, 0));
 }
 
 #[test]

@@ -20,6 +20,7 @@ fn status(stats: &Stats) -> String {
         runtime: "r",
         backend: "b",
         pins: "p",
+        persistent_api_default: 0,
         max_region_bytes: 1,
     };
     read(Status(stats.clone(), IDENTITY), 0)

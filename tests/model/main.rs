@@ -11,18 +11,18 @@ include!("../host/module.rs");
 
 #[path = "../host/doubles/mod.rs"]
 mod doubles;
+mod explore;
 mod peer_core;
 
 use doubles::core::Claim;
 use doubles::gpu::{self as driver, PAGE_SIZE};
-use doubles::kernel::{self, DEVICE_REFERENCES, MODULE_REFERENCES, PID, THREADS};
+use doubles::kernel::PID;
+use doubles::pci::{bus, FIRST_IOVA, NIC};
 use loom::{sync, thread};
 use peer_core::{Generation, Mr, Setback, World};
 use runtime::Errno;
 use stats::PinKind;
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::Arc;
 
 const FIRST: u64 = PAGE_SIZE;
 const SECOND: u64 = 4 * PAGE_SIZE;
@@ -33,7 +33,11 @@ const LARGE: Range<u64> = 64 << 20..128 << 20;
 const GENERATIONS: [Generation; 3] = [Generation::A, Generation::WithoutFlag, Generation::WithFlag];
 
 fn against_a_free(generation: Generation, program: impl Fn() + Send + Sync + 'static) {
-    explore(generation, None, move || during_a_free(&program));
+    explore(generation, None, move || {
+        // The module maps for a NIC behind a guest's IOMMU.
+        bus(|bus| (bus.next_iova, bus.is_guest) = (Some(FIRST_IOVA), true));
+        during_a_free(&program)
+    });
 }
 
 /// Races `program` against the free of the first allocation.
@@ -43,38 +47,19 @@ fn during_a_free(program: impl Fn()) {
     freer.join().unwrap();
 }
 
-/// Runs `program` in each interleaving, and checks that nothing is left.
 fn explore(
     generation: Generation,
     preemptions: Option<usize>,
     program: impl Fn() + Send + Sync + 'static,
 ) {
-    let mut model = loom::model::Builder::new();
-    model.preemption_bound = preemptions;
-    let runs = Arc::new(AtomicUsize::new(0));
-    let counter = runs.clone();
-    model.check(move || {
-        counter.fetch_add(1, Ordering::Relaxed);
-        PID.set(1);
-        THREADS.take();
-        driver::reset(&[FIRST..FIRST + PAGE_SIZE, SECOND..SECOND + PAGE_SIZE, LARGE]);
+    const ALLOCATIONS: &[Range<u64>] =
+        &[FIRST..FIRST + PAGE_SIZE, SECOND..SECOND + PAGE_SIZE, LARGE];
+    explore::explore(ALLOCATIONS, preemptions, move || {
         World::reset(generation);
-
         program();
-
-        assert_eq!(driver::state(|state| state.pins.len()), 0, "a pin is left");
-        assert_eq!(
-            MODULE_REFERENCES.get(),
-            0,
-            "a reference to the module is left"
-        );
         assert_eq!(World::listed_regions(), "");
         World::unload();
-        assert_eq!((kernel::live_blocks(), DEVICE_REFERENCES.get()), (0, 0));
     });
-    let runs = runs.load(Ordering::Relaxed);
-    assert!(runs > 1, "there was no race");
-    println!("{generation:?}: {runs} interleavings");
 }
 
 fn register_and_deregister(kind: PinKind, setback: Setback, meanwhile: impl Fn()) {
@@ -98,7 +83,7 @@ fn a_free_may_come_at_any_moment_of_a_failed_set_up() {
     for generation in GENERATIONS {
         for setback in [
             Setback::Core,
-            Setback::Driver,
+            Setback::Iommu,
             Setback::Scatterlist,
             Setback::Nic,
         ] {
@@ -107,6 +92,15 @@ fn a_free_may_come_at_any_moment_of_a_failed_set_up() {
             });
         }
     }
+}
+
+/// There the map makes a persistent pin, under the core's `mapping_lock`.
+#[test]
+fn a_free_may_come_while_the_driver_is_asked_about_the_chipset() {
+    against_a_free(Generation::WithoutFlag, || {
+        bus(|bus| bus.upstream_bridges.remove(&NIC));
+        register_and_deregister(PinKind::Callback, Setback::None, || ())
+    });
 }
 
 #[test]

@@ -5,8 +5,8 @@
 use crate::backend::{Registration, Settings};
 use crate::bindings::rs_reader;
 use crate::doubles::core::{Claim, INVALIDATE};
-use crate::doubles::gpu;
 use crate::doubles::kernel::{HOST_NAMESPACE, MODULE_REFERENCES, NO_SCATTERLIST};
+use crate::doubles::{gpu, pci};
 use crate::runtime::{Errno, Reader, Records};
 use crate::stats::{PinKind, Regions, Stats};
 use loom::sync::{Condvar, Mutex, MutexGuard};
@@ -26,7 +26,7 @@ pub enum Generation {
 pub enum Setback {
     None,
     Core,
-    Driver,
+    Iommu,
     Scatterlist,
     Nic,
 }
@@ -144,8 +144,8 @@ impl Mr {
     }
 
     fn dma_map(&self, setback: Setback) -> Result<(), Errno> {
-        if setback == Setback::Driver {
-            gpu::state(|state| state.map_error = Some(Errno::EIO));
+        if setback == Setback::Iommu {
+            pci::bus(|bus| bus.maps_left = 0);
         }
         NO_SCATTERLIST.set(setback == Setback::Scatterlist);
         self.call(Claim::dma_map).map(drop)

@@ -12,7 +12,7 @@
 #define SIM_GPU_PAGE 0x10000ULL
 #define SIM_GPU_FRAMES (1UL << 18)
 
-/* /dev/sim_gpu. Only the copies use host. */
+/* /dev/sim_gpu. Only the copies and the import use host. */
 struct sim_gpu_range {
 	__u64 address;
 	__u64 size;
@@ -27,6 +27,8 @@ enum sim_gpu_ioctl {
 	SIM_GPU_EXPORT = _IOW('G', 5, struct sim_gpu_range), /* returns a dma-buf */
 	/* Leaves only this part of an allocation at its addresses. CUDA cannot, but RM can. */
 	SIM_GPU_SHORTEN = _IOW('G', 6, struct sim_gpu_range),
+	/* Attaches to the dma-buf whose descriptor is in host, with the RM lock held as RM does. */
+	SIM_GPU_IMPORT = _IOW('G', 7, struct sim_gpu_range),
 };
 
 /*
@@ -92,6 +94,7 @@ struct sim_bench_request {
 	__u64 address;
 	__u64 size;
 	__u64 bare; /* nv-p2p alone, with no client */
+	__u64 revocable; /* as an MR is, so that a client may make a callback pin */
 	__u64 nics; /* how many regions of the range are live at once */
 	__u64 rounds;
 	__u64 counts; /* an array of __u64, for the result */
@@ -121,7 +124,7 @@ enum sim_bench_ioctl {
 #define COUNTER(name) static unsigned long name; module_param(name, ulong, 0444)
 #define KNOB(name, value) static int name = value; module_param(name, int, 0644)
 
-/* bus/sim_bus.c */
+/* bus/bus.c */
 extern DECLARE_BITMAP(sim_frames_used, SIM_GPU_FRAMES);
 extern struct pci_dev *sim_nic;
 void sim_pause(const char *point);
@@ -130,7 +133,7 @@ void sim_dma_end(void *access);
 int sim_dma_copy(u64 address, u64 host, u64 size, bool write);
 
 /* core/clients.c */
-int sim_core_cycle(u64 address, u64 size, unsigned int nics);
+int sim_core_cycle(u64 address, u64 size, unsigned int nics, bool revocable);
 
 /* importer/import.c */
 struct ib_umem *sim_import(int fd, u64 offset, u64 size);

@@ -40,6 +40,40 @@ fn a_debian_host_needs_no_variable() {
 }
 
 #[test]
+fn the_default_kind_of_pin_is_that_of_the_drivers_nvidia_peermem() {
+    let with_parameter = "module_param(persistent_api_support, int, S_IRUGO);\n";
+    for (version, code, expected) in [
+        ("555.58.02", None, false),
+        ("560.28.03", None, true),
+        ("535.300", Some(with_parameter), true),
+        (
+            "560.1",
+            Some("module_param(peerdirect_support, int, S_IRUGO);\n"),
+            false,
+        ),
+    ] {
+        let host = FakeHost::debian();
+        let driver = Module {
+            version,
+            ..Module::DRIVER
+        };
+        host.add_module(
+            "lib/modules/RELEASE/updates/dkms/nvidia-current-open.ko",
+            &driver,
+        );
+        host.add_source("nvidia-new", version);
+        if let Some(code) = code {
+            host.write("usr/src/nvidia-new/nvidia-peermem/nvidia-peermem.c", code);
+        }
+        assert_eq!(
+            host.survey(&[]).unwrap().prefers_persistent_pins,
+            expected,
+            "{version}"
+        );
+    }
+}
+
+#[test]
 fn a_damaged_driver_is_named() {
     let host = FakeHost::debian();
     host.remove("lib/modules/RELEASE/updates");

@@ -3,5 +3,5 @@ apiVersion: v2
 name: rs-peermem
 description: GPUDirect RDMA beside the GPU Operator and the Network Operator, in place of nvidia-peermem
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0

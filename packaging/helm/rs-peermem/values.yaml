@@ -16,7 +16,7 @@ hostOfed: false
 # nvidia.com/gpu.deploy.client also has the agent stopped whenever a driver pod restarts.
 gpuOperatorLabel: nvidia.com/gpu.deploy.driver
 
-# The module's parameters, such as `persistent_api_support: 0`.
+# The module's parameters, such as `persistent_api_support: 1`.
 moduleParameters: {}
 
 # Mounted read-only, for the kernel's headers. Debian's also need /usr/lib/linux-kbuild-VERSION.

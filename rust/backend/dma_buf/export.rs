@@ -5,25 +5,32 @@
 use super::abi::{Buffer, Importer, SgTable};
 use super::charge::Charge;
 use super::split::split_for_importer;
-use crate::gpu::Mapping;
-use crate::region::{PersistentRegion, Segments};
-use crate::runtime::{Array, Box, Errno, IdTable, LockClass, Mutex, Scatterlist, Segment};
+use crate::gpu::{Mapping, Segments};
+use crate::region::PersistentRegion;
+use crate::runtime::{Arc, Array, Box, Errno, IdTable, LockClass, Mutex};
+use crate::runtime::{PciDevice, Scatterlist, Segment};
 use crate::stats::{Cause, Failure, MappingInfo, Recorder, RegionState, Step};
 
 /// The fields are dropped in order, so the pin ends before its charge does.
 pub(super) struct Export {
-    importers: Mutex<IdTable<MappingInfo>>,
+    /// One entry for each attachment. The lock is never held while the GPU driver is called, because
+    /// that driver attaches to dma-bufs with the RM lock held.
+    importers: Mutex<IdTable<Attached>>,
     region: PersistentRegion,
     _charge: Charge,
     recorder: Recorder,
 }
 
+struct Attached {
+    info: MappingInfo,
+    mapping: Arc<Mapping>,
+}
+
 /// One importer's view of an [`Export`].
 pub(super) struct Attachment {
-    /// In the export's `importers`.
+    /// In the export's `importers`, whose entry keeps the segments mapped.
     id: u64,
     segments: Array<Segment>,
-    _mapping: Mapping,
     recorder: Recorder,
 }
 
@@ -42,28 +49,74 @@ impl Export {
     }
 
     fn try_attach(&self, importer: Importer) -> Result<Box<Attachment>, Failure> {
-        let mut importers = self.importers.lock();
         let device = importer.device.ok_or(Cause::NotPci)?;
+        // This refuses the GPU driver's own import, before anything waits for the RM lock.
         if !importer.allows_peer_to_peer {
             return Err(Cause::NoPeerToPeer.into());
         }
-        let address = device.address();
-        let mapping = self.region.map(device)?;
-        let segments = self.copy_segments(&mapping, importer.max_segment_bytes)?;
+        let (id, mapping) = self.add_importer(&device)?;
+        self.finish_attach(id, &mapping, importer.max_segment_bytes)
+            .inspect_err(|_| self.remove_importer(id))
+    }
+
+    /// A device's attachments share one mapping, since neither the GPU driver's memory for a mapping
+    /// nor the IOMMU's is charged to anyone.
+    fn add_importer(&self, device: &PciDevice) -> Result<(u64, Arc<Mapping>), Failure> {
         let info = MappingInfo {
-            device: address,
-            segments: segments.len(),
+            device: device.address(),
+            segments: 0,
         };
+        let find = |importers: &IdTable<Attached>| {
+            let mut entries = importers.iter_from(0).map(|(_, entry)| entry);
+            let found = entries.rfind(|entry| entry.info.device == info.device);
+            found.map(|entry| entry.mapping.clone())
+        };
+        let found = find(&self.importers.lock());
+        let ours = match found {
+            Some(mapping) => mapping,
+            None => Arc::new(self.region.map(device)?).map_err(|_| Cause::NoMemory)?,
+        };
+
+        let mut importers = self.importers.lock();
+        // Another attach may have mapped meanwhile.
+        let mapping = find(&importers).unwrap_or_else(|| ours.clone());
+        let id = importers.insert(Attached {
+            info,
+            mapping: mapping.clone(),
+        });
+        Ok((id.map_err(|_| Cause::NoMemory)?, mapping))
+    }
+
+    fn finish_attach(
+        &self,
+        id: u64,
+        mapping: &Mapping,
+        max_len: u32,
+    ) -> Result<Box<Attachment>, Failure> {
         let attachment = Box::new(Attachment {
-            id: 0,
-            segments,
-            _mapping: mapping,
+            id,
+            segments: self.copy_segments(mapping, max_len)?,
             recorder: self.recorder.clone(),
         });
-        let mut attachment = attachment.map_err(|_| Cause::NoMemory)?;
-        attachment.id = importers.insert(info).map_err(|_| Cause::NoMemory)?;
-        self.region.listing.add_mapping(info);
+        let attachment = attachment.map_err(|_| Cause::NoMemory)?;
+        if let Some(entry) = self.importers.lock().get_mut(id) {
+            entry.info.segments = attachment.segments.len();
+            self.region.listing.add_mapping(entry.info);
+        }
         Ok(attachment)
+    }
+
+    /// `/proc` then shows the newest of the importers that are left.
+    fn remove_importer(&self, id: u64) {
+        let mut importers = self.importers.lock();
+        let entry = importers.remove(id);
+        let state = match importers.iter_from(0).next_back() {
+            Some((_, newest)) => RegionState::Mapped(newest.info),
+            None => RegionState::Pinned,
+        };
+        self.region.listing.set_state(state);
+        drop(importers);
+        drop(entry);
     }
 
     fn copy_segments(&self, mapping: &Mapping, max_len: u32) -> Result<Array<Segment>, Failure> {
@@ -85,13 +138,8 @@ impl Buffer for Export {
             .map_err(|failure| self.recorder.fail(Step::Map, failure))
     }
 
-    /// `/proc` then shows the newest of the importers that are left.
     fn detach(&self, attachment: &Attachment) {
-        let mut importers = self.importers.lock();
-        importers.remove(attachment.id);
-        let newest = importers.iter_from(0).next_back();
-        let state = newest.map_or(RegionState::Pinned, |(_, info)| RegionState::Mapped(*info));
-        self.region.listing.set_state(state);
+        self.remove_importer(attachment.id);
     }
 
     /// Each call gets a table of its own, because the RDMA core edits it.

@@ -3,38 +3,37 @@
 //! Decides which ranges the module claims. The callback client is the revocable one.
 
 use super::abi::{Clients, PeerClient};
-use super::fallback::Fallback;
 use super::region::Region;
 use super::settings::{Order, Settings};
 use crate::gpu::Pinner;
-use crate::runtime::Errno;
+use crate::runtime::{Arc, Errno};
 use crate::stats::{state::Outcome, Cause, Failure, PinKind, Recorder, Span, Stats, Step};
 
 struct Client {
     stats: Stats,
     order: Order,
-    pinner: Pinner,
-    fallback: Fallback,
+    pinner: Arc<Pinner>,
 }
 
 impl PeerClient for Client {
     type Region = Region;
 
     fn acquire(&self, kind: PinKind, span: Span) -> Option<Result<Region, Errno>> {
-        let revocable = kind == PinKind::Callback;
-        let has_fallback = self.order == Order::PersistentFirst;
-        // The persistent client ends a permission too, as the core may have skipped the other one.
-        if has_fallback && !self.fallback.take(span) && revocable {
-            return None;
-        }
         let failure = match Region::new(&self.pinner, kind, Recorder::new(&self.stats, span)) {
             Ok(region) => return Some(Ok(region)),
             Err(failure) => failure,
         };
+        let is_asked_first = matches!(
+            (self.order, kind),
+            (Order::PersistentFirst, PinKind::Persistent)
+                | (Order::CallbackFirst, PinKind::Callback)
+        );
+        let is_second_record = kind == PinKind::Callback && self.order != Order::CallbackOnly;
         match failure.cause {
-            Cause::PinUnsupported if has_fallback && !revocable => self.fallback.allow(span),
-            // The persistent client is asked about every range, and one record is enough.
-            Cause::NotGpuMemory if revocable && self.order != Order::CallbackOnly => return None,
+            // The core then asks the client for the other kind of pin.
+            Cause::PinUnsupported | Cause::TooManyOrphans if is_asked_first => {}
+            // The persistent client is asked about every such range, and one record is enough.
+            Cause::NotGpuMemory if is_second_record => return None,
             Cause::NotGpuMemory => {}
             _ => return Some(Err(self.refuse(span, Outcome::Failed, failure))),
         }
@@ -57,8 +56,7 @@ impl Registration {
         let client = Client {
             stats,
             order: settings.order,
-            pinner: Pinner::new()?,
-            fallback: Fallback::new()?,
+            pinner: Arc::new(Pinner::new()?)?,
         };
         let clients = Clients::register(client, settings.clients(), settings.sets_flags())?;
         Ok(Self { _clients: clients })

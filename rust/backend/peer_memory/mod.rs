@@ -14,8 +14,6 @@ mod abi;
 #[forbid(unsafe_code)]
 mod client;
 #[forbid(unsafe_code)]
-mod fallback;
-#[forbid(unsafe_code)]
 mod region;
 #[forbid(unsafe_code)]
 mod settings;

@@ -3,10 +3,9 @@
 //! What the module holds for one MR, from `acquire` to `release`.
 
 use super::abi::PeerRegion;
-use crate::gpu::callback::CallbackPin;
-use crate::gpu::{Mapping, Pinner};
-use crate::region::{self, PersistentRegion, Segments};
-use crate::runtime::{Errno, Invalidator, PciAddress, PciDevice, Scatterlist};
+use crate::gpu::{Mapping, Pinner, Segments};
+use crate::region::{CallbackRegion, PersistentRegion};
+use crate::runtime::{Arc, Errno, Invalidator, PciAddress, PciDevice, Scatterlist};
 use crate::stats::{Cause, Failure, MappingInfo, PinKind, Recorder, Step};
 
 /// Dropping it undoes whatever is left, so the core may stop after any step.
@@ -17,19 +16,23 @@ pub(super) struct Region {
 
 enum Pinned {
     Persistent(Option<Mapping>, PersistentRegion),
-    Callback(CallbackPin),
+    Callback(CallbackRegion),
     /// A persistent pin after `put_pages`.
     Nothing,
 }
 
 impl Region {
     #[inline(never)] // to keep the stack frame of `acquire` small
-    pub(super) fn new(pinner: &Pinner, kind: PinKind, recorder: Recorder) -> Result<Self, Failure> {
+    pub(super) fn new(
+        pinner: &Arc<Pinner>,
+        kind: PinKind,
+        recorder: Recorder,
+    ) -> Result<Self, Failure> {
         let pinned = match kind {
             PinKind::Persistent => {
                 Pinned::Persistent(None, PersistentRegion::new(pinner, &recorder)?)
             }
-            PinKind::Callback => Pinned::Callback(region::pin_with_callback(pinner, &recorder)?),
+            PinKind::Callback => Pinned::Callback(CallbackRegion::new(pinner, &recorder)?),
         };
         Ok(Self { pinned, recorder })
     }
@@ -43,17 +46,16 @@ impl Region {
         let address = device.address();
         match (&mut self.pinned, invalidator) {
             (Pinned::Persistent(slot @ None, region), _) => {
-                let mapping = region.map(device)?;
+                let mapping = region.map(&device)?;
                 let (scatterlist, info) = copy_segments(mapping.addresses()?, address)?;
                 region.listing.add_mapping(info);
                 *slot = Some(mapping);
                 Ok(scatterlist)
             }
-            (Pinned::Callback(pin), Some(invalidator)) => {
-                let mut guard = pin.map(device, invalidator)?;
-                let copied = guard.addresses().and_then(|it| copy_segments(it, address));
-                let (scatterlist, info) = copied.inspect_err(|_| guard.unmap())?;
-                guard.add_mapping(info);
+            (Pinned::Callback(region), Some(invalidator)) => {
+                let mapping = region.map(&device, &self.recorder)?;
+                let (scatterlist, info) = copy_segments(mapping.addresses(), address)?;
+                region.pin.hand_to_nic(mapping, invalidator, info)?;
                 Ok(scatterlist)
             }
             _ => Err(Cause::OutOfOrder.into()),
@@ -87,14 +89,14 @@ impl PeerRegion for Region {
     fn unmap(&mut self) {
         match &mut self.pinned {
             Pinned::Persistent(mapping, _) => *mapping = None,
-            Pinned::Callback(pin) => pin.lock().unmap(),
+            Pinned::Callback(region) => region.pin.unmap(),
             Pinned::Nothing => {}
         }
     }
 
     fn put(&mut self) {
         match &mut self.pinned {
-            Pinned::Callback(pin) => pin.put(),
+            Pinned::Callback(region) => region.pin.put(),
             other => *other = Pinned::Nothing,
         }
     }

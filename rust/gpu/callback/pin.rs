@@ -5,14 +5,17 @@
 use super::entry::{CallbackEntry, PinState, State};
 use super::table::CallbackTable;
 use crate::gpu::nv_p2p::RawTable;
-use crate::runtime::{task, Arc, Errno, Invalidator, LockClass, Mutex, MutexGuard, PciDevice};
+use crate::gpu::own_mapping::OwnMapping;
+use crate::gpu::page_table::copy_physical_addresses;
+use crate::gpu::range::PageRange;
+use crate::runtime::{task, Arc, Array, Errno, Invalidator, LockClass, Mutex, MutexGuard};
 use crate::stats::{Cause, Failure, MappingInfo, PinKind, Recorder, RegionState, Step};
 
 /// How often a put is tried, if it fails for another reason than memory.
 const PUT_ATTEMPTS: u32 = 5;
 
 /// GPU pages that stay pinned until this is dropped or the program frees them. It has at most one
-/// mapping, which is reached through a [`CallbackGuard`].
+/// mapping.
 ///
 /// # Invariants
 ///
@@ -22,6 +25,7 @@ pub(crate) struct CallbackPin {
     entry: Arc<CallbackEntry>,
     callbacks: Arc<CallbackTable>,
     token: u64,
+    pages: PageRange,
     /// The process that made the pin.
     tgid: Option<i32>,
 }
@@ -31,11 +35,13 @@ impl CallbackPin {
     /// may come even before the get returns.
     pub(in crate::gpu) fn arm(
         callbacks: &Arc<CallbackTable>,
+        pages: PageRange,
         recorder: &Recorder,
     ) -> Result<Self, Cause> {
         let state = PinState {
             state: State::InDriver,
-            device: None,
+            mapping: None,
+            invalidator: None,
             listing: None,
             recorder: recorder.clone(),
         };
@@ -45,6 +51,7 @@ impl CallbackPin {
             token: callbacks.arm(entry.clone())?,
             entry,
             callbacks: callbacks.clone(),
+            pages,
             tgid: task::live_tgid(),
         })
     }
@@ -57,7 +64,7 @@ impl CallbackPin {
     ///
     /// # Safety
     ///
-    /// `table` must be from the only get with this pin's token. After an error the pin must only be
+    /// `table` must be of the pin's pages, from the only get with its token. After an error the pin must only be
     /// dropped.
     pub(in crate::gpu) unsafe fn adopt(&self, table: RawTable) -> Result<(), Failure> {
         let mut pin = self.lock_unrevoked()?;
@@ -69,59 +76,69 @@ impl CallbackPin {
     }
 
     /// Lists the pin's request among the live regions, until the pin has ended and this is dropped.
-    pub(crate) fn list(&self, pinned_bytes: u64) -> Result<(), Cause> {
+    pub(crate) fn list(&self) -> Result<(), Cause> {
         let mut pin = self.lock_unrevoked()?;
-        pin.listing = Some(pin.recorder.list(PinKind::Callback, pinned_bytes)?);
+        pin.listing = Some(pin.recorder.list(PinKind::Callback, self.pages.len())?);
         Ok(())
     }
 
-    /// Keeps the free callback waiting, with the RM lock held, until the guard is dropped.
-    pub(crate) fn lock(&self) -> CallbackGuard<'_> {
-        CallbackGuard(self.entry.lock())
+    pub(in crate::gpu) fn pages(&self) -> PageRange {
+        self.pages
     }
 
+    /// A copy, which is stale as soon as the pin is revoked.
+    pub(in crate::gpu) fn physical_addresses(&self) -> Result<Array<u64>, Cause> {
+        let mut copy =
+            Array::from_fn(self.pages.page_count(), |_| 0).map_err(|_| Cause::NoMemory)?;
+        let pin = self.lock_unrevoked()?;
+        let State::Pinned(table) = &pin.state else {
+            return Err(Cause::OutOfOrder);
+        };
+        // SAFETY: By the invariant of `State`, the table is live and has passed its check.
+        unsafe { copy_physical_addresses(table, &mut copy) }?;
+        Ok(copy)
+    }
+
+    /// Takes over a mapping of this pin, unless the memory has been freed. From here until
+    /// [`Self::unmap`] the NIC may use the addresses, and a free calls `invalidator` first.
+    pub(crate) fn hand_to_nic(
+        &self,
+        mapping: OwnMapping,
+        invalidator: Invalidator,
+        info: MappingInfo,
+    ) -> Result<(), Cause> {
+        let mut pin = self.lock_unrevoked()?;
+        if !matches!(pin.state, State::Pinned(_)) || pin.mapping.is_some() {
+            return Err(Cause::OutOfOrder);
+        }
+        pin.mapping = Some(mapping);
+        pin.invalidator = Some(invalidator);
+        if let Some(listing) = &pin.listing {
+            listing.add_mapping(info);
+        }
+        Ok(())
+    }
+
+    /// Ends the mapping, if there is one. The NIC must have stopped using it.
+    pub(crate) fn unmap(&self) {
+        self.entry.lock().unmap();
+    }
+
+    /// Keeps the free callback waiting, with the RM lock held, until the guard is dropped.
     fn lock_unrevoked(&self) -> Result<MutexGuard<'_, PinState>, Cause> {
         let pin = self.entry.lock();
-        match pin.is_revoked() {
-            true => Err(Cause::Revoked),
-            false => Ok(pin),
+        match pin.state {
+            State::Revoked => Err(Cause::Revoked),
+            _ => Ok(pin),
         }
-    }
-
-    /// Maps the pages for `device`. Until the unmap, a free calls `invalidator` first.
-    pub(crate) fn map(
-        &mut self,
-        device: PciDevice,
-        invalidator: Invalidator,
-    ) -> Result<CallbackGuard<'_>, Failure> {
-        let mut guard = self.lock_unrevoked()?;
-        let table = guard.take_table().ok_or(Cause::OutOfOrder)?;
-        guard.device = Some(device.clone());
-        drop(guard);
-        // SAFETY: NOT GUARANTEED. The table has passed its check and was live a moment ago, but the
-        // program may free the memory now. `nvidia_p2p_dma_map_pages` uses the table outside the RM
-        // lock, and would then use it after its free. No caller can prevent that, since a free
-        // callback that waited for this call would deadlock on the RM lock. See "A free during the
-        // map" in `Documentation/lifetimes.md`.
-        let mapped = unsafe { table.map(device) };
-
-        let mut guard = self.lock_unrevoked()?;
-        // INVARIANT: The free callback has not come, so the table is still live.
-        match mapped {
-            Ok(mapping) => guard.state = State::Mapped(table, mapping, invalidator),
-            Err(error) => {
-                guard.state = State::Pinned(table);
-                return Err(error);
-            }
-        }
-        Ok(CallbackGuard(guard))
     }
 
     /// Ends the mapping and the pin, if they are still there.
     pub(crate) fn put(&mut self) {
+        self.unmap();
         let mut attempts_left = PUT_ATTEMPTS;
         // An invalidation may call this under the RM lock, and must not wait for `put_lock` there.
-        while self.entry.lock().unmap() {
+        while matches!(self.entry.lock().state, State::Pinned(_)) {
             attempts_left = attempts_left.saturating_sub(1);
             match self.try_put(attempts_left == 0) {
                 Ok(()) => return,
@@ -174,29 +191,5 @@ impl Drop for CallbackPin {
         if !matches!(self.entry.lock().state, State::Orphaned) {
             self.callbacks.disarm(self.token);
         }
-    }
-}
-
-/// The `Pin` lock of a [`CallbackPin`].
-pub(crate) struct CallbackGuard<'pin>(MutexGuard<'pin, PinState>);
-
-impl CallbackGuard<'_> {
-    pub(crate) fn addresses(&self) -> Result<&[u64], Failure> {
-        match &self.0.state {
-            // SAFETY: By the invariant of `State`, the mapping is this table's, and the table is
-            // live for as long as the result borrows the guard.
-            State::Mapped(table, mapping, _) => unsafe { table.addresses(mapping) },
-            _ => Err(Cause::OutOfOrder.into()),
-        }
-    }
-
-    pub(crate) fn add_mapping(&self, info: MappingInfo) {
-        if let Some(listing) = &self.0.listing {
-            listing.add_mapping(info);
-        }
-    }
-
-    pub(crate) fn unmap(&mut self) {
-        self.0.unmap();
     }
 }

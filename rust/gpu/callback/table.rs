@@ -9,7 +9,7 @@ use super::entry::{revoke, CallbackEntry};
 use crate::bindings;
 use crate::gpu::nv_p2p::{page_size, RawTable};
 use crate::runtime::module_ref::ModuleRef;
-use crate::runtime::{task, Arc, Box, Errno, IdTable, LockClass, Mutex, PciDevice};
+use crate::runtime::{task, Arc, Box, Errno, IdTable, LockClass, Mutex};
 use crate::stats::Cause;
 use core::ffi::c_void;
 use core::sync::atomic::{AtomicBool, Ordering};
@@ -33,13 +33,8 @@ struct Armed {
     _module: ModuleRef,
 }
 
-struct Slots {
-    /// A token is an id here. No id is used twice, so a stale token matches no later pin.
-    armed: IdTable<Armed>,
-    /// The driver unmaps a revoked pin after its callback, and holds no reference to the device.
-    /// This one lasts until a later callback, which the RM lock orders after that unmap.
-    last_revoked_device: Option<PciDevice>,
-}
+/// A token is an id here. No id is used twice, so a stale token matches no later pin.
+type Slots = IdTable<Armed>;
 
 /// There is at most one.
 ///
@@ -56,11 +51,7 @@ pub(in crate::gpu) struct CallbackTable {
 impl CallbackTable {
     /// Fails with `EBUSY` if there is one already.
     pub(in crate::gpu) fn new(put_lock: Arc<Mutex<()>>) -> Result<Self, Errno> {
-        let slots = Slots {
-            armed: IdTable::new(),
-            last_revoked_device: None,
-        };
-        let slots = Box::new(Mutex::new(slots, LockClass::CallbackTable)?)?;
+        let slots = Box::new(Mutex::new(Slots::new(), LockClass::CallbackTable)?)?;
         let data = ptr::from_ref::<Mutex<_>>(&slots).cast();
         // SAFETY: `data` is what `on_free` expects, and `drop` frees it only after the last callback.
         Errno::check(unsafe { bindings::rs_p2p_set_free_handler(Some(on_free), data) })?;
@@ -79,13 +70,13 @@ impl CallbackTable {
             entry,
             _module: module,
         };
-        let token = self.slots.lock().armed.insert(armed);
+        let token = self.slots.lock().insert(armed);
         token.map_err(|_| Cause::NoMemory)
     }
 
     /// After this the free callback no longer guards the entry, whose table must not be used.
     pub(super) fn disarm(&self, token: u64) {
-        let armed = self.slots.lock().armed.remove(token);
+        let armed = self.slots.lock().remove(token);
         drop(armed);
     }
 }
@@ -97,7 +88,7 @@ impl Drop for CallbackTable {
         // SAFETY: Each callback pin holds this table, so none is left to be put.
         let is_idle = !*self.ever_armed.get_mut() || unsafe { wait_for_callbacks() };
         // The callback of an orphan is still armed, so it keeps its reference to the module.
-        if is_idle && self.slots.lock().armed.len() == 0 {
+        if is_idle && self.slots.lock().len() == 0 {
             // SAFETY: No callback is running or can start, and this is the field's last use.
             unsafe { ManuallyDrop::drop(&mut self.slots) };
         }
@@ -129,10 +120,8 @@ unsafe fn wait_for_callbacks() -> bool {
 unsafe extern "C" fn on_free(data: *const c_void, token: u64) {
     // SAFETY: The pointer is valid by the precondition.
     let slots = unsafe { &*data.cast::<Mutex<Slots>>() };
-    let Some(armed) = slots.lock().armed.remove(token) else {
+    let Some(armed) = slots.lock().remove(token) else {
         return;
     };
-    if let Some(device) = revoke(&armed.entry) {
-        slots.lock().last_revoked_device = Some(device);
-    }
+    revoke(&armed.entry);
 }

@@ -9,12 +9,13 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
 /// Returns uninitialised memory for `count` values, to be freed by `rs_kvfree`.
-fn allocate<T>(count: usize) -> Result<NonNull<T>, Errno> {
+fn allocate<T>(count: usize, is_charged: bool) -> Result<NonNull<T>, Errno> {
     // The kernel promises no greater alignment, and gives no real address for zero bytes.
     const { assert!(align_of::<T>() <= align_of::<u64>() && size_of::<T>() != 0) };
     // SAFETY: The function has no precondition but that it may sleep. It fails if the size overflows.
-    NonNull::new(unsafe { bindings::rs_kvmalloc_array(count as u64, size_of::<T>() as u64) }.cast())
-        .ok_or(Errno::ENOMEM)
+    let block =
+        unsafe { bindings::rs_kvmalloc_array(count as u64, size_of::<T>() as u64, is_charged) };
+    NonNull::new(block.cast()).ok_or(Errno::ENOMEM)
 }
 
 /// # Invariants
@@ -31,7 +32,7 @@ unsafe impl<T: ?Sized + Sync> Sync for Box<T> {}
 
 impl<T> Box<T> {
     pub(crate) fn new(value: T) -> Result<Self, Errno> {
-        let place = allocate::<T>(1)?;
+        let place = allocate::<T>(1, true)?;
         // SAFETY: The memory is new, and fits a `T`.
         unsafe { place.write(value) };
         Ok(Self(place))
@@ -85,11 +86,24 @@ impl<T> Array<T> {
     }
 
     /// Calls `element` with each index, and not at all if there is no memory.
-    pub(crate) fn from_fn(len: usize, mut element: impl FnMut(usize) -> T) -> Result<Self, Errno> {
+    pub(crate) fn from_fn(len: usize, element: impl FnMut(usize) -> T) -> Result<Self, Errno> {
+        Self::new_with(len, true, element)
+    }
+
+    /// The same, charged to no cgroup.
+    pub(crate) fn uncharged(len: usize, element: impl FnMut(usize) -> T) -> Result<Self, Errno> {
+        Self::new_with(len, false, element)
+    }
+
+    fn new_with(
+        len: usize,
+        is_charged: bool,
+        mut element: impl FnMut(usize) -> T,
+    ) -> Result<Self, Errno> {
         if len == 0 {
             return Ok(Self::empty());
         }
-        let first = allocate::<T>(len)?;
+        let first = allocate::<T>(len, is_charged)?;
         for index in 0..len {
             let value = element(index);
             // SAFETY: The memory is new, and fits `len` values.

@@ -5,6 +5,7 @@
 use crate::cuda::GpuBuffer;
 use crate::dma_buf::{self, Import};
 use crate::placed::{Gpu, Region, SIZE};
+use crate::scenarios::limits::fail_in_a_container;
 use crate::sim::{self, MIB, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module};
@@ -60,6 +61,9 @@ pub fn play(role: &str) {
             crate::process::drop_capabilities();
             count_records();
         }
+        "fail-once" => fail(1),
+        "fail-often" => fail(40),
+        "fail-in-nested-namespaces" => (0..33).for_each(|_| fail_in_a_container("fail-once")),
         "import" => import_standard_output(),
         "export" => export_what_is_asked(),
         "fork" => {
@@ -99,6 +103,11 @@ fn count_records() {
     let _region = sim::offer(gpu.address, PAGE).unwrap();
     sim::offer(gpu.address, 0).unwrap_err();
     println!("{} {}", module::regions().len(), module::failures().len());
+}
+
+fn fail(times: u32) {
+    let _gpu = Gpu::new();
+    (0..times).for_each(|_| _ = Region::new(0).unwrap_err());
 }
 
 /// Waits for standard input to end first.

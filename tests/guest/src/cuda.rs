@@ -3,6 +3,8 @@
 //! GPU memory, through libcuda.
 
 use std::ffi::{c_int, c_uint, c_void};
+use std::fs::File;
+use std::os::fd::FromRawFd;
 use std::ptr;
 use std::sync::OnceLock;
 
@@ -25,6 +27,13 @@ extern "C" {
     fn cuMemCreate(handle: *mut u64, size: usize, properties: *const [u32; 8], flags: u64)
         -> c_int;
     fn cuMemMap(address: u64, size: usize, offset: usize, handle: u64, flags: u64) -> c_int;
+    fn cuMemGetHandleForAddressRange(
+        fd: *mut c_int,
+        address: u64,
+        size: usize,
+        kind: c_int,
+        flags: u64,
+    ) -> c_int;
     fn cuMemcpy(to: u64, from: u64, size: usize) -> c_int;
 }
 
@@ -50,11 +59,33 @@ pub struct GpuBuffer {
 
 impl GpuBuffer {
     pub fn new(size: u64) -> Self {
+        Self::try_new(size).expect("the GPU has that much memory")
+    }
+
+    pub fn try_new(size: u64) -> Option<Self> {
         enter_context();
         let mut address = 0;
         // SAFETY: `address` is what the function writes.
-        assert_eq!(unsafe { cuMemAlloc_v2(&mut address, size as usize) }, 0);
-        Self { address, size }
+        let result = unsafe { cuMemAlloc_v2(&mut address, size as usize) };
+        (result == 0).then(|| Self { address, size })
+    }
+
+    /// CUDA's own dma-buf of the whole buffer.
+    pub fn export(&self) -> File {
+        const DMA_BUF: c_int = 1;
+        let mut fd = -1;
+        // SAFETY: `fd` is what the function writes, and is a new descriptor.
+        unsafe {
+            let result = cuMemGetHandleForAddressRange(
+                &mut fd,
+                self.address,
+                self.size as usize,
+                DMA_BUF,
+                0,
+            );
+            assert_eq!(result, 0);
+            File::from_raw_fd(fd)
+        }
     }
 
     pub fn in_the_pool(size: u64) -> Self {

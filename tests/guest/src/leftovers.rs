@@ -3,7 +3,7 @@
 //! What a scenario has left behind, once its process and the module are gone.
 
 use crate::harness::setting;
-use crate::sim::{self, CORE, GPU, HEAP};
+use crate::sim::{self, BUS, CORE, GPU, HEAP};
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -16,7 +16,11 @@ pub fn find() -> Vec<String> {
         "dma-buf" => &[(GPU, "dma_bufs")][..],
         _ => &[(CORE, "clients"), (CORE, "contexts")],
     };
-    let mut counters = [&[(GPU, "pins"), (GPU, "mappings")], holders].concat();
+    let mut counters = [
+        &[(GPU, "pins"), (GPU, "mappings"), (BUS, "iommu_bytes")],
+        holders,
+    ]
+    .concat();
     counters.extend((setting("VARIANT") != "jetson").then_some((GPU, "gpu_references")));
     counters.extend(sim::is_real_driver().then_some((GPU, "blocks")));
     for (double, counter) in counters {
@@ -26,7 +30,12 @@ pub fn find() -> Vec<String> {
         }
     }
     match &*setting("CHECKS") {
-        "debug" => found.extend(scan_for_leaks().into_iter().chain(checkers_that_gave_up())),
+        "debug" => found.extend(
+            scan_for_leaks()
+                .into_iter()
+                .chain(dma_mappings())
+                .chain(checkers_that_gave_up()),
+        ),
         checks => {
             found.extend(
                 sim::text(HEAP, "callers")
@@ -62,6 +71,12 @@ fn scan_for_leaks() -> Option<String> {
     let report = fs::read_to_string(KMEMLEAK).unwrap();
     fs::write(KMEMLEAK, "clear").unwrap();
     (!report.is_empty()).then_some(report)
+}
+
+/// No other device of the guest's has a driver, so every mapping is a leak.
+fn dma_mappings() -> Option<String> {
+    let dump = fs::read_to_string("/sys/kernel/debug/dma-api/dump").unwrap();
+    (!dump.is_empty()).then_some(dump)
 }
 
 /// These turn themselves off when they run out of room, and would then pass anything.

@@ -10,6 +10,7 @@ mod harness;
 mod leftovers;
 mod log;
 mod module;
+mod pcie;
 mod perftest;
 mod placed;
 mod process;

@@ -4,7 +4,7 @@
 
 use crate::cuda::GpuBuffer;
 use crate::harness::{command, setting};
-use crate::{dma_buf, sim};
+use crate::{dma_buf, pcie, sim};
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::ops::Index;
@@ -15,6 +15,24 @@ pub const PROC: &str = "/proc/driver/rs_peermem";
 
 pub fn load() {
     load_with(&[]).unwrap();
+}
+
+pub fn load_persistent() {
+    load_with(&["persistent_api_support=1"]).unwrap();
+}
+
+/// Runs `check` on a fresh load for each kind of pin that the backend has. Nothing may be left.
+pub fn with_each_kind_of_pin(check: impl Fn()) {
+    let values = match &*setting("BACKEND") {
+        "dma-buf" => &[1][..],
+        _ => &[0, 1],
+    };
+    for value in values {
+        load_with(&[&format!("persistent_api_support={value}")]).unwrap();
+        check();
+        assert_idle();
+        unload().unwrap();
+    }
 }
 
 pub fn load_with(parameters: &[&str]) -> Result<(), String> {
@@ -68,9 +86,10 @@ pub fn assert_idle() {
     assert_eq!(
         (
             sim::count(sim::GPU, "pins"),
-            sim::count(sim::GPU, "mappings")
+            sim::count(sim::GPU, "mappings"),
+            pcie::iommu_bytes()
         ),
-        (0, 0),
+        (0, 0, 0),
         "a pin or mapping is left"
     );
     assert_eq!(sysfs("refcnt"), "0");

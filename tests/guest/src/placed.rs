@@ -51,20 +51,31 @@ impl Gpu {
         bytes
     }
 
+    /// Has the GPU driver attach to `buffer`, with the RM lock held. The error is an errno.
+    pub fn import(&self, buffer: &File) -> Result<(), i32> {
+        self.try_call(bindings::SIM_GPU_IMPORT, 0, 0, buffer.as_raw_fd() as u64)
+    }
+
     fn call(&self, command: u32, offset: u64, size: u64, host: &mut [u8]) {
-        let (address, host) = (ADDRESS + offset, host.as_mut_ptr() as u64);
+        let host = host.as_mut_ptr() as u64;
+        self.try_call(command, offset, size, host).unwrap();
+    }
+
+    fn try_call(&self, command: u32, offset: u64, size: u64, host: u64) -> Result<(), i32> {
         let range = sim_gpu_range {
-            address,
+            address: ADDRESS + offset,
             size,
             host,
         };
         // SAFETY: The argument is the one that these ioctls take. For a copy, it names that many bytes.
-        let result = unsafe { libc::ioctl(self.0.as_raw_fd(), command.into(), &range) };
-        assert_eq!(result, 0, "errno {}", sim::errno());
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), command.into(), &range) } {
+            0 => Ok(()),
+            _ => Err(sim::errno()),
+        }
     }
 }
 
-/// A range from [`ADDRESS`] on, which a device reaches by DMA.
+/// A range that a device reaches by DMA.
 #[derive(Debug)]
 pub enum Region {
     Peer(sim::Region),
@@ -72,11 +83,15 @@ pub enum Region {
 }
 
 impl Region {
-    /// The error is an errno.
+    /// From [`ADDRESS`] on. The error is an errno.
     pub fn new(size: u64) -> Result<Self, i32> {
+        Self::at(ADDRESS, size)
+    }
+
+    pub fn at(address: u64, size: u64) -> Result<Self, i32> {
         match &*setting("BACKEND") {
-            "dma-buf" => Import::new(&dma_buf::export(ADDRESS, size)?).map(Self::Imported),
-            _ => sim::offer(ADDRESS, size).map(Self::Peer),
+            "dma-buf" => Import::new(&dma_buf::export(address, size)?).map(Self::Imported),
+            _ => sim::offer(address, size).map(Self::Peer),
         }
     }
 

@@ -9,15 +9,9 @@ use std::time::{Duration, Instant};
 use std::{fs, panic, process, thread};
 
 /// The points of a registration at which a callback is armed, in order.
-pub const WHILE_REGISTERING: [&str; 5] =
-    ["get-done", "acquired", "got-pages", "map-done", "mapped"];
-pub const WHILE_DEREGISTERING: [&str; 5] = [
-    "before-unmap",
-    "unmap-begun",
-    "before-put",
-    "put-begun",
-    "before-release",
-];
+pub const WHILE_REGISTERING: [&str; 4] = ["get-done", "acquired", "got-pages", "mapped"];
+pub const WHILE_DEREGISTERING: [&str; 4] =
+    ["before-unmap", "before-put", "put-begun", "before-release"];
 
 /// A generation of the core, and the `peerdirect_support` that it is given.
 #[derive(Clone, Copy, Debug)]

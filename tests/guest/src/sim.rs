@@ -47,8 +47,14 @@ pub fn is_real_driver() -> bool {
     setting("NV_P2P") == "real"
 }
 
+/// The first number of the GPU driver's version.
+pub fn driver_branch() -> u32 {
+    let version = fs::read_to_string("/sys/module/nvidia/version").unwrap();
+    version.split('.').next().unwrap().parse().unwrap()
+}
+
 /// Has the double map each run of pages whole, so that it stays contiguous behind the IOMMU. The
-/// real driver runs in passthrough, where runs stay contiguous anyway.
+/// real driver maps nothing, so there runs stay contiguous anyway.
 pub fn map_runs(whole: bool) {
     if !is_real_driver() {
         set(GPU, "map_runs", u8::from(whole));

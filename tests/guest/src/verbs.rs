@@ -4,6 +4,8 @@
 
 use crate::bindings::*;
 use crate::sim::errno;
+use std::fs::File;
+use std::os::fd::AsRawFd;
 use std::ptr;
 use std::time::{Duration, Instant};
 
@@ -172,6 +174,14 @@ impl Nic {
         // SAFETY: The domain is live, and the kernel checks the range.
         let mr = unsafe { ibv_reg_mr(self.pd, address as *mut _, len as usize, ACCESS as i32) };
         registered(mr)
+    }
+
+    /// All of `buffer`, under the address `iova`.
+    pub fn register_dma_buf(&self, buffer: &File, iova: u64, len: u64) -> Mr {
+        let (fd, access) = (buffer.as_raw_fd(), ACCESS as i32);
+        // SAFETY: The protection domain is live, and the kernel checks the rest.
+        registered(unsafe { ibv_reg_dmabuf_mr(self.pd, 0, len as usize, iova, fd, access) })
+            .unwrap()
     }
 
     /// The same, by `ibv_reg_mr_iova` and by `ibv_reg_mr_iova2`.

@@ -3,7 +3,8 @@
 //! The GPU driver. Rust never follows its pointers, so each is a number: a table's is its serial
 //! number and its "address", and a mapping's is a serial number.
 
-use super::kernel::{DEVICE_REFERENCES, MODULE_REFERENCES, PID};
+use super::kernel::{MODULE_REFERENCES, PID};
+use super::pci::{bus, Bus};
 use crate::bindings::rs_p2p_free_handler;
 use crate::runtime::Errno;
 use crate::sync::Mutex;
@@ -55,12 +56,14 @@ pub(crate) struct State {
     /// Whether new pins are on another GPU.
     pub is_second_gpu: bool,
     pub pins: Vec<Pin>,
-    /// What the next mapping returns. By default, the pages' own addresses.
+    /// What the next mapping returns. By default, the pages' bus addresses.
     pub dma_addresses: Option<Vec<u64>>,
     pub map_error: Option<Errno>,
     /// For the next puts, last first.
     pub put_errors: Vec<Errno>,
     pub table_version: Option<u32>,
+    /// In bytes, whether or not it succeeded.
+    pub longest_get: u64,
     last_serial: u32,
 }
 
@@ -83,6 +86,7 @@ fn driver() -> Rc<Driver> {
 
 pub fn reset(allocations: &[Range<u64>]) {
     DRIVER.set(Rc::default());
+    bus(|bus| *bus = Bus::default());
     state(|state| state.allocations = allocations.to_vec());
 }
 
@@ -97,7 +101,12 @@ fn peek<T>(access: impl FnOnce(&mut State) -> T) -> T {
     access(&mut driver().state.borrow_mut())
 }
 
-fn under_rm_lock<T>(work: impl FnOnce() -> T) -> T {
+pub fn has_live_key(physical_address: u64) -> bool {
+    let is_live = |pin: &Pin| pin.physical_address == physical_address && pin.key_is_live;
+    peek(|state| state.pins.iter().any(is_live))
+}
+
+pub fn under_rm_lock<T>(work: impl FnOnce() -> T) -> T {
     let driver = driver();
     let _rm_lock = driver.rm_lock.lock().unwrap();
     work()
@@ -127,10 +136,6 @@ pub fn free(start: u64) {
             unsafe { handler.unwrap()(data, token) };
             let pin = state(|state| state.pins.remove(state.index_of(table).unwrap()));
             assert!(!pin.key_is_live, "memory was freed under a live key");
-            assert!(
-                pin.mappings.is_empty() || DEVICE_REFERENCES.get() > 0,
-                "an unmap for a device that may be gone"
-            );
         }
     });
 }
@@ -157,12 +162,18 @@ impl State {
             len > 0 && (start | len) % PAGE_SIZE == 0,
             "a pin of {len:#x} at {start:#x}"
         );
+        self.longest_get = self.longest_get.max(len);
         let range = start..start.checked_add(len).expect("no overflow");
         let holds =
             |allocation: &&Range<u64>| allocation.start <= start && range.end <= allocation.end;
         self.allocations.iter().find(holds).ok_or(Errno::EINVAL)?;
-        let is_free = |address: &u32| self.pins.iter().all(|pin| pin.table.address != *address);
-        let address = (0..).find(is_free).unwrap();
+        let mut is_used = vec![false; self.pins.len() + 1];
+        for pin in &self.pins {
+            if let Some(slot) = is_used.get_mut(pin.table.address as usize) {
+                *slot = true;
+            }
+        }
+        let address = is_used.iter().position(|is_used| !is_used).unwrap() as u32;
         self.last_serial += 1;
         let table = Table {
             address,
@@ -246,14 +257,16 @@ extern "C" fn rs_p2p_put_with_callback(_start: u64, table: Table) -> c_int {
     call(|state| state.put(table))
 }
 
-/// A table that is freed on the way here is the one window that no caller can close.
+/// As drivers up to 595 do from Linux 6.12, this returns bus addresses whatever the IOMMU does.
 #[no_mangle]
 unsafe extern "C" fn rs_p2p_map(_device: *mut c_void, table: Table, out: *mut u64) -> c_int {
     call(|state| {
-        let index = state.index_of(table).ok_or(Errno::EINVAL)?;
+        let index = state.index_of(table).expect("a map of a freed table");
+        assert!(state.pins[index].token.is_none(), "a map of a callback pin");
         state.map_error.take().map_or(Ok(()), Err)?;
         let pin = &mut state.pins[index];
-        let pages = (pin.physical_address..).step_by(PAGE_SIZE as usize);
+        let pages =
+            (pin.physical_address + bus(|bus| bus.bus_offset)..).step_by(PAGE_SIZE as usize);
         let own = || {
             pages
                 .take(((pin.range.end - pin.range.start) / PAGE_SIZE) as usize)

@@ -15,14 +15,19 @@ pub const HOST_NAMESPACE: rs_pid_namespace = rs_pid_namespace {
     inode: 0,
 };
 
-/// An allocation, and how to free it.
-type Block = (*mut c_void, Box<dyn FnOnce()>);
+struct Block {
+    address: *mut c_void,
+    bytes: usize,
+    is_charged: bool,
+    free: Box<dyn FnOnce()>,
+}
 
 thread_local! {
     pub static PID: Cell<i32> = const { Cell::new(42) };
     pub static USER: Cell<u32> = const { Cell::new(0) };
     pub static COMM: Cell<[u8; 16]> = const { Cell::new(*b"test\0 was longer") };
     pub static PID_NAMESPACE: Cell<rs_pid_namespace> = const { Cell::new(HOST_NAMESPACE) };
+    pub static CONTAINER: Cell<u32> = const { Cell::new(0) };
     pub static MODULE_REFERENCES: Cell<u32> = const { Cell::new(0) };
     pub static DEVICE_REFERENCES: Cell<u32> = const { Cell::new(0) };
     pub static LOG: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
@@ -37,25 +42,42 @@ pub fn live_blocks() -> usize {
     BLOCKS.with_borrow(Vec::len)
 }
 
-fn allocate<T: ?Sized + 'static>(value: Box<T>) -> *mut c_void {
+/// The live bytes that are charged to a cgroup, or those that are not.
+pub fn bytes(is_charged: bool) -> usize {
+    let size = |block: &Block| block.bytes * usize::from(block.is_charged == is_charged);
+    BLOCKS.with_borrow(|blocks| blocks.iter().map(size).sum())
+}
+
+fn allocate<T: ?Sized + 'static>(value: Box<T>, is_charged: bool) -> *mut c_void {
     if OUT_OF_MEMORY.get() {
         return ptr::null_mut();
     }
+    let bytes = size_of_val(&*value);
     let raw = Box::into_raw(value);
     let free = move || drop(unsafe { Box::from_raw(raw) });
-    BLOCKS.with_borrow_mut(|blocks| blocks.push((raw.cast(), Box::new(free))));
+    BLOCKS.with_borrow_mut(|blocks| {
+        blocks.push(Block {
+            address: raw.cast(),
+            bytes,
+            is_charged,
+            free: Box::new(free),
+        })
+    });
     raw.cast()
 }
 
 #[no_mangle]
-extern "C" fn rs_kvmalloc_array(count: usize, size: usize) -> *mut c_void {
-    allocate(Box::<[u64]>::new_uninit_slice((count * size).div_ceil(8)))
+extern "C" fn rs_kvmalloc_array(count: usize, size: usize, is_charged: bool) -> *mut c_void {
+    allocate(
+        Box::<[u64]>::new_uninit_slice((count * size).div_ceil(8)),
+        is_charged,
+    )
 }
 
 #[no_mangle]
 extern "C" fn rs_kvfree(block: *mut c_void) {
-    let (_, free) = BLOCKS.with_borrow_mut(|blocks| {
-        let index = blocks.iter().rposition(|(other, _)| *other == block);
+    let Block { free, .. } = BLOCKS.with_borrow_mut(|blocks| {
+        let index = blocks.iter().rposition(|other| other.address == block);
         blocks.swap_remove(index.expect("a free of what is not allocated"))
     });
     free();
@@ -68,10 +90,13 @@ struct KernelMutex {
 
 #[no_mangle]
 extern "C" fn rs_mutex_new(_class: u8) -> *mut c_void {
-    allocate(Box::new(KernelMutex {
-        guard: Cell::new(None),
-        mutex: Mutex::new(()),
-    }))
+    allocate(
+        Box::new(KernelMutex {
+            guard: Cell::new(None),
+            mutex: Mutex::new(()),
+        }),
+        true,
+    )
 }
 
 #[no_mangle]
@@ -88,7 +113,10 @@ extern "C" fn rs_mutex_unlock(lock: &'static KernelMutex) {
 extern "C" fn rs_sg_alloc(count: u32) -> *mut c_void {
     match NO_SCATTERLIST.get() {
         true => ptr::null_mut(),
-        false => allocate(vec![Segment::default(); count as usize].into_boxed_slice()),
+        false => allocate(
+            vec![Segment::default(); count as usize].into_boxed_slice(),
+            true,
+        ),
     }
 }
 
@@ -115,30 +143,10 @@ extern "C" fn rs_module_put() {
 }
 
 #[no_mangle]
-extern "C" fn rs_pci_get(device: *mut c_void) -> *mut c_void {
-    rs_pci_hold(device);
-    device
-}
-
-#[no_mangle]
-extern "C" fn rs_pci_hold(_device: *mut c_void) {
-    DEVICE_REFERENCES.set(DEVICE_REFERENCES.get() + 1);
-}
-
-#[no_mangle]
-extern "C" fn rs_pci_put(_device: *mut c_void) {
-    DEVICE_REFERENCES.set(DEVICE_REFERENCES.get() - 1);
-}
-
-#[no_mangle]
-extern "C" fn rs_pci_address(_device: *mut c_void) -> u64 {
-    0x3b00
-}
-
-#[no_mangle]
 unsafe extern "C" fn rs_current_process(process: *mut rs_process) {
     process.write(rs_process {
         pid_namespace: PID_NAMESPACE.get(),
+        outermost_pid_namespace: CONTAINER.get(),
         tgid: PID.get(),
         euid: USER.get(),
         comm: COMM.get(),

@@ -10,3 +10,4 @@
 pub mod core;
 pub mod gpu;
 pub mod kernel;
+pub mod pci;

@@ -22,12 +22,18 @@ const CASES: [Case; 5] = [
     ("1 GiB", 1 << 30, 1),
     ("1 GiB, 8 NICs", 1 << 30, 8),
 ];
-const LAYOUTS: [&str; 2] = ["contiguous", "scattered"];
+/// Each is a kind of pin and a layout of the pages.
+const SERIES: [&str; 4] = [
+    "persistent contiguous",
+    "persistent scattered",
+    "callback contiguous",
+    "callback scattered",
+];
 const FLOOR: &str = "floor";
 const THEIRS: &str = "nvidia-peermem";
 const OURS: &str = "rs_peermem";
 
-/// The guest's figures, by layout, case, subject and key.
+/// The guest's figures, by series, case, subject and key.
 struct Figures(HashMap<String, u64>);
 
 impl Figures {
@@ -46,33 +52,33 @@ impl Figures {
         Ok(Self(values))
     }
 
-    fn get(&self, layout: &str, (_, size, nics): Case, subject: &str, key: &str) -> u64 {
-        self.0[&format!("{layout} {size} {nics} {subject} {key}")]
+    fn get(&self, series: &str, (_, size, nics): Case, subject: &str, key: &str) -> u64 {
+        self.0[&format!("{series} {size} {nics} {subject} {key}")]
     }
 
-    /// To nvidia-peermem's figure.
-    fn ratio(&self, layout: &str, case: Case, subject: &str, key: &str) -> f64 {
-        let [ours, theirs] = [subject, THEIRS].map(|it| self.get(layout, case, it, key));
+    /// Of rs_peermem's figure to nvidia-peermem's.
+    fn ratio(&self, series: &str, case: Case, key: &str) -> f64 {
+        let [ours, theirs] = [OURS, THEIRS].map(|it| self.get(series, case, it, key));
         ours as f64 / theirs as f64
     }
 
     fn tables(&self) -> String {
         let mut work = String::from(
-            "| Layout | Case | Floor | Instructions | Ratio | nv-p2p calls | RM lock trips | Pins per page |\n\
-             |---|---|--:|--:|--:|--:|--:|--:|\n",
+            "| Pin | Layout | Case | Floor | Instructions | Ratio | nv-p2p calls | RM lock trips | Pins per page |\n\
+             |---|---|---|--:|--:|--:|--:|--:|--:|\n",
         );
         let mut memory = String::from(
-            "| Layout | Case | Segments per region | Kernel memory, bytes | Ratio |\n\
-             |---|---|--:|--:|--:|\n",
+            "| Pin | Layout | Case | Segments per region | Kernel memory, bytes | Ratio |\n\
+             |---|---|---|--:|--:|--:|\n",
         );
-        for (layout, case) in LAYOUTS.iter().flat_map(|it| CASES.map(|case| (it, case))) {
-            let (label, size, _) = case;
-            let get = |subject, key| self.get(layout, case, subject, key);
+        for (series, case) in SERIES.iter().flat_map(|it| CASES.map(|case| (it, case))) {
+            let ((label, size, _), columns) = (case, series.replace(' ', " | "));
+            let get = |subject, key| self.get(series, case, subject, key);
             let pair = |key| [THEIRS, OURS].map(|it| grouped(get(it, key))).join(" / ");
-            let ratio = |key| self.ratio(layout, case, OURS, key);
+            let ratio = |key| self.ratio(series, case, key);
             let pins = |subject| (get(subject, "pages") * PAGE) as f64 / size as f64;
             work += &format!(
-                "| {layout} | {label} | {} | {} | {:.2} | {} | {} | {:.0} / {:.3} |\n",
+                "| {columns} | {label} | {} | {} | {:.2} | {} | {} | {:.0} / {:.3} |\n",
                 grouped(get(FLOOR, "instructions")),
                 pair("instructions"),
                 ratio("instructions"),
@@ -82,17 +88,17 @@ impl Figures {
                 pins(OURS),
             );
             memory += &format!(
-                "| {layout} | {label} | {} | {} | {:.2} |\n",
+                "| {columns} | {label} | {} | {} | {:.2} |\n",
                 pair("segments"),
                 pair("bytes"),
                 ratio("bytes")
             );
         }
-        let slowdown = |case| {
-            let get = |key| self.get(LAYOUTS[0], case, OURS, key) as f64;
-            get("crowded") / get("instructions")
-        };
-        let worst = CASES.map(slowdown).into_iter().fold(0.0, f64::max);
+        let slowdowns = [SERIES[0], SERIES[2]].map(|series| {
+            let get = |case, key| self.get(series, case, OURS, key) as f64;
+            CASES.map(|case| get(case, "crowded") / get(case, "instructions"))
+        });
+        let worst = slowdowns.into_iter().flatten().fold(0.0, f64::max);
         format!(
             "Pairs are {THEIRS} / {OURS}.\n\n{work}\n{memory}\nWith 10,000 other regions live, \
              a cycle takes at most {worst:.2} times the instructions that it takes with none.\n"
@@ -122,17 +128,12 @@ fn plot(figures: &Figures, path: &Path) -> Result<()> {
         .x_label_formatter(&|index| CASES[*index].0.into())
         .y_desc(format!("Instructions, where {THEIRS}'s are 1"))
         .draw()?;
-    let lines = [
-        (OURS, LAYOUTS[0], BLUE),
-        (OURS, LAYOUTS[1], RED),
-        (FLOOR, LAYOUTS[0], BLACK),
-    ];
-    for (subject, layout, colour) in lines {
-        let points = CASES.map(|case| figures.ratio(layout, case, subject, "instructions"));
+    for (series, colour) in SERIES.into_iter().zip([BLUE, RED, CYAN, MAGENTA]) {
+        let points = CASES.map(|case| figures.ratio(series, case, "instructions"));
         let points = points.into_iter().enumerate();
         chart
             .draw_series(LineSeries::new(points, colour.filled()).point_size(3))?
-            .label(format!("{subject}, {layout}"))
+            .label(series)
             .legend(move |(x, y)| PathElement::new([(x, y), (x + 20, y)], colour));
     }
     let mut legend = chart.configure_series_labels();

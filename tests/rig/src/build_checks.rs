@@ -48,7 +48,7 @@ checks! {
     an_installed_source_takes_the_kernel_crate_only_with_its_toolchain:
         |spec| is_open(spec) && spec.runtime == "kernel-crate",
     the_probes_are_read_in_any_language: |spec| spec.variant == Variant::Ofed49,
-    the_rust_code_is_instrumented: |spec| spec.has_kasan(),
+    the_rust_code_is_instrumented: |spec| spec.has_kasan() && !spec.real_driver,
     the_kernel_crate_is_refused_beside_the_proprietary_driver:
         |spec| spec.series == "7.3" && spec.driver == Driver::Proprietary,
 }

@@ -3,7 +3,7 @@
 //! `make demo`: a host with each backend.
 
 use crate::host::{Host, Spec};
-use crate::machine::PASSTHROUGH;
+use crate::machine::ROOT_PORTS;
 use crate::provision::NvidiaSource;
 use crate::suite::{REAL, REAL_WITHOUT_OFED};
 use anyhow::Result;
@@ -19,13 +19,13 @@ pub fn run() -> Result<()> {
         NvidiaSource::fetch()?.version
     );
     println!("Simulated: the GPU, the rest of its driver, libcuda and the peer-memory core.");
-    println!("The NIC is soft-RoCE with the rig's hooks, and the IOMMU is in passthrough.");
+    println!("The NIC is soft-RoCE with the rig's hooks, behind a translating IOMMU.");
     Ok(())
 }
 
 fn tell(spec: &Spec, scenario: &str) -> Result<()> {
     let host = Host::set_up(spec)?;
-    let output = PASSTHROUGH.build(&host)?;
+    let output = ROOT_PORTS.build(&host)?;
     let choices = output
         .lines()
         .skip_while(|line| !line.starts_with("  kernel "));
@@ -33,6 +33,6 @@ fn tell(spec: &Spec, scenario: &str) -> Result<()> {
         .take_while(|line| !line.starts_with("  name "))
         .for_each(|line| println!("{line}"));
 
-    println!("\n{}", PASSTHROUGH.run(&host, vec![scenario.into()])?);
+    println!("\n{}", ROOT_PORTS.run(&host, vec![scenario.into()])?);
     Ok(())
 }

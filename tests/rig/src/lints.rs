@@ -39,6 +39,7 @@ pub fn check(tally: &mut Tally<'_>) -> Result<()> {
         ("cli/", "rs-peermem", "tools/cli"),
         ("host/", "host-tests", "tests/host"),
         ("model/", "model", "tests/model"),
+        ("model/", "model-dma-buf", "tests/model-dma-buf"),
     ] {
         cargo_test(prefix, package, dir, tally)?;
     }

@@ -7,7 +7,7 @@ use crate::host::{Driver, Host, Spec};
 use crate::initramfs::{self, Userland};
 use crate::task::step;
 use crate::variant::Variant;
-use crate::vm::{Boot, Guest};
+use crate::vm::{Boot, Guest, Pcie};
 use crate::{names, real_driver};
 use anyhow::{ensure, Context, Result};
 use std::path::Path;
@@ -27,6 +27,7 @@ const SHARED_ROOT: &str = "local,path=/,mount_tag=debian,security_model=none,rea
 pub struct Machine {
     pub name: &'static str,
     iommu: Iommu,
+    pcie: Pcie,
     /// What watches the guest, unless its kernel has checkers of its own.
     checks: &'static str,
     userland: Userland,
@@ -39,47 +40,72 @@ pub struct Machine {
 pub const USUAL: Machine = Machine {
     name: "iommu",
     iommu: Iommu::Translating,
+    pcie: Pcie::RootBus,
     checks: "none",
     userland: Userland::Minimal,
     arguments: &[],
     groups: |spec| match (spec.debug, spec.variant, spec.driver) {
-        (_, Variant::Debian, _) if spec.real_driver => "translating",
+        (true, _, _) if spec.real_driver => "real_stress",
         _ if spec.real_driver => "",
         (true, Variant::NoOfed, _) => "dma_buf_stress",
         (true, _, _) if !spec.has_kasan() => "lockdep",
         (true, _, _) => "stress",
         (_, Variant::Debian, Driver::Open) if spec.series == "6.12" => {
             "loading programs data lifetime pin_kinds refusals reports control modprobe command \
-             fleet failed_puts"
+             fleet failed_puts mapping limits"
         }
         (_, Variant::Debian, Driver::Open) => {
-            "loading programs data lifetime pin_kinds refusals reports control failed_puts sharing"
+            "loading programs data lifetime pin_kinds refusals reports control failed_puts sharing \
+             mapping limits"
         }
         (_, Variant::Debian, Driver::Proprietary) => {
-            "loading programs lifetime pin_kinds refusals reports"
+            "loading programs lifetime pin_kinds refusals reports mapping frees"
         }
         (_, Variant::NoOfed, _) if spec.series == "6.1" => "exports export_refusals export_faults",
         (_, Variant::NoOfed, _) if spec.series == "6.12" => {
             "exports export_refusals export_faults preload preload_reports containers modprobe \
-             command fleet failed_puts"
+             command fleet failed_puts mapping limits"
         }
-        (_, Variant::NoOfed, _) => "exports export_refusals export_faults preload",
+        (_, Variant::NoOfed, _) => "exports export_refusals export_faults preload mapping",
         (_, Variant::Tegra, _) => "tegra",
+        (_, Variant::Driver580, _) => "levels frees",
         _ => "levels",
     },
 };
 
-/// For the real driver, which from Linux 6.12 does not map through a translating IOMMU.
-pub const PASSTHROUGH: Machine = Machine {
+/// For the real driver, which from Linux 6.12 leaves a translating IOMMU to the module.
+pub const ROOT_PORTS: Machine = Machine {
+    name: "root-ports",
+    pcie: Pcie::RootPorts,
+    groups: |spec| match (spec.real_driver && !spec.debug, spec.variant) {
+        (false, _) => "",
+        (true, Variant::NoOfed) => "iommu iommu_preload dma_buf_demo",
+        (true, _) => "iommu frees demo",
+    },
+    ..USUAL
+};
+
+const SWITCH: Machine = Machine {
+    name: "switch",
+    pcie: Pcie::Switch,
+    groups: |spec| match (spec.real_driver && !spec.debug, spec.variant) {
+        (false, _) => "",
+        (true, Variant::NoOfed) => "iommu iommu_preload",
+        (true, _) => "iommu",
+    },
+    ..USUAL
+};
+
+const PASSTHROUGH: Machine = Machine {
     name: "passthrough",
     iommu: Iommu::Passthrough,
-    groups: |spec| match (spec.real_driver, spec.variant) {
+    groups: |spec| match (spec.real_driver && !spec.debug, spec.variant) {
         (false, _) => "",
         (true, Variant::NoOfed) => {
-            "exports export_refusals preload perftest_modes dma_buf_demo failed_puts sharing"
+            "exports export_refusals preload perftest_modes failed_puts sharing"
         }
         (true, _) => {
-            "programs perftest_modes data lifetime pin_kinds refusals control demo failed_puts \
+            "programs perftest_modes data lifetime pin_kinds refusals control failed_puts \
              freed_memory sharing"
         }
     },
@@ -94,6 +120,12 @@ pub const APPLICATIONS: Machine = Machine {
     ..PASSTHROUGH
 };
 
+pub const TRANSLATED_APPLICATIONS: Machine = Machine {
+    iommu: Iommu::Translating,
+    pcie: Pcie::RootPorts,
+    ..APPLICATIONS
+};
+
 /// Its clock goes by instructions, and it has one CPU.
 pub const COUNTING: Machine = Machine {
     name: "counting",
@@ -103,8 +135,10 @@ pub const COUNTING: Machine = Machine {
     ..USUAL
 };
 
-pub const ALL: [Machine; 6] = [
+pub const ALL: [Machine; 8] = [
     USUAL,
+    ROOT_PORTS,
+    SWITCH,
     PASSTHROUGH,
     Machine {
         name: "poisoned",
@@ -119,7 +153,7 @@ pub const ALL: [Machine; 6] = [
     Machine {
         name: "poisoned-passthrough",
         checks: POISON,
-        groups: |spec| match (spec.real_driver, spec.variant) {
+        groups: |spec| match (spec.real_driver && !spec.debug, spec.variant) {
             (true, Variant::Debian) => "races weaknesses",
             _ => "",
         },
@@ -186,6 +220,7 @@ impl Machine {
             arguments: self.kernel_arguments(host),
             qemu_arguments: qemu_arguments.into_iter().map(Into::into).collect(),
             iommu: self.iommu,
+            pcie: self.pcie,
             memory,
             seconds: BOOT_SECONDS + each * scenarios.len(),
             scenarios,
@@ -244,6 +279,7 @@ impl Machine {
             ("MODULE_NAME", module_name),
             ("NIC", host.kernel.rxe.as_ref().map_or("no", |_| "yes")),
             ("NV_P2P", if spec.real_driver { "real" } else { "double" }),
+            ("PCIE", self.pcie.name()),
             ("RUNTIME", given("RUNTIME=").unwrap_or(spec.runtime)),
             ("USERLAND", userland),
             ("VARIANT", spec.variant.name()),

@@ -49,8 +49,8 @@ fn main() -> Result<ExitCode> {
     let passed = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo"] => demo::run().map(|()| true)?,
         ["bench"] => bench::run().map(|()| true)?,
-        ["shell", backend, share, command] => {
-            let status = shell::open(backend, !share.is_empty(), command);
+        ["shell", backend, iommu, share, command] => {
+            let status = shell::open(backend, iommu, !share.is_empty(), command);
             let status = status.inspect_err(|error| eprintln!("rig: {error:#}"));
             return Ok(status.unwrap_or(NO_STATUS).into());
         }
@@ -62,7 +62,7 @@ fn main() -> Result<ExitCode> {
         ["test", filter] => suite::test(filter),
         _ => bail!(
             "usage: rig demo | bench | {{test | stress | matrix}} [PART-OF-A-NAME] \
-             | shell BACKEND SHARE COMMAND"
+             | shell BACKEND IOMMU SHARE COMMAND"
         ),
     };
     Ok(if passed {

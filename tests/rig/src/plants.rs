@@ -29,16 +29,14 @@ fn model_fails_with(plant: &Path) -> Result<()> {
         value.with_context(|| format!("the plant has no line {key:?}"))
     };
     let (complaint, name) = (field("# Expect: ")?, field("# Test: ")?);
+    let package = field("# Package: ").unwrap_or("model");
 
-    let files = run(cmd!(
-        sh,
-        "find rust/gpu rust/backend/peer_memory -name *.rs"
-    ))?;
+    let files = run(cmd!(sh, "find rust/gpu rust/backend -name *.rs"))?;
     let files = files.lines();
     run(cmd!(sh, "sed --in-place --file={plant} {files...}"))?;
     let test = cmd!(
         sh,
-        "cargo test --locked --package model -- --nocapture {name}"
+        "cargo test --locked --package {package} -- --nocapture {name}"
     );
     let (passed, output) = attempt(test.env("CARGO_TARGET_DIR", "/cache/target-planted"))?;
     ensure!(

@@ -11,8 +11,7 @@ use std::path::PathBuf;
 use xshell::{cmd, Shell};
 
 /// These have the double falsify a result, or survive a use after free that hangs the real driver.
-pub const NEED_THE_DOUBLE: [&str; 6] = [
-    "a_free_inside_dma_map_pages_is_the_window_that_no_caller_can_close",
+pub const NEED_THE_DOUBLE: [&str; 5] = [
     "an_unmap_that_fails_is_recorded_and_ends_with_the_pin",
     "nvidia_peermem_ignores_a_free_before_the_mapping_is_recorded",
     "nvidia_peermem_unmaps_what_the_callback_has_freed",

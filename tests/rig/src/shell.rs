@@ -4,7 +4,7 @@
 
 use crate::arch::Arch;
 use crate::host::{Host, Spec};
-use crate::machine::APPLICATIONS;
+use crate::machine::{Machine, APPLICATIONS, TRANSLATED_APPLICATIONS};
 use crate::provision;
 use crate::suite::{REAL, REAL_WITHOUT_OFED};
 use crate::task::run;
@@ -19,19 +19,19 @@ const DEFAULT_SECONDS: usize = 4 * 3600;
 
 /// Runs `command`, or else a shell, and returns its exit status. With `share`, the guest gets the
 /// directory that `enter` has mounted at `/share`.
-pub fn open(backend: &str, share: bool, command: &str) -> Result<u8> {
-    let (spec, seconds) = (host_for(backend)?, time_limit()?);
+pub fn open(backend: &str, iommu: &str, share: bool, command: &str) -> Result<u8> {
+    let (spec, machine, seconds) = (host_for(backend)?, machine_for(iommu)?, time_limit()?);
     let command = match (command, io::stdin().is_terminal()) {
         ("", true) => None,
         ("", false) => Some(io::read_to_string(io::stdin())?),
         _ => Some(command.to_owned()),
     };
     let host = Host::set_up(&spec)?;
-    APPLICATIONS.build(&host)?;
+    machine.build(&host)?;
 
     let dir = Shell::new()?.create_temp_dir()?;
     let status_file = dir.path().join("status");
-    let mut guest = APPLICATIONS.guest(&host, Vec::new())?;
+    let mut guest = machine.guest(&host, Vec::new())?;
     guest.name = format!("{}/shell", spec.name());
     guest.seconds = seconds;
     let errors = command.as_ref().map_or("null", |_| "file:/dev/stderr");
@@ -50,7 +50,7 @@ pub fn open(backend: &str, share: bool, command: &str) -> Result<u8> {
         guest.arguments += &terminal_settings()?;
     }
     let mut boot = Boot::prepare(guest, |archive| {
-        APPLICATIONS.initramfs(&host, archive, |sh| add_files(sh, command.as_deref()))
+        machine.initramfs(&host, archive, |sh| add_files(sh, command.as_deref()))
     })?;
 
     let backend = spec.backend();
@@ -67,14 +67,25 @@ pub fn open(backend: &str, share: bool, command: &str) -> Result<u8> {
     status.with_context(|| boot.why_it_ended(ending))
 }
 
+/// A variable's value, whatever its letter case and its hyphens.
+fn plain(value: &str) -> String {
+    value.trim().to_lowercase().replace(['-', '_'], "")
+}
+
 fn host_for(backend: &str) -> Result<Spec> {
-    Ok(
-        match &*backend.trim().to_lowercase().replace(['-', '_'], "") {
-            "" | "auto" | "peermemory" => REAL,
-            "dmabuf" => REAL_WITHOUT_OFED,
-            _ => bail!("BACKEND is {backend:?}; use peer-memory or dma-buf"),
-        },
-    )
+    match &*plain(backend) {
+        "" | "auto" | "peermemory" => Ok(REAL),
+        "dmabuf" => Ok(REAL_WITHOUT_OFED),
+        _ => bail!("BACKEND is {backend:?}; use peer-memory or dma-buf"),
+    }
+}
+
+fn machine_for(iommu: &str) -> Result<Machine> {
+    match &*plain(iommu) {
+        "" | "passthrough" | "pt" => Ok(APPLICATIONS),
+        "translating" => Ok(TRANSLATED_APPLICATIONS),
+        _ => bail!("IOMMU is {iommu:?}; use passthrough or translating"),
+    }
 }
 
 fn time_limit() -> Result<usize> {

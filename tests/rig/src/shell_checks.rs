@@ -16,14 +16,15 @@ int main() { std::cout << "hello" << std::endl; return 7; }
 /// It leaves a process behind, and has bytes that a terminal would change.
 const COMMAND: &str = r#"sleep 1000 &
 grep backends /proc/driver/rs_peermem/status >'a result'
+cat /sys/class/infiniband/rxe0/device/iommu_group/type >>'a result'
 rs-peermem selftest --size=4096 >>'a result'
 printf 'preload=%s\0\r\n' "${LD_PRELOAD-none}"
 echo "it's an error" >&2
 ./greeter"#;
 
-fn shell(backend: &str, command: &str) -> Result<Output> {
+fn shell(backend: &str, iommu: &str, command: &str) -> Result<Output> {
     let (sh, rig) = (Shell::new()?, env::current_exe()?);
-    let shell = cmd!(sh, "{rig} shell {backend} /share {command}");
+    let shell = cmd!(sh, "{rig} shell {backend} {iommu} /share {command}");
     Ok(shell.ignore_status().quiet().output()?)
 }
 
@@ -33,7 +34,7 @@ pub fn check(tally: &mut Tally<'_>) {
         sh.change_dir("/share");
         run(cmd!(sh, "c++ -x c++ -o greeter -").stdin(GREETER))?;
         sh.remove_path("a result")?;
-        let output = shell("DMA_BUF", COMMAND)?;
+        let output = shell("DMA_BUF", "Translating", COMMAND)?;
         let [out, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
         ensure!(
             output.status.code() == Some(7)
@@ -43,14 +44,20 @@ pub fn check(tally: &mut Tally<'_>) {
             output.status
         );
         let result = sh.read_file("a result")?;
-        expect_all(&result, &["backends=dma-buf", "dma-buf-module  passed"])
-    });
-    tally.check("shell/an_unknown_backend_is_named", || {
-        let output = shell("nvlink", "true")?;
-        ensure!(output.status.code() == Some(125), "{}", output.status);
         expect_all(
-            &String::from_utf8_lossy(&output.stderr),
-            &[r#"BACKEND is "nvlink""#],
+            &result,
+            &["backends=dma-buf\nDMA", "dma-buf-module  passed"],
         )
+    });
+    tally.check("shell/an_unknown_backend_or_iommu_setting_is_named", || {
+        for (backend, iommu, complaint) in [
+            ("nvlink", "", r#"BACKEND is "nvlink""#),
+            ("", "strict", r#"IOMMU is "strict""#),
+        ] {
+            let output = shell(backend, iommu, "true")?;
+            ensure!(output.status.code() == Some(125), "{}", output.status);
+            expect_all(&String::from_utf8_lossy(&output.stderr), &[complaint])?;
+        }
+        Ok(())
     });
 }

@@ -84,7 +84,11 @@ static HOSTS: [Spec; 13] = [
     },
 ];
 
-static STRESS_HOSTS: [Spec; 3] = [
+static STRESS_HOSTS: [Spec; 4] = [
+    Spec {
+        debug: true,
+        ..REAL
+    },
     Spec {
         debug: true,
         ..NEWEST

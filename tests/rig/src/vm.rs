@@ -18,6 +18,48 @@ const GPU_BYTES: u64 = 16 << 30;
 /// A scenario's name, and what it said or why it failed.
 pub type Outcome = (String, Result<String>);
 
+/// Where the GPU and the NIC are on PCIe.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pcie {
+    /// Both on the root bus, where sysfs shows the NIC as a software device.
+    RootBus,
+    RootPorts,
+    Switch,
+}
+
+impl Pcie {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RootBus => "root-bus",
+            Self::RootPorts => "root-ports",
+            Self::Switch => "switch",
+        }
+    }
+
+    /// QEMU's arguments for both devices, and for the bridges above them.
+    fn devices(self) -> String {
+        let on_ports = ["bus=gpu_port", "bus=nic_port"];
+        let (bridges, [gpu, nic]) = match self {
+            Self::RootBus => ("", ["addr=4", "addr=5"]),
+            Self::RootPorts => (
+                "-device pcie-root-port,id=gpu_port,chassis=1,addr=4 \
+                 -device pcie-root-port,id=nic_port,chassis=2,addr=5",
+                on_ports,
+            ),
+            // The module trusts no guest's switch to carry traffic, so this guest poses as a host.
+            Self::Switch => (
+                "-cpu qemu64,hypervisor=off -smbios type=1,manufacturer=rig,product=metal \
+                 -device pcie-root-port,id=root_port,chassis=1,addr=4 \
+                 -device x3130-upstream,id=switch,bus=root_port \
+                 -device xio3130-downstream,id=gpu_port,bus=switch,chassis=2 \
+                 -device xio3130-downstream,id=nic_port,bus=switch,chassis=3",
+                on_ports,
+            ),
+        };
+        format!("{bridges} -device ivshmem-plain,memdev=gpu,{gpu} -device pci-testdev,{nic}")
+    }
+}
+
 /// What to boot.
 pub struct Guest {
     pub name: String,
@@ -27,6 +69,7 @@ pub struct Guest {
     pub arguments: String,
     pub qemu_arguments: Vec<String>,
     pub iommu: Iommu,
+    pub pcie: Pcie,
     pub memory: &'static str,
     pub seconds: usize,
     pub scenarios: Vec<String>,
@@ -71,6 +114,8 @@ impl Boot {
             guest.arguments
         );
         let machine = guest.arch.qemu(guest.iommu).split(' ');
+        let devices = guest.pcie.devices();
+        let devices = devices.split_whitespace();
         let (limit, bytes) = (seconds.to_string(), GPU_BYTES.to_string());
         let qemu = cmd!(
             sh,
@@ -78,7 +123,7 @@ impl Boot {
              -accel tcg -smp 2 -m {memory}
              -nodefaults -nic none -display none -no-reboot
              -object memory-backend-file,id=gpu,share=on,mem-path={gpu},size={bytes}
-             -device ivshmem-plain,memdev=gpu,addr=4 -device pci-testdev,addr=5
+             {devices...}
              -serial file:{log} -chardev stdio,id=port,signal=off -serial chardev:port
              {qemu_arguments...}
              -kernel {kernel} -initrd {initramfs} -append {arguments}"

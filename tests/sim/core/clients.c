@@ -152,7 +152,7 @@ struct lean_region {
 	bool pinned, mapped;
 };
 
-static int lean_register(struct lean_region *region, u64 address, u64 size)
+static int lean_register(struct lean_region *region, u64 address, u64 size, bool revocable)
 {
 	struct client *client;
 	int error;
@@ -160,7 +160,7 @@ static int lean_register(struct lean_region *region, u64 address, u64 size)
 	*region = (struct lean_region){};
 	mutex_lock(&clients_lock);
 	list_for_each_entry(client, &client_list, node) {
-		if (!client->invalidates &&
+		if (client->invalidates == revocable &&
 		    client->ops->acquire(address, size, NULL, NULL, &region->context)) {
 			region->ops = client->ops;
 			break;
@@ -192,18 +192,19 @@ static void lean_deregister(struct lean_region *region)
 }
 
 /*
- * Registers a range that cannot be revoked once for each NIC, and deregisters
+ * Registers a range with a client of that kind once for each NIC, and deregisters
  * them all, in the order of generation C. It leaves out this core's checks, whose
- * cost would hide the client's. The client must not be unloaded meanwhile.
+ * cost would hide the client's. The client must not be unloaded meanwhile, nor
+ * the memory freed.
  */
-int sim_core_cycle(u64 address, u64 size, unsigned int nics)
+int sim_core_cycle(u64 address, u64 size, unsigned int nics, bool revocable)
 {
 	struct lean_region regions[SIM_BENCH_MAX_NICS];
 	unsigned int count = 0;
 	int error = 0;
 
 	while (count < nics && !error)
-		error = lean_register(&regions[count++], address, size);
+		error = lean_register(&regions[count++], address, size, revocable);
 	for (unsigned int i = 0; i < count; i++)
 		lean_deregister(&regions[i]);
 	return error;

@@ -18,6 +18,7 @@ SHARED_COUNTER(maps);
 SHARED_COUNTER(unmaps);
 SHARED_COUNTER(puts);
 SHARED_COUNTER(pages_got);
+SHARED_COUNTER(pages_asked);
 SHARED_COUNTER(pins);
 SHARED_COUNTER(pinned_pages);
 SHARED_COUNTER(mappings);

@@ -56,6 +56,8 @@ static long run_ioctl(struct file *file, unsigned int command, const struct sim_
 		return copy(range, command == SIM_GPU_COPY_IN);
 	case SIM_GPU_EXPORT:
 		return export_range(range->address, range->size);
+	case SIM_GPU_IMPORT:
+		return import_dma_buf(range->host);
 	default:
 		return -ENOTTY;
 	}
@@ -111,12 +113,13 @@ static int show_information(struct seq_file *file, void *data)
 	return 0;
 }
 
-/* The rig puts the GPU at this address. */
 static void describe_gpu(void)
 {
 	struct proc_dir_entry *gpus = proc_mkdir("gpus", proc_mkdir("driver/nvidia", NULL));
+	struct pci_dev *gpu = sim_get_gpu();
 
-	proc_create_single("information", 0444, proc_mkdir("0000:00:04.0", gpus), show_information);
+	proc_create_single("information", 0444, proc_mkdir(pci_name(gpu), gpus), show_information);
+	pci_dev_put(gpu);
 }
 
 static int __init gpu_init(void)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * nv-p2p's DMA mappings, made with the kernel's real DMA API. From Linux 6.12 the
- * real driver skips that API, so only this one gets through a translating IOMMU.
+ * nv-p2p's DMA mappings, made with the kernel's real DMA API. Driver 615 does
+ * that, as every driver does before Linux 6.12.
  */
 #include <linux/dma-mapping.h>
 #include <linux/module.h>
@@ -10,9 +10,8 @@
 
 #include "p2p.h"
 
-/* The table was freed during the call. The real driver would have used it anyway. */
-COUNTER(maps_of_freed_tables);
-
+/* As drivers up to 595 from Linux 6.12. Set it only while nothing is mapped. */
+KNOB(skip_iommu, 0);
 KNOB(fail_unmap, 0);
 /* The real driver maps page by page. With this, each run is mapped whole. */
 KNOB(map_runs, 0);
@@ -32,6 +31,19 @@ struct mapping {
 	u64 *addresses; /* the true ones, which the caller cannot spoil */
 };
 
+int map_for_peer(struct device *peer, phys_addr_t address, size_t size, dma_addr_t *result)
+{
+	*result = skip_iommu ? address : dma_map_resource(peer, address, size, DMA_BIDIRECTIONAL,
+							  several_nics ? DMA_ATTR_SKIP_CPU_SYNC : 0);
+	return skip_iommu ? 0 : dma_mapping_error(peer, *result);
+}
+
+void unmap_for_peer(struct device *peer, dma_addr_t address, size_t size)
+{
+	if (!skip_iommu)
+		dma_unmap_resource(peer, address, size, DMA_BIDIRECTIONAL, 0);
+}
+
 /* How many pages from this one on make up one DMA mapping */
 static u64 stride(const struct pin *pin, const struct mapping *mapping, u64 page)
 {
@@ -48,8 +60,7 @@ static void free_mapping(struct pin *pin, struct mapping *mapping, u64 pages_map
 {
 	for (u64 page = 0, count; page < pages_mapped; page += count) {
 		count = stride(pin, mapping, page);
-		dma_unmap_resource(&mapping->device->dev, mapping->addresses[page],
-				   count * SIM_GPU_PAGE, DMA_BIDIRECTIONAL, 0);
+		unmap_for_peer(&mapping->device->dev, mapping->addresses[page], count * SIM_GPU_PAGE);
 	}
 	kvfree(mapping->addresses);
 	kvfree(mapping->public.dma_addresses);
@@ -75,7 +86,6 @@ void end_mappings(struct pin *pin)
 static int map(struct pin *pin, struct pci_dev *device, struct nvidia_p2p_dma_mapping **out)
 {
 	struct mapping *mapping = kzalloc(sizeof(*mapping), GFP_KERNEL);
-	unsigned long attributes = several_nics ? DMA_ATTR_SKIP_CPU_SYNC : 0;
 	u64 page = 0;
 
 	if (!mapping)
@@ -87,11 +97,10 @@ static int map(struct pin *pin, struct pci_dev *device, struct nvidia_p2p_dma_ma
 
 	while (mapping->addresses && mapping->public.dma_addresses && page < pin->pages) {
 		u64 count = stride(pin, mapping, page);
-		dma_addr_t address = dma_map_resource(&device->dev, page_address_of(pin, page),
-						      count * SIM_GPU_PAGE, DMA_BIDIRECTIONAL,
-						      attributes);
+		dma_addr_t address;
 
-		if (dma_mapping_error(&device->dev, address))
+		if (map_for_peer(&device->dev, page_address_of(pin, page), count * SIM_GPU_PAGE,
+				 &address))
 			break;
 		for (; count; count--, page++, address += SIM_GPU_PAGE) {
 			mapping->addresses[page] = address;
@@ -133,7 +142,7 @@ int nvidia_p2p_dma_map_pages(struct pci_dev *device, struct nvidia_p2p_page_tabl
 	if (pin && (!pin->callback || pin->allocation->tgid == current->tgid)) {
 		error = injected(knobs.fail_map) ?: map(pin, device, out);
 	} else {
-		maps_of_freed_tables++;
+		violation("a table was freed during its map, which the real driver would go on using");
 		error = -EINVAL;
 	}
 	driver_unlock();

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * The open driver's own dma-buf export. Like the real one, it holds the memory
- * past its free, may span allocations, and has no pin operation.
+ * The open driver's own dma-buf export and import. Like the real export, this one
+ * holds the memory past its free, may span allocations, and has no pin operation.
  */
 #include <linux/dma-buf.h>
 #include <linux/module.h>
@@ -38,8 +38,7 @@ static void unmap(struct dma_buf_attachment *attachment, struct sg_table *table,
 
 	for_each_sgtable_sg(table, entry, i)
 		if (sg_dma_len(entry))
-			dma_unmap_resource(attachment->dev, sg_dma_address(entry),
-					   sg_dma_len(entry), dir, 0);
+			unmap_for_peer(attachment->dev, sg_dma_address(entry), sg_dma_len(entry));
 	sg_free_table(table);
 	kfree(table);
 }
@@ -61,9 +60,8 @@ static struct sg_table *map(struct dma_buf_attachment *attachment, enum dma_data
 	for_each_sgtable_sg(table, entry, i) {
 		struct piece *piece = &export->pieces[i];
 
-		sg_dma_address(entry) = dma_map_resource(attachment->dev, piece->address,
-							 piece->size, dir, 0);
-		if (dma_mapping_error(attachment->dev, sg_dma_address(entry))) {
+		if (map_for_peer(attachment->dev, piece->address, piece->size,
+				 &sg_dma_address(entry))) {
 			unmap(attachment, table, dir);
 			return ERR_PTR(-EIO);
 		}
@@ -142,4 +140,22 @@ int export_range(u64 address, u64 size)
 	if (fd < 0)
 		dma_buf_put(buffer);
 	return fd;
+}
+
+int import_dma_buf(int fd)
+{
+	struct dma_buf *buffer = dma_buf_get(fd);
+	struct dma_buf_attachment *attachment;
+	struct pci_dev *gpu;
+
+	if (IS_ERR(buffer))
+		return PTR_ERR(buffer);
+	sim_pause("gpu-importing");
+	gpu = sim_get_gpu();
+	attachment = dma_buf_attach(buffer, &gpu->dev);
+	if (!IS_ERR(attachment))
+		dma_buf_detach(buffer, attachment);
+	pci_dev_put(gpu);
+	dma_buf_put(buffer);
+	return PTR_ERR_OR_ZERO(attachment);
 }

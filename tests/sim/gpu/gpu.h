@@ -21,6 +21,7 @@ struct allocation {
 	u64 pages;
 	u64 mapped_start, mapped_bytes; /* the part that is at its addresses */
 	u64 first_frame;
+	void *ram; /* of a coherent GPU, in place of the frames */
 	u64 run; /* this many pages in a row are adjacent in the BAR */
 };
 
@@ -47,6 +48,8 @@ extern struct gpu_counters {
 	unsigned long gets, maps, unmaps, puts;
 	/* In all the pins so far */
 	unsigned long pages_got;
+	/* In all the gets so far, for each of which the real driver allocates before it looks */
+	unsigned long pages_asked;
 	/* Held now */
 	unsigned long pins, pinned_pages, mappings;
 } counters;
@@ -69,12 +72,15 @@ static inline long add_to(unsigned long *counter, long amount)
 	return atomic_long_add_return(amount, (atomic_long_t *)counter);
 }
 
-/* p2p.c or ../rm. The last two need the lock. */
+/* p2p.c or ../rm. The third and the fourth need the lock. */
 int p2p_init(void);
 void p2p_exit(void);
 void revoke_callback_pins(struct allocation *allocation);
 /* The GPU shuts down, and so frees the persistent pins whose puts failed. */
 void end_leftover_pins(void);
+/* What the driver makes of a range of its BAR for another device. Needs no lock. */
+int map_for_peer(struct device *peer, phys_addr_t address, size_t size, dma_addr_t *result);
+void unmap_for_peer(struct device *peer, dma_addr_t address, size_t size);
 
 /* export.c */
 #ifdef SIM_PROPRIETARY
@@ -82,8 +88,14 @@ static inline int export_range(u64 address, u64 size)
 {
 	return -EOPNOTSUPP;
 }
+
+static inline int import_dma_buf(int fd)
+{
+	return -EOPNOTSUPP;
+}
 #else
 int export_range(u64 address, u64 size);
+int import_dma_buf(int fd);
 #endif
 
 #endif

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * The simulated GPU's memory: frames of 64 KiB in a PCI BAR.
+ * The simulated GPU's memory: frames of 64 KiB in a PCI BAR, or in RAM.
  */
 #include <linux/bitmap.h>
+#include <linux/gfp.h>
 #include <linux/io.h>
 #include <linux/module.h>
 #include <linux/sched.h>
@@ -13,6 +14,9 @@
 static unsigned int run_pages;
 module_param(run_pages, uint, 0644);
 MODULE_PARM_DESC(run_pages, "Scatter new allocations in runs of this many pages; 0 for one run");
+
+/* As on Grace. New allocations are in RAM, and may be of 4 MiB at most. */
+KNOB(coherent, 0);
 
 static unsigned long lock_trips;
 module_param(lock_trips, ulong, 0444);
@@ -50,14 +54,18 @@ phys_addr_t physical_address(const struct allocation *allocation, u64 address)
 {
 	u64 page = (address - allocation->address) / SIM_GPU_PAGE;
 	u64 run_end = frames_of(allocation) - rounddown(page, allocation->run);
-	u64 frame = allocation->first_frame + run_end - allocation->run + page % allocation->run;
+	u64 frame = run_end - allocation->run + page % allocation->run;
+	phys_addr_t base = allocation->ram ? virt_to_phys(allocation->ram) :
+					     bar + allocation->first_frame * SIM_GPU_PAGE;
 
-	return bar + frame * SIM_GPU_PAGE + address % SIM_GPU_PAGE;
+	return base + frame * SIM_GPU_PAGE + address % SIM_GPU_PAGE;
 }
 
 void *kernel_address(const struct allocation *allocation, u64 address)
 {
-	return bar_mapping + (physical_address(allocation, address) - bar);
+	phys_addr_t physical = physical_address(allocation, address);
+
+	return allocation->ram ? phys_to_virt(physical) : bar_mapping + (physical - bar);
 }
 
 /* Like the real driver, this goes by the thread group, and not by the mm. */
@@ -98,7 +106,10 @@ int allocate(struct file *owner, u64 address, u64 size)
 	frames = frames_of(allocation);
 	allocation->first_frame = bitmap_find_next_zero_area(sim_frames_used, SIM_GPU_FRAMES, 0,
 							     frames, 0);
-	if (frames > SIM_GPU_FRAMES || allocation->first_frame >= SIM_GPU_FRAMES) {
+	if (coherent)
+		allocation->ram = alloc_pages_exact(frames * SIM_GPU_PAGE, GFP_KERNEL | __GFP_NOWARN);
+	if (coherent ? !allocation->ram :
+		       frames > SIM_GPU_FRAMES || allocation->first_frame >= SIM_GPU_FRAMES) {
 		kfree(allocation);
 		return -ENOMEM;
 	}
@@ -112,6 +123,8 @@ static void release_allocation(struct kref *ref)
 	struct allocation *allocation = container_of(ref, struct allocation, ref);
 
 	bitmap_clear(sim_frames_used, allocation->first_frame, frames_of(allocation));
+	if (allocation->ram)
+		free_pages_exact(allocation->ram, frames_of(allocation) * SIM_GPU_PAGE);
 	kfree(allocation);
 }
 

@@ -148,6 +148,7 @@ static int get(u64 address, u64 length, struct nvidia_p2p_page_table **out,
 		return -EIO;
 	}
 	counters.gets++;
+	counters.pages_asked += length / SIM_GPU_PAGE;
 	error = make_pin(pin, address, length);
 	if (error) {
 		free_pin(pin);

@@ -2,6 +2,7 @@
 /*
  * The one device.
  */
+#include <glob.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -39,16 +40,24 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal)
 	return need_device(ordinal);
 }
 
-/* The rig puts the GPU at this address. */
-CUresult cuDeviceGetByPCIBusId(CUdevice *device, const char *id)
-{
-	return cuDeviceGet(device, strcasecmp(id, "0000:00:04.0") ? -1 : 0);
-}
-
 CUresult cuDeviceGetPCIBusId(char *id, int size, CUdevice device)
 {
-	snprintf(id, size, "0000:00:04.0");
-	return need_device(device);
+	glob_t found;
+
+	TRY(need_device(device));
+	if (glob("/proc/driver/nvidia/gpus/*", 0, NULL, &found))
+		return CUDA_ERROR_NO_DEVICE;
+	snprintf(id, size, "%s", strrchr(found.gl_pathv[0], '/') + 1);
+	globfree(&found);
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetByPCIBusId(CUdevice *device, const char *id)
+{
+	char own[16];
+
+	TRY(cuDeviceGetPCIBusId(own, sizeof(own), 0));
+	return cuDeviceGet(device, strcasecmp(id, own) ? -1 : 0);
 }
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice device)

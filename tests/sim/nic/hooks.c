@@ -172,6 +172,9 @@ static struct ib_mr *reg_dmabuf_mr(struct ib_pd *pd, u64 offset, u64 length, u64
 int sim_register_device(struct ib_device *device, const char *name, struct device *dma_device)
 {
 	device->ops.reg_user_mr_dmabuf = reg_dmabuf_mr;
+	/* Where the guest has a PCIe tree, sysfs shows the NIC in it. */
+	if (pci_upstream_bridge(sim_nic))
+		device->dev.parent = &sim_nic->dev;
 	return ib_register_device(device, name, dma_device);
 }
 

@@ -11,13 +11,18 @@
 #include "sim.h"
 #include "nv-p2p.h"
 
-/* The floor: one pin, and a mapping for each NIC */
-static int bare_cycle(u64 address, u64 size, unsigned int nics)
+static void never_called(void *data)
+{
+}
+
+/* The floor: one pin, and a mapping by the driver for each NIC */
+static int bare_cycle(u64 address, u64 size, unsigned int nics, bool revocable)
 {
 	struct nvidia_p2p_dma_mapping *mappings[SIM_BENCH_MAX_NICS];
 	struct nvidia_p2p_page_table *table;
 	unsigned int count = 0;
-	int error = nvidia_p2p_get_pages_persistent(address, size, &table, 0);
+	int error = revocable ? nvidia_p2p_get_pages(0, 0, address, size, &table, never_called, NULL) :
+				nvidia_p2p_get_pages_persistent(address, size, &table, 0);
 
 	if (error)
 		return error;
@@ -27,6 +32,8 @@ static int bare_cycle(u64 address, u64 size, unsigned int nics)
 	}
 	while (count--)
 		error = nvidia_p2p_dma_unmap_pages(sim_nic, table, mappings[count]) ?: error;
+	if (revocable)
+		return nvidia_p2p_put_pages(0, 0, address, table) ?: error;
 	return nvidia_p2p_put_pages_persistent(address, table, 0) ?: error;
 }
 
@@ -45,8 +52,8 @@ static long bench_ioctl(struct file *file, unsigned int command, unsigned long a
 
 	for (u64 round = 0; round < request.rounds; round++) {
 		u64 start = get_cycles();
-		int error = request.bare ? bare_cycle(request.address, request.size, request.nics) :
-					   sim_core_cycle(request.address, request.size, request.nics);
+		int error = (request.bare ? bare_cycle : sim_core_cycle)(request.address, request.size,
+									 request.nics, request.revocable);
 		u64 count = get_cycles() - start;
 
 		error = error ?: put_user(count, &counts[round]);

@@ -152,6 +152,7 @@ NV_STATUS NV_API_CALL rm_p2p_get_pages(nvidia_stack_t *stack, NvU64 token, NvU32
 {
 	NV_STATUS status = new_uuid(uuid);
 
+	add_to(&counters.pages_asked, length / SIM_GPU_PAGE);
 	if (status != NV_OK)
 		return status;
 	status = locked(make_pin(address, length, physical, entries, table, false));
@@ -179,6 +180,7 @@ NV_STATUS NV_API_CALL rm_p2p_register_callback(nvidia_stack_t *stack, NvU64 toke
 NV_STATUS NV_API_CALL rm_p2p_get_gpu_info(nvidia_stack_t *stack, NvU64 address, NvU64 length,
 					  NvU8 **uuid, void **gpu)
 {
+	add_to(&counters.pages_asked, length / SIM_GPU_PAGE);
 	return locked(!find_allocation(address, length) ? NV_ERR_OBJECT_NOT_FOUND :
 		      knobs.refuse_persistent ? NV_ERR_NOT_SUPPORTED : new_uuid(uuid));
 }
@@ -229,6 +231,25 @@ static NV_STATUS map_pages(nv_dma_device_t *nic, u64 host_pages, u32 count, u64 
 		nv_dma_unmap_peer(nic, host_pages, addresses[--mapped]);
 	pci_dev_put(pdev);
 	return status;
+}
+
+/* The real driver's dma-buf export goes through the same function of nv-dma.c. */
+int map_for_peer(struct device *peer, phys_addr_t address, size_t size, dma_addr_t *result)
+{
+	struct pci_dev *pdev = sim_get_gpu();
+	nv_dma_device_t nic = { .dev = peer }, gpu = { .dev = &pdev->dev };
+	NV_STATUS status = nv_dma_map_peer(&nic, &gpu, SIM_GPU_BAR, size / PAGE_SIZE, &address);
+
+	pci_dev_put(pdev);
+	*result = address;
+	return status == NV_OK ? 0 : -EIO;
+}
+
+void unmap_for_peer(struct device *peer, dma_addr_t address, size_t size)
+{
+	nv_dma_device_t nic = { .dev = peer };
+
+	nv_dma_unmap_peer(&nic, size / PAGE_SIZE, address);
 }
 
 NV_STATUS NV_API_CALL rm_p2p_dma_map_pages(nvidia_stack_t *stack, nv_dma_device_t *nic, NvU8 *uuid,

@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 pub const WORKING_DRIVERS: &str = "install NVIDIA driver 535 or later, 525 from 525.105.17, or 470";
 const FIRST_WITH_PEER_MEM: u32 = 470;
 const FIRST_ON_GITHUB: u32 = 515;
+const FIRST_TO_PREFER_PERSISTENT_PINS: u32 = 560;
 const TEGRA_SOURCE: &str = "/usr/src/nvidia/nvidia-oot";
 const TEGRA_HEADER: &str = "include/linux/nv-p2p.h";
 const HEADERS: [&str; 2] = ["nvidia/nv-p2p.h", "nvidia-peermem/peer_mem.h"];
@@ -89,6 +90,15 @@ pub(crate) fn headers(driver: &GpuDriver, source: &Path, core: &Path) -> [PathBu
             core.join("include/rdma/peer_mem.h"),
         ],
         false => HEADERS.map(|header| source.join(header)),
+    }
+}
+
+/// Whether the driver's own nvidia-peermem makes persistent pins by default. It does if it has the
+/// parameter that turns them off. A build needs only the headers, so `source` may lack that file.
+pub(crate) fn prefers_persistent_pins(host: &Host, driver: &GpuDriver, source: &Path) -> bool {
+    match host.text(source.join("nvidia-peermem/nvidia-peermem.c")) {
+        Ok(code) => code.contains("persistent_api_support"),
+        Err(_) => branch(&driver.version) >= Some(FIRST_TO_PREFER_PERSISTENT_PINS),
     }
 }
 

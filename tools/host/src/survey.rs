@@ -16,6 +16,8 @@ pub struct Survey {
     /// Those of `nv-p2p.h` and `peer_mem.h`.
     pub header_dirs: [PathBuf; 2],
     pub route: Route,
+    /// The default of `persistent_api_support`.
+    pub prefers_persistent_pins: bool,
     /// Changes with the driver's and OFED's headers. make would go by their times, which a package
     /// or a link can put before those of the last build.
     pub header_digest: String,
@@ -68,7 +70,10 @@ impl Survey {
             .into_iter()
             .chain(of_ofed)
             .map(|it| host.text(it).ok());
+        let has_only_persistent_pins = gpu_driver.is_tegra || route.backend() == Backend::DmaBuf;
         Ok(Self {
+            prefers_persistent_pins: has_only_persistent_pins
+                || gpu_source::prefers_persistent_pins(host, &gpu_driver, &gpu_source),
             header_digest: digest(headers.collect::<Vec<_>>()),
             kernel,
             gpu_driver,
@@ -110,6 +115,7 @@ impl Survey {
                 &options.rustc,
                 &options.bindgen,
             ),
+            self.prefers_persistent_pins,
             env!("CARGO_PKG_VERSION"),
         ))
     }

@@ -5,7 +5,8 @@
 use crate::cuda::{DeviceMemory, Unsuitable};
 use crate::registration::Registration;
 use crate::settings::Route;
-use crate::{converted, log};
+use crate::{converted, iommu, log};
+use rs_peermem_host::Blocked;
 use std::ffi::c_int;
 use std::io;
 use std::ops::Range;
@@ -37,7 +38,9 @@ fn try_routes(
     memory: &DeviceMemory,
 ) -> Result<String, String> {
     // A mistake in the setting is said even if the log is off.
-    let routes = Route::allowed().inspect_err(|error| log::say(error))?;
+    let mut routes = Route::allowed()
+        .inspect_err(|error| log::say(error))?
+        .to_vec();
     // SAFETY: This has no precondition.
     let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
     registration.check(page_size)?;
@@ -45,9 +48,17 @@ fn try_routes(
     let (bytes, pages) =
         ranges(start, length, page_size).ok_or("the length is zero, or overflows")?;
 
+    let blocked = iommu::blocks_cuda(registration.device(), memory);
+    if blocked != Blocked::No {
+        routes.sort_by_key(|route| *route == Route::Cuda);
+    }
     let mut reasons: Vec<String> = Vec::new();
     for route in routes {
         let export = match route {
+            Route::Cuda if blocked == Blocked::Certainly => Err(iommu::CUDA_IS_BLOCKED.into()),
+            Route::Module if blocked != Blocked::No && iommu::module_is_too_old() => {
+                Err(iommu::MODULE_IS_BLOCKED.into())
+            }
             Route::Cuda => memory.export(&bytes, &pages),
             Route::Module => rs_peermem_uapi::export(pages.start, pages.end - pages.start)
                 .map(|buffer| (buffer, pages.start)),
@@ -55,6 +66,9 @@ fn try_routes(
         let name = route.name();
         match export.and_then(|(buffer, base)| register(registration, &buffer, start - base)) {
             Ok(()) => {
+                if let (Route::Cuda, Blocked::Possibly(doubt)) = (route, blocked) {
+                    log::unchecked_iommu(doubt);
+                }
                 let after: String = reasons.iter().map(|it| [", after ", it].concat()).collect();
                 return Ok(format!("route {name}{after}"));
             }

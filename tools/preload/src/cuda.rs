@@ -4,7 +4,7 @@
 
 use crate::loaded;
 use rs_peermem_bindings::cuda::*;
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void, CStr};
 use std::ops::Range;
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::net::UnixDatagram;
@@ -50,6 +50,7 @@ functions! {
     get_attributes = "cuPointerGetAttributes"(c_uint, *const c_int, *const *mut c_void, u64);
     get_handle = "cuMemGetHandleForAddressRange"(*mut c_int, u64, usize, c_int, u64);
     get_device = "cuDeviceGet"(*mut c_int, c_int);
+    get_pci_address = "cuDeviceGetPCIBusId"(*mut c_char, c_int, c_int);
     push = "cuCtxPushCurrent_v2"(Context);
     pop = "cuCtxPopCurrent_v2"(*mut Context);
     primary_state = "cuDevicePrimaryCtxGetState"(c_int, *mut c_uint, *mut c_int);
@@ -119,6 +120,21 @@ impl DeviceMemory {
                 "cuPointerGetAttributes returned error {error}"
             ))),
         }
+    }
+
+    /// The GPU's, as sysfs has it.
+    pub fn pci_address(&self) -> Option<String> {
+        let (mut device, mut text) = (0, [0u8; 32]);
+        // SAFETY: `device` is what the first call writes, and the second writes at most that much.
+        let is_found = unsafe {
+            self.cuda.get_device?(&mut device, self.ordinal) == 0
+                && self.cuda.get_pci_address?(text.as_mut_ptr().cast(), text.len() as c_int, device)
+                    == 0
+        };
+        let address = CStr::from_bytes_until_nul(&text)
+            .ok()
+            .filter(|_| is_found)?;
+        Some(address.to_string_lossy().to_lowercase())
     }
 
     /// CUDA's own dma-buf of a range that has `bytes`, and the address at which it starts.

@@ -12,6 +12,7 @@ mod convert;
 mod converted;
 mod cuda;
 mod fork;
+mod iommu;
 mod loaded;
 mod log;
 mod next;

@@ -35,6 +35,16 @@ pub fn failure(what: &str, cause: &str) {
     }
 }
 
+pub fn unchecked_iommu(doubt: &str) {
+    let cause = format!(
+        "{doubt}; run rs-peermem selftest, or load rs_peermem, whose route is then taken instead"
+    );
+    failure(
+        "CUDA's dma-buf was registered, but the IOMMU may block its writes",
+        &cause,
+    );
+}
+
 pub fn refused_reregistration() {
     failure(
         "ibv_rereg_mr was refused",

@@ -5,7 +5,7 @@
 use std::env;
 
 /// Who makes the dma-buf.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Route {
     Cuda,
     Module,

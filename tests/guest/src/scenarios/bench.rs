@@ -13,10 +13,12 @@ use std::os::fd::AsRawFd;
 /// Each size, with the number of NICs that it is registered with.
 const CASES: [(u64, u64); 5] = [(PAGE, 1), (2 * MIB, 1), (64 * MIB, 1), (GIB, 1), (GIB, 8)];
 const SUBJECTS: [&str; 3] = ["floor", "nvidia-peermem", "rs_peermem"];
+const KINDS: [&str; 2] = ["persistent", "callback"];
 const ROUNDS: u64 = 15;
 const LIVE_REGIONS: u64 = 10_000;
 
 struct Row {
+    kind: &'static str,
     subject: &'static str,
     address: u64,
     size: u64,
@@ -28,20 +30,24 @@ fn for_each_row(measure: impl Fn(&Row) -> String) {
     for (layout, run_pages) in [("contiguous", 0), ("scattered", 1)] {
         sim::set(GPU, "run_pages", run_pages);
         let gpu = GpuBuffer::new(GIB);
-        for ((size, nics), subject) in CASES.iter().flat_map(|case| SUBJECTS.map(|it| (*case, it)))
+        let cases = KINDS
+            .into_iter()
+            .flat_map(|kind| CASES.map(|case| (kind, case)));
+        for ((kind, (size, nics)), subject) in cases.flat_map(|case| SUBJECTS.map(|it| (case, it)))
         {
-            match subject {
-                "nvidia-peermem" => module::load_control(),
-                "rs_peermem" => module::load(),
-                _ => {}
+            // Loaded thus, both modules have a client for each kind of pin.
+            if subject != "floor" {
+                std::env::set_var("RIG_SUBJECT", subject);
+                module::load_for_callback_pins(0);
             }
             let figures = measure(&Row {
+                kind,
                 subject,
                 address: gpu.address,
                 size,
                 nics,
             });
-            println!("{layout} {size} {nics} {subject} {figures}");
+            println!("{kind} {layout} {size} {nics} {subject} {figures}");
             module::unload_any().unwrap();
         }
     }
@@ -54,6 +60,7 @@ fn instructions(row: &Row) -> u64 {
         address: row.address,
         size: row.size,
         bare: (row.subject == "floor").into(),
+        revocable: (row.kind == "callback").into(),
         nics: row.nics,
         rounds: ROUNDS,
         counts: counts.as_mut_ptr() as u64,
@@ -80,7 +87,7 @@ fn holdings(row: &Row) -> String {
         return String::new();
     }
     let template = sim_core_offer {
-        irrevocable: 1,
+        irrevocable: (row.kind == "persistent").into(),
         ..Default::default()
     };
     let held = || sim::count(HEAP, "bytes") + sim::count(GPU, "bytes");
@@ -97,21 +104,23 @@ fn holdings(row: &Row) -> String {
 }
 
 /// Counts each size again, with many other regions live.
-fn in_a_crowd() {
+fn in_a_crowd(kind: &'static str) {
     sim::set(GPU, "run_pages", 0);
     process::set_limit(libc::RLIMIT_NOFILE, 2 * LIVE_REGIONS);
-    module::load();
+    let value = u8::from(kind == "persistent");
+    module::load_with(&[&format!("persistent_api_support={value}")]).unwrap();
     let (gpu, others) = (GpuBuffer::new(GIB), GpuBuffer::new(LIVE_REGIONS * PAGE));
     let offers = (0..LIVE_REGIONS).map(|page| sim::offer(others.address + page * PAGE, PAGE));
     let crowd: Vec<_> = offers.map(Result::unwrap).collect();
     for (size, nics) in CASES {
         let count = instructions(&Row {
+            kind,
             subject: "rs_peermem",
             address: gpu.address,
             size,
             nics,
         });
-        println!("contiguous {size} {nics} rs_peermem crowded={count}");
+        println!("{kind} contiguous {size} {nics} rs_peermem crowded={count}");
     }
     // Newest first, which is the order in which the model of RM finds them soonest.
     crowd.into_iter().rev().for_each(drop);
@@ -122,7 +131,7 @@ scenarios! {
     fn the_cost_of_a_registration_is_counted() {
         command("modprobe", &["sim_bench"]).unwrap();
         for_each_row(costs);
-        in_a_crowd();
+        KINDS.into_iter().for_each(in_a_crowd);
         sim::set(HEAP, "watch", 1);
         sim::set(GPU, "count_bytes", 1);
         for_each_row(holdings);

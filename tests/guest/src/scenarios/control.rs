@@ -30,7 +30,7 @@ scenarios! {
     }
 
     fn the_byte_check_notices_addresses_that_are_off_by_a_page() {
-        module::load();
+        module::load_persistent();
         let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
         sim::map_runs(true);
         sim::set(GPU, "mapping_skew", PAGE);

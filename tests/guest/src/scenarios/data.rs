@@ -10,7 +10,6 @@ use crate::{bytes, module};
 
 /// Checks both ends of a range that is unaligned and over 4 GiB, and its crossing of each GiB.
 fn check_huge_range() {
-    module::load();
     let (nic, gpu) = (Nic::open(), GpuBuffer::new(4 * GIB + 64 * MIB));
     let (start, end) = (PAGE + 4099, gpu.size - PAGE - 77);
     let mr = nic.register(gpu.address + start, end - start).unwrap();
@@ -22,26 +21,28 @@ fn check_huge_range() {
 
 scenarios! {
     fn unaligned_ranges_are_right_to_the_byte() {
-        module::load();
         let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
-        for range in [
+        let ranges = [
             3 * PAGE + 4097..MIB + 13,
             5 * PAGE + 9000..5 * PAGE + 9001,
             7 * PAGE - 1..7 * PAGE + 1,
             0..PAGE,
             gpu.size - 3..gpu.size,
-        ] {
-            bytes::check_range(&nic, &gpu, range);
-        }
+        ];
+        module::with_each_kind_of_pin(|| {
+            for range in ranges.clone() {
+                bytes::check_range(&nic, &gpu, range);
+            }
+        });
     }
 
     fn scattered_pages_are_right_to_the_byte() {
-        module::load();
         let nic = Nic::open();
         for (run_pages, map_runs) in [(1, false), (3, true)] {
             sim::set(GPU, "run_pages", run_pages);
             sim::map_runs(map_runs);
-            bytes::check_range(&nic, &GpuBuffer::new(2 * MIB), PAGE + 123..12 * PAGE - 4567);
+            let (gpu, range) = (GpuBuffer::new(2 * MIB), PAGE + 123..12 * PAGE - 4567);
+            module::with_each_kind_of_pin(|| bytes::check_range(&nic, &gpu, range.clone()));
         }
     }
 
@@ -57,16 +58,16 @@ scenarios! {
 
     fn a_contiguous_range_over_4_gib_is_right_to_the_byte() {
         sim::map_runs(true);
-        check_huge_range();
+        module::with_each_kind_of_pin(check_huge_range);
     }
 
     fn a_scattered_range_over_4_gib_is_right_to_the_byte() {
         sim::set(GPU, "run_pages", 7);
-        check_huge_range();
+        module::with_each_kind_of_pin(check_huge_range);
     }
 
     fn adjacent_addresses_merge_into_segments_of_at_most_1_gib() {
-        module::load();
+        module::load_persistent();
         sim::map_runs(true);
         let gpu = GpuBuffer::new(4 * GIB + 64 * MIB);
         assert_eq!(sim::offer(gpu.address, GIB).unwrap().segments.len(), 1);

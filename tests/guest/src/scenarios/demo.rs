@@ -2,6 +2,7 @@
 
 //! `make demo`: the main job, told as it happens.
 
+use super::iommu::{assert_loses_writes, register_without_rs_peermem};
 use crate::cuda::GpuBuffer;
 use crate::log::Log;
 use crate::perftest::{self, MESSAGES, MESSAGE_BYTES};
@@ -18,26 +19,30 @@ scenarios! {
             .expect(&complaint);
         println!("1. Without the module, ib_write_bw --use_cuda fails:\n     {complaint}");
 
+        let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
+        assert_loses_writes(&nic, &gpu, &register_without_rs_peermem(&nic, &gpu));
+        module::unload().unwrap();
+        println!("2. nvidia-peermem registers the memory, and the IOMMU then blocks every write.");
+
         let mut log = Log::from_now();
         module::load();
         println!(
-            "2. modprobe rs_peermem:\n     {}",
+            "3. modprobe rs_peermem:\n     {}",
             log.module_lines().concat()
         );
 
         let before = sim::calls();
         perftest::run("ib_write_bw").unwrap();
-        println!("3. The same ib_write_bw passes, with GPU memory at both ends:");
+        println!("4. The same ib_write_bw passes, with GPU memory at both ends:");
         println!(
             "     {MESSAGES} writes of {MESSAGE_BYTES} bytes; {} regions cost {} GPU driver calls",
             module::status().number("registered"),
             sim::calls_since(before).iter().sum::<u64>(),
         );
 
-        let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
         let range = 3 * PAGE + 4097..MIB + 13;
         bytes::check_range(&nic, &gpu, range.clone());
-        println!("4. perftest checks no data, so a second program does:");
+        println!("5. perftest checks no data, so a second program does:");
         println!(
             "     {} unaligned bytes were right, and their neighbours untouched",
             range.count()
@@ -46,7 +51,7 @@ scenarios! {
         nic.register(gpu.address, 2 * gpu.size).unwrap_err();
         let failure = module::failures().pop().unwrap();
         println!(
-            "5. It then registers too much, and {}/failures says why:",
+            "6. It then registers too much, and {}/failures says why:",
             module::PROC
         );
         println!("     {}", failure.explanation.replace("; ", ";\n     "));

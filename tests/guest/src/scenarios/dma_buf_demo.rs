@@ -2,21 +2,12 @@
 
 //! The second half of `make demo`.
 
+use super::preload::LOG;
 use crate::cuda::GpuBuffer;
 use crate::log::Log;
-use crate::sim::{self, GPU, MIB, PAGE};
+use crate::sim::{MIB, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module, perftest};
-
-/// What the library says of a run that passes.
-fn library_says() -> String {
-    let log = perftest::run_with("ib_write_bw", &[("RS_PEERMEM_LOG", "1")]).unwrap();
-    let line = log
-        .lines()
-        .find(|line| line.contains("registered by"))
-        .expect(&log);
-    line.split(", after").next().unwrap().into()
-}
 
 scenarios! {
     fn the_demo_goes_on_without_a_core() {
@@ -26,9 +17,11 @@ scenarios! {
             .find(|line| line.contains("MR"))
             .expect(&complaint);
         println!("1. Here too, ib_write_bw --use_cuda fails:\n     {complaint}");
+        let complaint = perftest::run_with("ib_write_bw", &[LOG]).unwrap_err();
+        let (_, cause) = complaint.split_once("route cuda: ").expect(&complaint);
         println!(
-            "2. With librs_peermem_preload.so it passes:\n     {}",
-            library_says()
+            "2. librs_peermem_preload.so will not use CUDA's own dma-buf on this host:\n     {}",
+            cause.split(';').next().unwrap()
         );
 
         let mut log = Log::from_now();
@@ -37,11 +30,9 @@ scenarios! {
             "3. modprobe rs_peermem:\n     {}",
             log.module_lines().concat()
         );
-        sim::set(GPU, "refuse_export", 1);
-        println!(
-            "4. Now it also passes where CUDA exports no dma-buf:\n     {}",
-            library_says()
-        );
+        let said = perftest::run_with("ib_write_bw", &[LOG]).unwrap();
+        let line = said.lines().find(|line| line.contains("registered by"));
+        println!("4. With the library, ib_write_bw now passes:\n     {}", line.expect(&said));
 
         let range = 3 * PAGE + 4097..MIB + 13;
         bytes::check_range(&Nic::open(), &GpuBuffer::new(2 * MIB), range.clone());

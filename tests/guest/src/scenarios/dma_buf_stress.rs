@@ -14,12 +14,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-/// DMA-API debugging objects to a page that is mapped twice at once, which is what these are about.
-const MAP_A_PAGE_TWICE: [&str; 3] = [
-    "each_attachment_has_its_own_mapping_and_each_map_its_own_table",
-    "an_export_outlives_the_free_of_its_memory",
-    "threads_attach_to_one_export_at_once",
-];
+/// DMA-API debugging objects to a page that is mapped twice at once, as it is when attaches race.
+const MAP_A_PAGE_TWICE: [&str; 1] = ["threads_attach_to_one_export_at_once"];
 
 scenarios! {
     fn the_exports_and_their_refusals_pass_under_the_checkers() {

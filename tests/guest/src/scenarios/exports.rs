@@ -6,6 +6,7 @@ use crate::cuda::GpuBuffer;
 use crate::dma_buf::{self, export, with_each_importer, Import, DEVICE};
 use crate::harness::setting;
 use crate::log::Log;
+use crate::placed::{self, Gpu};
 use crate::sim::{self, host_page, BUS, GIB, GPU, MIB, PAGE};
 use crate::{bytes, child, module, process, race};
 use std::ops::Range;
@@ -121,7 +122,7 @@ scenarios! {
     }
 
     /// The importer logs a violation if two maps share a table.
-    fn each_attachment_has_its_own_mapping_and_each_map_its_own_table() {
+    fn the_attachments_of_a_device_share_one_mapping_and_each_map_has_its_own_table() {
         module::load();
         sim::map_runs(true);
         let gpu = GpuBuffer::new(2 * MIB);
@@ -129,15 +130,12 @@ scenarios! {
         let [(first, a), (second, b)] =
             [(); 2].map(|()| Import::attach(&buffer, Default::default()).unwrap());
         assert_eq!((a.len(), a[0].size, b[0].size), (1, gpu.size, gpu.size));
-        assert_eq!(
-            a[0].address != b[0].address,
-            setting("IOMMU") == "translating"
-        );
+        assert_eq!(a[0].address, b[0].address);
 
         let third = Import::new(&buffer).unwrap();
         assert_eq!(
             (sim::count(GPU, "pins"), sim::count(GPU, "mappings")),
-            (1, 3)
+            (1, 1)
         );
         drop((first, second));
         check(&gpu, &third, 0, &[0..PAGE, MIB..MIB + 1]);
@@ -212,6 +210,17 @@ scenarios! {
         drop(leash);
         race::wait_until("the child is gone", || module::sysfs("refcnt") == "0");
         module::assert_idle();
+    }
+
+    /// The NIC's attach waits for the RM lock, which the GPU driver holds across its own attach.
+    fn the_gpu_driver_may_import_an_export_while_a_nic_attaches() {
+        module::load();
+        let gpu = Gpu::new();
+        let buffer = export(placed::ADDRESS, PAGE).unwrap();
+        let by_nic = || drop(Import::new(&buffer).unwrap());
+        let by_gpu = race::at("gpu-importing", || gpu.import(&buffer), by_nic);
+        assert_eq!(by_gpu, Err(libc::EOPNOTSUPP));
+        assert_eq!(&module::failures()[0]["cause"], "no-peer-to-peer");
     }
 
     fn threads_attach_to_one_export_at_once() {

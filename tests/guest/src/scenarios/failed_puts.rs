@@ -12,7 +12,7 @@ scenarios! {
     /// The driver drops the pin's reference to the GPU in each call, whatever it returns.
     fn a_failed_persistent_put_is_recorded_and_never_repeated() {
         let mut log = Log::from_now();
-        module::load();
+        module::load_persistent();
         let gpu = GpuBuffer::new(2 * MIB);
         for errno in [libc::ENOMEM, libc::EIO] {
             let (region, before) = (module::pin(&gpu), sim::calls());
@@ -37,7 +37,7 @@ scenarios! {
 
     fn the_gpu_driver_can_be_reloaded_after_a_failed_persistent_put() {
         let mut log = Log::from_now();
-        module::load();
+        module::load_persistent();
         sim::set(GPU, "fail_put", libc::EIO);
         assert!(child::in_role("pin").status().unwrap().success());
         assert_eq!(&module::failures()[0]["step"], "unpin");
@@ -45,7 +45,7 @@ scenarios! {
         module::unload().unwrap();
         command("rmmod", &[GPU]).unwrap();
         command("modprobe", &[&setting("GPU_MODULE")]).unwrap();
-        module::load();
+        module::load_persistent();
         drop(module::pin(&GpuBuffer::new(2 * MIB)));
         module::assert_idle();
         expect_failed_puts(&mut log, 1);

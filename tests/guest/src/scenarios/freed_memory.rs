@@ -13,7 +13,7 @@ use std::fs::File;
 scenarios! {
     fn the_rig_notices_dma_into_freed_gpu_memory() {
         let mut log = Log::from_now();
-        module::load();
+        module::load_persistent();
         let gpu = GpuBuffer::new(2 * MIB);
         let mut region = sim::offer(gpu.address, PAGE).unwrap();
         // This ends the pin, and keeps its addresses, as a faulty client would let a NIC do.

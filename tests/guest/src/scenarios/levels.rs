@@ -41,6 +41,16 @@ scenarios! {
         assert_eq!(module::status().number("cause.not-gpu-memory"), 1);
     }
 
+    /// From 580 the driver refuses some chipsets in its map, which a callback pin never reaches.
+    fn a_driver_that_checks_the_chipset_is_asked_for_a_callback_pin_too() {
+        module::load_with(&["persistent_api_support=0"]).unwrap();
+        sim::set(GPU, "fail_map", sim::ENOTSUPP);
+        let gpu = GpuBuffer::new(2 * MIB);
+        let refusal = sim::offer(gpu.address, MIB).err();
+        assert_eq!(refusal, (setting("VARIANT") == "580").then_some(libc::EOPNOTSUPP));
+        module::assert_idle();
+    }
+
     fn a_table_of_the_other_major_version_is_refused() {
         module::load();
         sim::set(

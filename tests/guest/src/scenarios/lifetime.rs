@@ -11,7 +11,7 @@ use std::{mem, thread};
 
 scenarios! {
     fn a_registration_and_its_release_cost_four_calls() {
-        module::load();
+        module::load_persistent();
         let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
         let before = sim::calls();
         let mr = nic.register(gpu.address + 1, MIB).unwrap();
@@ -31,7 +31,7 @@ scenarios! {
     }
 
     fn a_pin_outlives_the_free_of_its_memory() {
-        module::load();
+        module::load_persistent();
         let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
         let (address, mr) = (gpu.address, nic.register(gpu.address, gpu.size).unwrap());
         drop(gpu);
@@ -52,7 +52,7 @@ scenarios! {
     }
 
     fn another_process_may_end_a_region() {
-        module::load();
+        module::load_persistent();
         let gpu = GpuBuffer::new(2 * MIB);
         let region = sim::offer(gpu.address, gpu.size).unwrap();
         let mut heir = Command::new("busybox")
@@ -67,7 +67,7 @@ scenarios! {
     }
 
     fn an_unmap_that_fails_is_recorded_and_ends_with_the_pin() {
-        module::load();
+        module::load_persistent();
         let gpu = GpuBuffer::new(2 * MIB);
         let region = sim::offer(gpu.address, gpu.size).unwrap();
         sim::set(GPU, "fail_unmap", libc::EINVAL);

@@ -27,7 +27,7 @@ scenarios! {
         let mut log = Log::from_now();
         module::load();
         let (version, runtime) = (env!("CARGO_PKG_VERSION"), setting("RUNTIME"));
-        let pins = "persistent,callback pins";
+        let pins = "callback,persistent pins";
         let expected =
             format!("version {version} loaded: peer-memory backend, {pins}, {runtime} runtime");
         assert_eq!(log.module_lines(), [expected]);
@@ -42,7 +42,7 @@ scenarios! {
         module::load();
         assert_eq!(module::sysfs("version"), env!("CARGO_PKG_VERSION"));
         assert_eq!(module::sysfs("parameters/peerdirect_support"), "0");
-        assert_eq!(module::sysfs("parameters/persistent_api_support"), "1");
+        assert_eq!(module::sysfs("parameters/persistent_api_support"), "0");
         assert!(command("modinfo", &["-d", "rs_peermem"])
             .unwrap()
             .starts_with("rs_peermem"));

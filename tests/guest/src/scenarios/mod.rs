@@ -35,11 +35,16 @@ mod exports;
 mod failed_puts;
 mod fleet;
 mod freed_memory;
+mod frees;
+mod iommu;
+mod iommu_preload;
 mod kubernetes;
 mod levels;
 mod lifetime;
+pub mod limits;
 mod loading;
 mod lockdep;
+mod mapping;
 mod modprobe;
 mod perftest_modes;
 mod pin_kinds;
@@ -48,6 +53,7 @@ mod preload;
 mod preload_reports;
 mod programs;
 mod races;
+mod real_stress;
 mod refusals;
 mod reports;
 pub mod sharing;
@@ -55,7 +61,6 @@ mod slurm;
 mod stress;
 mod system;
 pub mod tegra;
-mod translating;
 mod weaknesses;
 
 groups! {
@@ -63,8 +68,9 @@ groups! {
     weaknesses, demo, stress, exports, export_refusals,
     #[cfg(target_arch = "x86_64")] export_faults,
     preload, dma_buf_demo, dma_buf_stress, modprobe, command, direct, system, tegra, bench,
-    applications, failed_puts, freed_memory, lockdep, perftest_modes, translating,
-    preload_reports, containers, podman, fleet, slurm, kubernetes, sharing
+    applications, failed_puts, freed_memory, lockdep, perftest_modes, iommu,
+    preload_reports, containers, podman, fleet, slurm, kubernetes, sharing, iommu_preload, mapping,
+    frees, limits, real_stress
 }
 
 pub fn named(name: &str) -> fn() {

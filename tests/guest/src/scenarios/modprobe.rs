@@ -111,6 +111,14 @@ fn assert_nvidias_name_is_nvidias() {
     assert_eq!(loaded(), Loaded::Neither);
 }
 
+/// The default of `persistent_api_support` with the rig's driver, and its other value.
+fn default_and_other() -> (&'static str, &'static str) {
+    match &*setting("BACKEND") {
+        "dma-buf" => ("1", "0"),
+        _ => ("0", "1"),
+    }
+}
+
 scenarios! {
     fn beside_an_operator_only_a_module_that_it_can_unload_is_loaded() {
         let _installation = Installation::as_on_debian();
@@ -184,13 +192,16 @@ scenarios! {
 
     fn only_the_drop_in_takes_nvidias_options_and_passes_the_libraries_checks() {
         let _installation = Installation::as_on_debian();
-        let options = "options nvidia-peermem peerdirect_support=1\n\
-                       options nvidia-current-open-peermem persistent_api_support=0\n";
+        let (default, other) = default_and_other();
+        let options = format!(
+            "options nvidia-peermem peerdirect_support=1\n\
+             options nvidia-current-open-peermem persistent_api_support={other}\n"
+        );
         fs::write("/etc/modprobe.d/local.conf", options).unwrap();
         sh(&format!("{SETUP} boot")).unwrap();
         let found = ["peerdirect_support", "persistent_api_support"]
             .map(|it| module::sysfs(&format!("parameters/{it}")));
-        assert_eq!(found, if is_drop_in() { ["1", "0"] } else { ["0", "1"] });
+        assert_eq!(found, if is_drop_in() { ["1", other] } else { ["0", default] });
 
         let files = ["version", "refcnt"]
             .map(|it| Path::new("/sys/module/nvidia_peermem").join(it).exists());
@@ -202,17 +213,18 @@ scenarios! {
     }
 
     fn a_comment_after_options_is_not_run_and_hides_no_other_option() {
+        let (_, other) = default_and_other();
         in_each_layout(|_| {
             let names = &["rs_peermem", "nvidia-peermem"][..1 + usize::from(is_drop_in())];
             for (written, loaded) in names.iter().flat_map(|a| names.iter().map(move |b| (a, b))) {
                 let line = format!(
-                    "options {written} persistent_api_support=0 # MIG -> callback pins, -r isn't\n"
+                    "options {written} persistent_api_support={other} # MIG -> callback pins, -r isn't\n"
                 );
                 fs::write("/etc/modprobe.d/local.conf", line).unwrap();
                 sh(&format!("modprobe {loaded} peerdirect_support=1")).unwrap();
                 let found = ["peerdirect_support", "persistent_api_support"]
                     .map(|it| module::sysfs(&format!("parameters/{it}")));
-                assert_eq!(found, ["1", "0"], "{written} {loaded}");
+                assert_eq!(found, ["1", other], "{written} {loaded}");
                 assert!(!Path::new("callback").exists());
                 sh("modprobe -r rs_peermem").unwrap();
             }

@@ -22,15 +22,15 @@ fn kind_of_pin(gpu: &GpuBuffer, irrevocable: bool) -> Result<String, i32> {
 scenarios! {
     fn persistent_api_support_chooses_the_kind_for_what_the_nic_can_give_up() {
         let gpu = GpuBuffer::new(2 * MIB);
-        for (value, order, kind) in [
-            (1, "persistent,callback", "persistent"),
-            (0, "callback,persistent", "callback"),
+        for (value, order, kind, calls) in [
+            (1, "persistent,callback", "persistent", [1, 1, 1, 1]),
+            (0, "callback,persistent", "callback", [1, 0, 0, 1]),
         ] {
             module::load_with(&[&format!("persistent_api_support={value}")]).unwrap();
             assert_eq!(&module::status()["pins"], order);
             let before = sim::calls();
             assert_eq!(kind_of_pin(&gpu, false).unwrap(), kind);
-            assert_eq!(sim::calls_since(before), [1, 1, 1, 1]);
+            assert_eq!(sim::calls_since(before), calls);
             assert_eq!(kind_of_pin(&gpu, true).unwrap(), "persistent");
 
             sim::offer(PAGE, MIB).unwrap_err();
@@ -57,9 +57,9 @@ scenarios! {
         }
     }
 
-    fn a_gpu_without_persistent_pins_gets_callback_pins_by_default() {
+    fn a_gpu_without_persistent_pins_gets_callback_pins_whatever_is_preferred() {
         sim::set(GPU, "refuse_persistent", 1);
-        module::load();
+        module::load_persistent();
         perftest::run("ib_write_bw").unwrap();
         let gpu = GpuBuffer::new(2 * MIB);
         bytes::check_range(&Nic::open(), &gpu, 77..PAGE + 5);
@@ -73,33 +73,10 @@ scenarios! {
         );
     }
 
-    /// A callback pin would let the process reach the driver's use after free in dma_map_pages.
-    fn memory_that_appears_between_the_two_clients_gets_no_callback_pin() {
-        module::load();
-        let gpu = GpuBuffer::reserve(2 * MIB);
-        let offer = || sim::offer(gpu.address, MIB);
-        let outcome = race::at("declined", offer, || gpu.map_piece(0));
-        assert_eq!(outcome.err(), Some(sim::DECLINED));
-        assert_eq!(kind_of_pin(&gpu, false).unwrap(), "persistent");
-    }
-
-    fn an_earlier_refusal_of_a_persistent_pin_allows_no_callback_pin() {
-        module::load();
-        let gpu = GpuBuffer::new(2 * MIB);
-        sim::set(GPU, "refuse_persistent", 1);
-        // The core does not offer this one to the callback client.
-        assert_eq!(kind_of_pin(&gpu, true), Err(sim::DECLINED));
-
-        sim::set(GPU, "refuse_persistent", 0);
-        sim::set(GPU, "fail_get", libc::EINVAL);
-        sim::set(GPU, "fail_count", 1);
-        assert_eq!(kind_of_pin(&gpu, false), Err(sim::DECLINED));
-    }
-
     fn persistent_pins_work_on_every_generation() {
         for core in [Core::A, Core::EARLY_B] {
             core.select();
-            module::load();
+            module::load_persistent();
             bytes::check_range(
                 &Nic::open(),
                 &GpuBuffer::new(2 * MIB),

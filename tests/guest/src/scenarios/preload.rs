@@ -19,7 +19,7 @@ pub const ROUTE: &str = "RS_PEERMEM_ROUTE";
 pub const LOG: (&str, &str) = ("RS_PEERMEM_LOG", "1");
 
 /// The dma-bufs that CUDA has made, and the imports of the module's.
-fn routes_taken() -> [u64; 2] {
+pub fn routes_taken() -> [u64; 2] {
     [
         sim::count(GPU, "exports"),
         module::status().number("registered"),

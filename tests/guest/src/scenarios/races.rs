@@ -10,7 +10,7 @@ use crate::log::Log;
 use crate::race::{self, Core, WHILE_DEREGISTERING, WHILE_REGISTERING};
 use crate::sim::{self, GPU, HEAP, MIB, NIC, PAGE};
 use crate::verbs::{Mr, Nic};
-use crate::{bytes, module};
+use crate::{bytes, module, pcie};
 use std::process::{Command, Stdio};
 use std::thread;
 
@@ -69,21 +69,21 @@ fn free_while_registered(core: Core) {
     let (address, mr) = (gpu.address, nic.register(gpu.address + 5, MIB).unwrap());
     bytes::check(&nic, &gpu, &mr, &[5..PAGE + 9, MIB - 7..MIB + 5]);
     drop(gpu);
-    assert_eq!(sim::count(GPU, "pins"), 0);
+    assert_eq!((sim::count(GPU, "pins"), pcie::iommu_bytes()), (0, 0));
     assert_dead(&nic, &mr, address + 5);
     drop(mr);
     module::assert_idle();
 }
 
-/// Each way for a process to hold a region.
-fn for_each_kind_of_pin(scenario: impl Fn()) {
+/// Each way for a process to hold a region. `scenario` is told whether the pins are persistent.
+fn for_each_kind_of_pin(scenario: impl Fn(bool)) {
     for core in [Core::A, Core::EARLY_B, Core::C] {
         core.load();
-        scenario();
+        scenario(false);
     }
     module::unload().unwrap();
-    module::load();
-    scenario();
+    module::load_persistent();
+    scenario(&module::status()["pins"] != "callback");
 }
 
 scenarios! {
@@ -107,12 +107,12 @@ scenarios! {
             .for_each(free_at_each_point);
     }
 
-    /// The exception. All that the module can do is to touch nothing afterwards.
-    fn a_free_inside_dma_map_pages_is_the_window_that_no_caller_can_close() {
+    /// `nvidia_p2p_dma_map_pages` would go on using a table that was freed during the call.
+    fn a_callback_pins_table_never_reaches_dma_map_pages() {
         Core::C.load();
-        let before = sim::count(GPU, "maps_of_freed_tables");
-        free_while_registering(Core::C, "map-begun");
-        assert_eq!(sim::count(GPU, "maps_of_freed_tables"), before + 1);
+        let (before, gpu) = (sim::calls(), GpuBuffer::new(2 * MIB));
+        bytes::check_range(&Nic::open(), &gpu, 5..PAGE + 9);
+        assert_eq!(sim::calls_since(before), [1, 0, 0, 1]);
     }
 
     fn a_free_in_mid_traffic_lets_no_byte_into_freed_memory() {
@@ -159,9 +159,10 @@ scenarios! {
     }
 
     fn a_process_may_be_killed_at_each_point_of_a_registration() {
-        for_each_kind_of_pin(|| {
+        for_each_kind_of_pin(|is_persistent| {
             for (point, role) in WHILE_REGISTERING
-                .iter()
+                .into_iter()
+                .chain(is_persistent.then_some("map-done"))
                 .zip(["gpu-first", "nic-first"].iter().cycle())
             {
                 let mut victim = race::pause_at(point, || Victim::start(role));
@@ -175,7 +176,7 @@ scenarios! {
 
     fn a_process_may_be_killed_in_mid_traffic() {
         sim::set(NIC, "access_delay_us", 500);
-        for_each_kind_of_pin(|| {
+        for_each_kind_of_pin(|_| {
             for role in ["gpu-first", "nic-first"] {
                 let (before, victim) = (sim::count(NIC, "accesses"), Victim::start(role));
                 race::wait_until("traffic flows", || {
@@ -189,7 +190,7 @@ scenarios! {
 
     /// The child inherits both drivers' files, and is the last to close them.
     fn a_forked_child_may_outlive_its_parents_region() {
-        for_each_kind_of_pin(|| {
+        for_each_kind_of_pin(|_| {
             let mut parent = child::in_role("fork")
                 .stdin(Stdio::piped())
                 .spawn()
@@ -233,11 +234,12 @@ scenarios! {
 
     /// The scenario above and `failed_puts.rs` have the puts.
     fn each_other_nv_p2p_call_may_fail() {
-        for_each_kind_of_pin(|| {
+        for_each_kind_of_pin(|is_persistent| {
             let gpu = GpuBuffer::new(2 * MIB);
-            let mut cases = vec![("fail_get", Some(libc::EIO)), ("fail_map", Some(libc::EIO))];
+            let mut cases = vec![("fail_get", Some(libc::EIO))];
+            cases.extend(is_persistent.then_some(("fail_map", Some(libc::EIO))));
             // The real unmap cannot fail.
-            cases.extend((!sim::is_real_driver()).then_some(("fail_unmap", None)));
+            cases.extend((is_persistent && !sim::is_real_driver()).then_some(("fail_unmap", None)));
             for (knob, expected) in cases {
                 sim::set(GPU, knob, libc::EIO);
                 sim::set(GPU, "fail_count", 1);
@@ -249,7 +251,7 @@ scenarios! {
     }
 
     fn the_core_may_give_up_after_each_step() {
-        for_each_kind_of_pin(|| {
+        for_each_kind_of_pin(|_| {
             let gpu = GpuBuffer::new(2 * MIB);
             for step in [1, 2, 3, 0] {
                 sim::set(sim::CORE, "give_up_after", step);
@@ -266,7 +268,9 @@ scenarios! {
 
     fn a_free_before_the_mapping_is_recorded_fails_the_registration() {
         Core::C.load();
-        free_while_registering(Core::C, "map-done");
+        // The last point before that. Only nvidia-peermem has the driver map such a pin.
+        let point = if setting("SUBJECT") == "rs_peermem" { "got-pages" } else { "map-done" };
+        free_while_registering(Core::C, point);
     }
 
     fn a_release_inside_the_callback_frees_nothing_that_the_callback_needs() {
@@ -289,8 +293,8 @@ scenarios! {
             .spawn();
         heir.unwrap().wait().unwrap();
         assert_eq!(
-            (sim::count(GPU, "pins"), sim::count(GPU, "mappings")),
-            (1, 0)
+            (sim::count(GPU, "pins"), sim::count(GPU, "mappings"), pcie::iommu_bytes()),
+            (1, 0, 0)
         );
         assert_ne!(
             module::sysfs("refcnt"),

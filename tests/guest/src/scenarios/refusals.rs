@@ -38,13 +38,19 @@ fn refused<T: Debug>(result: Result<T, i32>, errno: i32, step: &str, cause: &str
 
 /// Each case turns one knob of the GPU driver, and has a program register good memory.
 fn refused_with_knobs(cases: &[(&str, i32, i32, &str, &str)]) {
-    let (gpu, nic, knobs) = (loaded(), Nic::open(), Knobs::save());
-    for &(knob, value, errno, step, cause) in cases {
-        sim::set(GPU, knob, value);
-        refused(nic.register(gpu.address, gpu.size), errno, step, cause);
-        knobs.restore().unwrap();
+    let (gpu, nic, knobs) = (GpuBuffer::new(2 * MIB), Nic::open(), Knobs::save());
+    for value in [0, 1] {
+        module::unload_any().unwrap();
+        module::load_with(&[&format!("persistent_api_support={value}")]).unwrap();
+        // The driver maps only persistent pins.
+        let cases = cases.iter().filter(|case| value == 1 || case.3 == "pin");
+        for &(knob, value, errno, step, cause) in cases {
+            sim::set(GPU, knob, value);
+            refused(nic.register(gpu.address, gpu.size), errno, step, cause);
+            knobs.restore().unwrap();
+        }
+        nic.register(gpu.address, gpu.size).unwrap();
     }
-    nic.register(gpu.address, gpu.size).unwrap();
 }
 
 scenarios! {
@@ -171,7 +177,8 @@ scenarios! {
     fn each_failed_allocation_is_a_refusal() {
         // One segment would need no scatterlist.
         sim::scatter_on_the_bus();
-        let gpu = loaded();
+        module::load_persistent();
+        let gpu = GpuBuffer::new(2 * MIB);
         let mut steps = Vec::new();
         // A fresh load for each, so that the allocation of the first region's table is among them.
         for nth in 1.. {
@@ -186,7 +193,7 @@ scenarios! {
             steps.push(step);
             module::unload().unwrap();
             assert_eq!(sim::count(HEAP, "blocks"), 0);
-            module::load();
+            module::load_persistent();
         }
         assert_eq!(steps, ["pin", "pin", "pin", "map"]);
     }

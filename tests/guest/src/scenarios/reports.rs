@@ -24,7 +24,7 @@ scenarios! {
         let (pid, address) = (std::process::id(), gpu.address + 100);
         let expected = format!(
             "id=1 pid={pid} uid=0 comm=guest address={address:#x} length=65536 \
-             pin=persistent state=mapped pinned_bytes=131072 device=0000:00:05.0 segments=1\n"
+             pin=callback state=mapped pinned_bytes=131072 device=0000:00:05.0 segments=1\n"
         );
         assert_eq!(module::text("regions"), expected);
 

@@ -10,7 +10,7 @@ use std::fs;
 use std::process::Stdio;
 
 fn set_up() -> Gpu {
-    module::load();
+    module::load_persistent();
     sim::map_runs(true);
     Gpu::new()
 }

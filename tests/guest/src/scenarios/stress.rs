@@ -19,9 +19,10 @@ const LOADS: u64 = 200;
 /// Three processes register, deregister and free. Every few seconds one is killed and replaced.
 pub fn cycles(role: &str, parameter: &str, count: u64) {
     sim::allow_races(true);
-    sim::set(GPU, "reuse_tables", 0);
+    if !sim::is_real_driver() {
+        sim::set(GPU, "reuse_tables", 0);
+    }
     module::load_with(&[parameter]).unwrap();
-    let windows = sim::count(GPU, "maps_of_freed_tables");
 
     let mut workers: VecDeque<_> = (0..3).map(|_| Victim::start(role)).collect();
     let (mut kills, mut done, mut last_progress) = (0, 0, Instant::now());
@@ -50,12 +51,11 @@ pub fn cycles(role: &str, parameter: &str, count: u64) {
     let status = module::status();
     println!(
         "{} cycles, {kills} kills, {} pins shared, {} regions revoked, \
-         {} registrations failed by a free, {} of those in the window",
+         {} registrations failed by a free",
         status.number("registered"),
         status.number("shared"),
         status.number("revoked"),
         status.number("cause.revoked"),
-        sim::count(GPU, "maps_of_freed_tables") - windows,
     );
     assert_eq!(status.number("revoked") > 0, parameter.ends_with('0'));
 }

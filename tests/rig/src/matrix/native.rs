@@ -7,7 +7,7 @@ use crate::arch::{Arch, Iommu};
 use crate::host::{Host, Spec};
 use crate::task::{cached, run, step};
 use crate::tools::Tools;
-use crate::vm::{Boot, Guest};
+use crate::vm::{Boot, Guest, Pcie};
 use crate::{mirror, provision};
 use anyhow::{ensure, Context, Result};
 use xshell::{cmd, Shell};
@@ -70,6 +70,7 @@ pub fn build(spec: &Spec) -> Result<String> {
         arguments: String::new(),
         qemu_arguments: system::share_as_root(&root),
         iommu: Iommu::Off,
+        pcie: Pcie::RootBus,
         memory: "3G",
         seconds: BUILD_SECONDS,
         scenarios: vec!["make".into()],

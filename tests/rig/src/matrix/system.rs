@@ -12,7 +12,7 @@ use crate::kernel::Kernel;
 use crate::programs::Programs;
 use crate::provision;
 use crate::task::{cached, run, step, CACHE};
-use crate::vm::{Boot, Guest};
+use crate::vm::{Boot, Guest, Pcie};
 use anyhow::{ensure, Context, Result};
 use std::path::{Path, PathBuf};
 use xshell::{cmd, Cmd, Shell, TempDir};
@@ -220,6 +220,7 @@ impl System {
             ),
             qemu_arguments: [share_as_root(&self.root), self.qemu_arguments.clone()].concat(),
             iommu: Iommu::Translating,
+            pcie: Pcie::RootBus,
             memory: "2G",
             seconds: BOOT_SECONDS,
             scenarios: vec![SCENARIO.into()],

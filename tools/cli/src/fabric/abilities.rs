@@ -3,13 +3,11 @@
 //! What each model of GPU, and each NIC's driver, can do.
 
 use crate::facts::{Facts, PciDevice, RdmaDevice};
-use rs_peermem_host::version_numbers;
+use rs_peermem_host::{is_coherent_gpu, version_numbers};
 
 const GB10: u32 = 0x2e12;
 /// PCI ids rise with the generations.
 const FIRST_TURING: u32 = 0x1e00;
-/// GH200, GB200 and GB300, for a GPU whose driver does not name it.
-const COHERENT_GPUS: [u32; 5] = [0x2342, 0x2348, 0x2941, 0x31c2, 0x31c3];
 
 /// A NIC's PCI driver, its RDMA module, and the first kernel in which that imports dma-bufs.
 const DRIVERS: [(&str, &str, [u64; 2]); 8] = [
@@ -34,9 +32,8 @@ impl PciDevice {
         self.id == GB10 || self.is_model(&["GB10"])
     }
 
-    /// A Grace superchip's GPU, whose data goes over NVLink-C2C and not over its PCIe link.
     pub fn is_coherent(&self) -> bool {
-        COHERENT_GPUS.contains(&self.id) || self.is_model(&["GH200", "GB200", "GB300"])
+        is_coherent_gpu(self.id, self.model.as_deref())
     }
 
     pub fn has_gpudirect(&self) -> bool {

@@ -3,11 +3,9 @@
 //! The way that data takes between a GPU and a NIC.
 
 use crate::facts::{Distance, Facts, PciDevice, Soc};
-use rs_peermem_host::version_numbers;
+use rs_peermem_host::{driver_maps_bar1, version_numbers};
 use std::collections::HashMap;
 
-/// From this kernel on, NVIDIA's driver hands out BAR addresses without mapping them in the IOMMU.
-const FIRST_KERNEL_UNMAPPED: [u64; 2] = [6, 12];
 /// From this driver on, a PCIe GPU under one of the root complexes of [`Soc`] is refused.
 const FIRST_DRIVER_TO_REFUSE: u64 = 580;
 
@@ -59,9 +57,10 @@ impl<'a> Bus<'a> {
     /// Whether the driver would give `nic` addresses of `gpu` that the IOMMU does not know.
     pub fn leaves_unmapped(&self, gpu: &PciDevice, nic: &PciDevice) -> bool {
         let release = self.facts.system.kernel.as_deref().unwrap_or_default();
+        let driver = self.facts.running.driver_version.as_deref();
         nic.is_translated()
             && !gpu.is_coherent()
-            && version_numbers(release)[..] >= FIRST_KERNEL_UNMAPPED[..]
+            && driver_maps_bar1(release, driver.unwrap_or_default()) != Some(true)
     }
 
     pub fn path(&self, gpu: &PciDevice, nic: &'a PciDevice) -> Path {

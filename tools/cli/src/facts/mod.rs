@@ -8,12 +8,12 @@
 mod client;
 mod installed;
 mod pci;
-mod pci_config;
 mod rdma;
 mod running;
 mod signature;
 mod sysfs;
 mod system;
+mod vpd;
 
 pub use client::Client;
 pub use installed::Installed;

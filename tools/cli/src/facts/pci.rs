@@ -2,17 +2,17 @@
 
 //! GPUs and NICs, and their places on PCIe.
 
-use super::pci_config::{acs_redirects, Vpd};
-use super::sysfs::{
-    counters, high_counts, is_pci_address, link_name, thousandths, value, Counters,
+use super::sysfs::{counters, high_counts, link_name, thousandths, value, Counters};
+use super::vpd::Vpd;
+use rs_peermem_host::{
+    acs_redirects, bridges_between, device_dir, devices_above, file_name, gpu_model,
+    is_pci_address, is_translating, Host, PCI_DEVICES,
 };
-use rs_peermem_host::{file_name, Host};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-const DEVICES: &str = "/sys/bus/pci/devices";
 const NVIDIA: u32 = 0x10de;
 const MELLANOX: u32 = 0x15b3;
 const AMAZON: u32 = 0x1d0f;
@@ -94,11 +94,11 @@ impl PciDevice {
     /// `rdma` has the address of each RDMA device.
     pub fn all(host: &Host, rdma: &BTreeSet<&str>) -> Option<Vec<Self>> {
         let names = host
-            .list(DEVICES)
+            .list(PCI_DEVICES)
             .ok()?
             .into_iter()
             .map(|dir| file_name(&dir));
-        let hex = |address: &str, file| hex_value(host, dir_of(address).join(file));
+        let hex = |address: &str, file| hex_value(host, device_dir(address).join(file));
         let vendors = names
             .filter(|name| is_pci_address(name))
             .map(|address| (address.clone(), hex(&address, "vendor")));
@@ -135,7 +135,7 @@ impl PciDevice {
             .flat_map(|device| device.above.iter().skip(1));
         let bridges: BTreeSet<String> = above.cloned().collect();
         devices.extend(bridges.iter().map(|address| Self {
-            redirects: acs_redirects(host, &dir_of(address)),
+            redirects: acs_redirects(host, &device_dir(address)),
             ..Self::read(host, address)
         }));
         Some(devices)
@@ -153,9 +153,7 @@ impl PciDevice {
 
     /// Whether its IOMMU domain is of type `DMA` or `DMA-FQ`.
     pub fn is_translated(&self) -> bool {
-        self.iommu
-            .as_ref()
-            .is_some_and(|domain| domain.starts_with("DMA"))
+        self.iommu.as_deref().is_some_and(is_translating)
     }
 
     /// The address without the function. A card's functions share one link.
@@ -185,13 +183,7 @@ impl PciDevice {
 
     /// Those that traffic between the two crosses, if it need not go up to a root complex.
     pub fn bridges_to<'a>(&'a self, other: &'a Self) -> Vec<&'a String> {
-        match self.shared_with(other) {
-            0 | 1 => Vec::new(),
-            shared => self.above[shared..]
-                .iter()
-                .chain(&other.above[shared..])
-                .collect(),
-        }
+        bridges_between(&self.above, &other.above).unwrap_or_default()
     }
 
     /// The switches' upstream ports above it. Each has a link of its own, as the device has.
@@ -200,7 +192,7 @@ impl PciDevice {
     }
 
     fn read(host: &Host, address: &str) -> Self {
-        let dir = dir_of(address);
+        let dir = device_dir(address);
         let text = |file: &str| value(host, dir.join(file));
         let number = |file: &str| text(file)?.parse::<u32>().ok();
         let hex = |file: &str| hex_value(host, dir.join(file));
@@ -209,9 +201,6 @@ impl PciDevice {
 
         let gpu_dir = Path::new("/proc/driver/nvidia/gpus").join(address);
         let information = value(host, gpu_dir.join("information"));
-        let model = information
-            .as_ref()
-            .and_then(|it| it.lines().find_map(|line| line.strip_prefix("Model:")));
         let [vendor, id] = ["vendor", "device"].map(|file| hex(file).unwrap_or(0));
         let class = hex("class").map(|class| class >> 8);
         let base_class = class.map(|class| class >> 8);
@@ -222,30 +211,15 @@ impl PciDevice {
             let is_hidden = information.is_some() && !host.is_dir("/sys/bus/pci/drivers/nvidia");
             is_hidden.then(|| "nvidia".into())
         };
-        let real = host.resolve(&dir).unwrap_or_default();
-        let above = real
-            .parent()
-            .into_iter()
-            .flatten()
-            .map(|part| part.to_string_lossy().into_owned());
-        let is_root = |part: &str| {
-            part.strip_prefix("pci")
-                .is_some_and(|rest| rest.contains(':'))
-        };
-        let mut above: Vec<String> = above
-            .filter(|part| is_root(part) || is_pci_address(part))
-            .collect();
-        // Intel's VMD puts a root complex below a device.
-        above.drain(..above.iter().rposition(|part| is_root(part)).unwrap_or(0));
         Self {
             address: address.into(),
-            above,
+            above: devices_above(host, &dir),
             vendor,
             id,
             is_gpu,
             is_nic: (vendor, base_class) == (MELLANOX, Some(2)) || is_efa,
             driver: link_name(host, dir.join("driver")).or_else(in_sandbox),
-            model: model.map(|model| model.trim().into()),
+            model: information.as_deref().and_then(gpu_model).map(Into::into),
             numa_node: number("numa_node"),
             width: lanes("current_link_width").zip(lanes("max_link_width")),
             bar1_bytes: text("resource")
@@ -265,11 +239,11 @@ impl PciDevice {
 /// The NIC's firmware serves its VPD four bytes at a time, so all are read at once.
 fn add_vpd(host: &Host, devices: &mut [PciDevice]) {
     let mut cards: Vec<&mut PciDevice> = devices.iter_mut().collect();
-    cards.retain(|it| it.vendor == MELLANOX && host.is_file(dir_of(&it.address).join("vpd")));
+    cards.retain(|it| it.vendor == MELLANOX && host.is_file(device_dir(&it.address).join("vpd")));
     cards.retain(|card| card.physical_function.is_none());
     let vpds: Vec<Option<Vpd>> = thread::scope(|scope| {
         let read = |card: &&mut PciDevice| {
-            let dir = dir_of(&card.address);
+            let dir = device_dir(&card.address);
             scope.spawn(move || Vpd::read(host, &dir))
         };
         let readers: Vec<_> = cards.iter().map(read).collect();
@@ -293,10 +267,6 @@ fn add_vpd(host: &Host, devices: &mut [PciDevice]) {
             card.data_direct_for = Some(same.map(|(address, _)| address.clone()).collect());
         }
     }
-}
-
-fn dir_of(address: &str) -> PathBuf {
-    Path::new(DEVICES).join(address)
 }
 
 fn hex_value(host: &Host, path: PathBuf) -> Option<u32> {

@@ -2,10 +2,8 @@
 
 //! The RDMA devices and their ports.
 
-use super::sysfs::{
-    counters, exists, high_counts, is_pci_address, link_name, thousandths, value, Counters,
-};
-use rs_peermem_host::{file_name, version_numbers, Host};
+use super::sysfs::{counters, exists, high_counts, link_name, thousandths, value, Counters};
+use rs_peermem_host::{enclosing_device, file_name, version_numbers, Host};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::path::Path;
@@ -145,10 +143,7 @@ impl RdmaDevice {
             file_name(dir),
             host.resolve(dir.join("device")).unwrap_or_default(),
         );
-        // A subfunction lies below its PCI device.
-        let on_pci = parent
-            .ancestors()
-            .find(|dir| is_pci_address(&file_name(dir)));
+        let on_pci = enclosing_device(&parent);
         let is_virtual_function = host.link(parent.join("physfn")).is_ok();
         let ports = host.entries(dir.join("ports")).into_iter();
         let ports: Vec<Port> = ports

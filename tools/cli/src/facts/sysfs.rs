@@ -66,14 +66,6 @@ pub fn thousandths(text: &str) -> Option<u32> {
     Some((number * 1000.0) as u32).filter(|it| *it > 0)
 }
 
-/// Such as `0000:3b:00.0`.
-pub fn is_pci_address(text: &str) -> bool {
-    let parts: Vec<&str> = text.split([':', '.']).collect();
-    let is_hex =
-        |part: &&str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_hexdigit());
-    parts.len() == 4 && text.len() <= 16 && parts.iter().all(is_hex)
-}
-
 /// The last part of the link at `path`, such as a device's `driver`.
 pub fn link_name(host: &Host, path: impl AsRef<Path>) -> Option<String> {
     let target = host.link(path).ok()?;

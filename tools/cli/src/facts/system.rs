@@ -3,30 +3,14 @@
 //! The machine, its distribution, and the container that the doctor may be in.
 
 use super::sysfs::{exists, value};
-use rs_peermem_host::{configuration_files, file_name, refuses_unsupported, Distro, Host};
+use rs_peermem_host::{
+    configuration_files, file_name, first_cpu, is_virtual, refuses_unsupported, Distro, Host,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::io::Read;
 
 /// The daemons whose limits jobs inherit. No other process is looked at.
 const SERVICES: [&str; 6] = ["containerd", "dockerd", "pbs_mom", "slurmd", "sshd", "crio"];
-/// In the firmware's vendor or product. arm64 has no CPU flag for a guest.
-const HYPERVISORS: [&str; 14] = [
-    "Alibaba Cloud ECS",
-    "Amazon EC2",
-    "Bochs",
-    "Cloud Hypervisor",
-    "DigitalOcean",
-    "Google Compute",
-    "KVM",
-    "KubeVirt",
-    "OpenStack",
-    "QEMU",
-    "VMware",
-    "Virtual Machine",
-    "VirtualBox",
-    "Xen",
-];
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -77,16 +61,8 @@ impl System {
         let in_banner = || Some(text("/proc/version").split(' ').nth(2)?.to_owned());
         let kernel = host.running_kernel().ok().or_else(in_banner);
         let (distro, cpu) = (Distro::of(host), first_cpu(host));
-        let cpu_field = |key: &str| {
-            let mut fields = cpu.lines().filter_map(|line| line.split_once(':'));
-            fields.find_map(|(name, value)| (name.trim() == key).then_some(value.trim()))
-        };
+        let cpu_field = |key: &str| rs_peermem_host::cpu_field(&cpu, key);
 
-        let dmi = text("/sys/class/dmi/id/sys_vendor") + &text("/sys/class/dmi/id/product_name");
-        let by_firmware =
-            HYPERVISORS.iter().any(|name| dmi.contains(name)) && !dmi.contains("metal");
-        let by_flag =
-            cpu_field("flags").is_some_and(|it| it.split(' ').any(|flag| flag == "hypervisor"));
         // Upstream's kernels take no notice of Secure Boot, and show that as no lockdown.
         let is_locked_down = || {
             let lockdown = text("/sys/kernel/security/lockdown");
@@ -112,7 +88,7 @@ impl System {
                 || kernel
                     .as_ref()
                     .is_some_and(|release| release.contains("-tegra")),
-            is_virtual: by_flag || by_firmware,
+            is_virtual: is_virtual(host),
             container,
             lacks_gpu_nodes: container.is_some()
                 && exists(host, "/dev/null") == Some(true)
@@ -124,15 +100,6 @@ impl System {
             kernel: kernel.filter(|release| !release.is_empty()),
         }
     }
-}
-
-/// The kernel makes `/proc/cpuinfo` a CPU at a time, and the first will do.
-fn first_cpu(host: &Host) -> String {
-    let mut start = Vec::new();
-    let _ = host
-        .open("/proc/cpuinfo")
-        .and_then(|file| file.take(8192).read_to_end(&mut start));
-    String::from_utf8_lossy(&start).into()
 }
 
 fn container(host: &Host) -> Option<Container> {

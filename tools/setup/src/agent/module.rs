@@ -17,7 +17,6 @@ use std::path::PathBuf;
 
 /// The only build whose name the Operators know.
 const SETTINGS: &str = "BACKEND=peer-memory\nDROP_IN=yes\nRUNTIME=freestanding";
-const DEFAULT_PARAMETERS: &str = "peerdirect_support=0 persistent_api_support=1";
 const NAME: &CStr = c"nvidia_peermem";
 const IN_SYSFS: &str = "/sys/module/nvidia_peermem";
 /// The image keeps the source here, because the host's `/usr/src` is mounted over its own.
@@ -117,8 +116,9 @@ pub fn unload(host: &Host) -> String {
 /// An earlier agent leaves its module behind if regions are live.
 pub fn is_outdated(host: &Host, parameters: &str) -> bool {
     let status = host.text(proc::STATUS).unwrap_or_default();
-    let version = Record::of_status(&status).get("version");
-    let wanted = format!("{DEFAULT_PARAMETERS} {parameters}");
+    let status = Record::of_status(&status);
+    let (version, default) = (status.get("version"), status.text("persistent_api_default"));
+    let wanted = format!("peerdirect_support=0 persistent_api_support={default} {parameters}");
     let wanted: BTreeMap<_, _> = wanted
         .split_whitespace()
         .filter_map(|it| it.split_once('='))
@@ -144,16 +144,18 @@ mod tests {
             fs::write(path, text).unwrap();
         };
         let host = Host::new(root.path());
-        write(
-            proc::STATUS,
-            concat!("version=", env!("CARGO_PKG_VERSION"), "\n"),
-        );
+        let version = env!("CARGO_PKG_VERSION");
+        let status = |default| format!("version={version}\npersistent_api_default={default}\n");
+        write(proc::STATUS, &status(1));
         write(
             &format!("{IN_SYSFS}/parameters/persistent_api_support"),
             "0\n",
         );
         assert!(!is_outdated(&host, "persistent_api_support=0 "));
         assert!(is_outdated(&host, ""));
+        write(proc::STATUS, &status(0));
+        assert!(!is_outdated(&host, ""));
+        assert!(is_outdated(&host, "persistent_api_support=1"));
         write(proc::STATUS, "version=0.1.0\n");
         assert!(is_outdated(&host, "persistent_api_support=0 "));
     }

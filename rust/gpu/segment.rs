@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Merges the DMA addresses of GPU pages into segments.
+//! Merges the addresses of GPU pages into segments.
 
-use crate::gpu::page_size;
+use super::nv_p2p::page_size;
 use crate::runtime::Segment;
 use crate::stats::Cause;
 

@@ -11,7 +11,7 @@
 #include <linux/module.h>
 #include <linux/uaccess.h>
 
-#include "sim.h"
+#include "bus.h"
 
 DECLARE_BITMAP(sim_frames_used, SIM_GPU_FRAMES);
 EXPORT_SYMBOL(sim_frames_used);
@@ -29,7 +29,7 @@ MODULE_PARM_DESC(corrupt, "Spoil one byte of each access to GPU memory");
 
 static bool gpu_is_in_ram;
 module_param(gpu_is_in_ram, bool, 0644);
-MODULE_PARM_DESC(gpu_is_in_ram, "As on Jetson, so that the NIC may reach any page in use");
+MODULE_PARM_DESC(gpu_is_in_ram, "As on Jetson and Grace, so that the NIC may reach any page in use");
 
 static unsigned int max_segment_bytes = UINT_MAX;
 
@@ -48,6 +48,21 @@ static const struct kernel_param_ops max_segment_bytes_ops = {
 };
 module_param_cb(max_segment_bytes, &max_segment_bytes_ops, &max_segment_bytes, 0644);
 MODULE_PARM_DESC(max_segment_bytes, "The longest DMA segment that the NIC takes");
+
+static unsigned int dma_mask_bits = 64;
+
+static int dma_mask_bits_set(const char *value, const struct kernel_param *param)
+{
+	return param_set_uint(value, param) ?:
+	       dma_set_mask(&sim_nic->dev, DMA_BIT_MASK(dma_mask_bits));
+}
+
+static const struct kernel_param_ops dma_mask_bits_ops = {
+	.set = dma_mask_bits_set,
+	.get = param_get_uint,
+};
+module_param_cb(dma_mask_bits, &dma_mask_bits_ops, &dma_mask_bits, 0644);
+MODULE_PARM_DESC(dma_mask_bits, "The width of the NIC's addresses; set it only after loading");
 
 static char pause_at[32];
 module_param_string(pause_at, pause_at, sizeof(pause_at), 0644);
@@ -70,20 +85,29 @@ void sim_pause(const char *point)
 }
 EXPORT_SYMBOL(sim_pause);
 
-/* Where the NIC's access to this address lands, through the IOMMU if there is one */
+static bool is_in_bar(phys_addr_t address)
+{
+	return address >= bar.start && address <= bar.end;
+}
+
+bool is_gpu_memory(phys_addr_t address)
+{
+	return is_in_bar(address) || (gpu_is_in_ram && address && pfn_valid(PHYS_PFN(address)) &&
+				      page_count(pfn_to_page(PHYS_PFN(address))));
+}
+
+/* Where the NIC's access to this address lands, through the IOMMU if it comes that far */
 void *sim_dma_begin(u64 address)
 {
 	struct iommu_domain *domain = iommu_get_domain_for_dev(&sim_nic->dev);
-	phys_addr_t target = domain ? iommu_iova_to_phys(domain, address) : address;
+	bool turns_round = switch_routes_directly() && is_in_bar(address);
+	phys_addr_t target = domain && !turns_round ? iommu_iova_to_phys(domain, address) : address;
 
-	if (gpu_is_in_ram && target && pfn_valid(PHYS_PFN(target)) &&
-	    page_count(pfn_to_page(PHYS_PFN(target))))
-		return phys_to_virt(target);
-	if (target < bar.start || target > bar.end) {
+	if (!is_gpu_memory(target)) {
 		pr_err_ratelimited("VIOLATION: DMA to %#llx, which is not GPU memory\n", address);
 		return NULL;
 	}
-	return bar_mapping + (target - bar.start);
+	return is_in_bar(target) ? bar_mapping + (target - bar.start) : phys_to_virt(target);
 }
 EXPORT_SYMBOL(sim_dma_begin);
 
@@ -134,6 +158,8 @@ static int __init bus_init(void)
 		return -ENODEV;
 	dma_set_max_seg_size(&sim_nic->dev, max_segment_bytes);
 	bar = gpu->resource[SIM_GPU_BAR];
+	find_switch(gpu);
+	watch_iommu();
 	bar_mapping = memremap(bar.start, resource_size(&bar), MEMREMAP_WB);
 	return bar_mapping ? dma_set_mask(&sim_nic->dev, DMA_BIT_MASK(64)) : -ENOMEM;
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A PCI function's configuration space and its vital product data (VPD). Only root can read them.
+//! A PCI function's vital product data (VPD). Only root can read it.
 
 use rs_peermem_host::Host;
 use std::io::Read;
@@ -45,24 +45,4 @@ fn items(mut bytes: &[u8], length: fn([u8; 3]) -> usize) -> impl Iterator<Item =
         (data, bytes) = rest.split_at_checked(length(*header))?;
         Some((*header, data))
     })
-}
-
-/// Whether the bridge has ACS redirection on. Other users see only the first 64 bytes.
-pub fn acs_redirects(host: &Host, dir: &Path) -> Option<bool> {
-    const ACS: u16 = 0xd;
-    const REQUESTS_OR_COMPLETIONS: u16 = 0b1100;
-    let mut config = Vec::new();
-    let file = host.open(dir.join("config")).ok()?;
-    file.take(4096)
-        .read_to_end(&mut config)
-        .ok()
-        .filter(|len| *len >= 256)?;
-    let word = |offset: usize| Some(u16::from_le_bytes(*config.get(offset..)?.first_chunk()?));
-    let next =
-        |offset: &usize| Some(usize::from(word(offset + 2)? >> 4)).filter(|next| *next >= 256);
-    let mut capabilities = std::iter::successors(Some(256), next).take(1024);
-    let control = capabilities
-        .find(|offset| word(*offset) == Some(ACS))
-        .and_then(|offset| word(offset + 6));
-    Some(control.is_some_and(|control| control & REQUESTS_OR_COMPLETIONS != 0))
 }

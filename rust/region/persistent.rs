@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! A region whose memory stays pinned even if the program frees it.
+
+use super::failure::explain;
+use crate::gpu::{Mapping, PageRange, PersistentPin, Pinner};
+use crate::runtime::PciDevice;
+use crate::stats::{Failure, Listing, PinKind, Recorder};
+
+/// A range that stays pinned, and listed, until this is dropped.
+pub(crate) struct PersistentRegion {
+    pin: PersistentPin,
+    pub(crate) listing: Listing,
+}
+
+impl PersistentRegion {
+    pub(crate) fn new(pinner: &Pinner, recorder: &Recorder) -> Result<Self, Failure> {
+        let explain = |failure| explain(pinner, PinKind::Persistent, recorder, failure);
+        let pages = PageRange::covering(recorder.span()).map_err(explain)?;
+        let pin = pinner.pin_persistent(pages, recorder).map_err(explain)?;
+        let listing = recorder.list(PinKind::Persistent, pages.len())?;
+        Ok(Self { pin, listing })
+    }
+
+    pub(crate) fn map(&self, device: &PciDevice) -> Result<Mapping, Failure> {
+        self.pin.map(device)
+    }
+}

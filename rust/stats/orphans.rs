@@ -1,0 +1,87 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the orphaned callback pins of each user and each container hold.
+//!
+//! The RDMA core refunds an MR's charge to `RLIMIT_MEMLOCK` when it is deregistered. An orphan stays
+//! pinned after that, with about 40 bytes of the GPU driver's for each page.
+
+use crate::runtime::{IdTable, Process, Uid};
+
+/// An account with as many orphans, or as many bytes in them, gets no new callback pin. A process
+/// that exits leaves orphans for a moment, and both limits are above what one job is likely to have.
+const MAX_PINS: u64 = 4096;
+const MAX_BYTES: u64 = 1 << 40;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Account {
+    User(Uid),
+    Container(u32),
+}
+
+impl Account {
+    /// An orphan counts against both, so that neither a new uid nor a new namespace gains an
+    /// allowance. The containers that run as root are not one user.
+    fn all_of(owner: &Process) -> impl Iterator<Item = Self> {
+        let is_in_container = owner.container != 0;
+        let is_container_root = is_in_container && owner.uid == Uid(0);
+        let user = (!is_container_root).then_some(Self::User(owner.uid));
+        user.into_iter()
+            .chain(is_in_container.then_some(Self::Container(owner.container)))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Held {
+    account: Account,
+    pins: u64,
+    bytes: u64,
+}
+
+/// Has an entry only for the accounts that have orphans.
+pub(super) struct Orphans(IdTable<Held>);
+
+impl Orphans {
+    pub(super) fn new() -> Self {
+        Self(IdTable::new())
+    }
+
+    pub(super) fn is_at_limit(&self, owner: &Process) -> bool {
+        let mut entries = Account::all_of(owner).filter_map(|account| self.find(account));
+        entries.any(|(_, held)| held.pins >= MAX_PINS || held.bytes >= MAX_BYTES)
+    }
+
+    pub(super) fn add(&mut self, owner: &Process, bytes: u64) {
+        for account in Account::all_of(owner) {
+            if let Some(held) = self.find(account).and_then(|(id, _)| self.0.get_mut(id)) {
+                held.pins = held.pins.saturating_add(1);
+                held.bytes = held.bytes.saturating_add(bytes);
+            } else {
+                // Without memory for an entry, this one orphan is not counted.
+                _ = self.0.insert(Held {
+                    account,
+                    pins: 1,
+                    bytes,
+                });
+            }
+        }
+    }
+
+    pub(super) fn remove(&mut self, owner: &Process, bytes: u64) {
+        for account in Account::all_of(owner) {
+            let Some((id, _)) = self.find(account) else {
+                continue;
+            };
+            if let Some(held) = self.0.get_mut(id).filter(|held| held.pins > 1) {
+                held.pins = held.pins.saturating_sub(1);
+                held.bytes = held.bytes.saturating_sub(bytes);
+            } else {
+                self.0.remove(id);
+            }
+        }
+    }
+
+    fn find(&self, account: Account) -> Option<(u64, Held)> {
+        let mut entries = self.0.iter_from(0);
+        entries.find_map(|(id, held)| (held.account == account).then_some((id, *held)))
+    }
+}

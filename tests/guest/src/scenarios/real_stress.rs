@@ -1,0 +1,44 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `make stress`, over NVIDIA's real nv-p2p code, whose use after free KASAN would report.
+
+use super::stress::cycles;
+use crate::module;
+use crate::placed::{Gpu, Region, SIZE};
+use crate::sim::{self, GPU};
+use std::thread;
+use std::time::Duration;
+
+const FREES_DURING_A_MAP: u32 = 200;
+
+scenarios! {
+    /// Scattered pages make the map long. The memory is replaced after a delay that sweeps across
+    /// the registration.
+    fn a_free_may_come_during_the_map_of_a_callback_pin() {
+        sim::set(GPU, "run_pages", 1);
+        module::load_for_callback_pins(0);
+        let (gpu, maps) = (Gpu::new(), sim::count(GPU, "maps"));
+        let (mut hits, mut rounds) = (0, 0u64);
+        while hits < FREES_DURING_A_MAP {
+            rounds += 1;
+            assert!(rounds < 20_000, "only {hits} frees came during a map");
+            let result = thread::scope(|scope| {
+                let registration = scope.spawn(|| Region::new(SIZE));
+                thread::sleep(Duration::from_millis(rounds % 64 * 4));
+                gpu.reallocate();
+                registration.join().unwrap()
+            });
+            if result.is_err() {
+                let failure = module::failures().pop().unwrap();
+                hits += u32::from((&failure["step"], &failure["cause"]) == ("map", "revoked"));
+            }
+        }
+        module::assert_idle();
+        assert_eq!(sim::count(GPU, "maps"), maps, "the driver mapped a callback pin");
+        println!("{rounds} frees, {hits} of them between the pin and the end of its map");
+    }
+
+    fn callback_pins_last_20_000_cycles_over_the_real_code() {
+        cycles("churn", "persistent_api_support=0", 20_000);
+    }
+}

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Which routes give an MR that the NIC's IOMMU lets through. From Linux 6.12, most GPU drivers do
+//! not map CUDA's own dma-buf there, and report no error.
+
+use crate::command::Device;
+use crate::cuda::DeviceMemory;
+use rs_peermem_host::{iommu_blocks_cuda_export, version_numbers, Blocked, Host};
+use rs_peermem_uapi::proc::{self, Record};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+const FIRST_MODULE_TO_MAP: [u64; 2] = [0, 3];
+
+pub const CUDA_IS_BLOCKED: &str =
+    "CUDA's dma-buf would lose every write, since this GPU driver does not map it in the NIC's \
+     IOMMU; use the module's route, or boot with iommu=pt (on arm64, iommu.passthrough=1), or \
+     install driver 615 or later";
+pub const MODULE_IS_BLOCKED: &str =
+    "the loaded rs_peermem is older than 0.3.0, and maps nothing in the IOMMU; reload it";
+
+pub fn blocks_cuda(nic: Device, memory: &DeviceMemory) -> Blocked {
+    let node = fs::metadata(format!("/proc/self/fd/{}", nic.fd)).map_or(0, |it| it.rdev());
+    let verbs_device = format!("/sys/dev/char/{}:{}", libc::major(node), libc::minor(node));
+    iommu_blocks_cuda_export(&Host::new("/"), verbs_device.as_ref(), || {
+        memory.pci_address()
+    })
+}
+
+/// Whether a module is loaded that leaves the IOMMU to the GPU driver.
+pub fn module_is_too_old() -> bool {
+    fs::read_to_string(proc::STATUS).is_ok_and(|status| {
+        version_numbers(Record::of_status(&status).text("version"))[..] < FIRST_MODULE_TO_MAP[..]
+    })
+}

@@ -28,12 +28,16 @@ static void on_map(void *data, unsigned long iova, phys_addr_t address, size_t s
 		count(size);
 }
 
+/* A scatterlist is mapped entry by entry, and unmapped whole. */
 static void on_unmap(void *data, unsigned long iova, size_t size, size_t unmapped)
 {
-	void *entry = in_task() ? xa_erase(&sizes, iova >> PAGE_SHIFT) : NULL;
+	unsigned long page = iova >> PAGE_SHIFT, last = (iova + size - 1) >> PAGE_SHIFT;
+	size_t total = 0;
 
-	if (entry && !violated(xa_to_value(entry) != size, "an IOMMU unmap has the wrong size"))
-		count(-size);
+	while (in_task() && xa_find(&sizes, &page, last, XA_PRESENT))
+		total += xa_to_value(xa_erase(&sizes, page));
+	violated(total && total != size, "an IOMMU unmap has the wrong size");
+	count(-total);
 }
 
 /* The kernels of `make stress` have no tracepoints, and DMA-API debugging instead. */

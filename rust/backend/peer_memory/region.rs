@@ -89,7 +89,7 @@ impl PeerRegion for Region {
     fn unmap(&mut self) {
         match &mut self.pinned {
             Pinned::Persistent(mapping, _) => *mapping = None,
-            Pinned::Callback(region) => region.pin.unmap(),
+            Pinned::Callback(region) => _ = region.pin.unmap(),
             Pinned::Nothing => {}
         }
     }

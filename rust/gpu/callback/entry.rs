@@ -43,7 +43,12 @@ pub(super) struct PinState {
 }
 
 impl PinState {
-    pub(super) fn show(&self, state: RegionState) {
+    pub(super) fn orphan(&mut self) {
+        self.state = State::Orphaned;
+        self.show(RegionState::Orphaned);
+    }
+
+    fn show(&self, state: RegionState) {
         if let Some(listing) = &self.listing {
             listing.set_state(state);
         }

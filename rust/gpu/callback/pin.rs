@@ -9,7 +9,8 @@ use crate::gpu::own_mapping::OwnMapping;
 use crate::gpu::page_table::copy_physical_addresses;
 use crate::gpu::range::PageRange;
 use crate::runtime::{task, Arc, Array, Errno, Invalidator, LockClass, Mutex, MutexGuard};
-use crate::stats::{Cause, Failure, MappingInfo, PinKind, Recorder, RegionState, Step};
+use crate::stats::{Cause, Failure, MappingInfo, PinKind, Recorder, Step};
+use core::mem;
 
 /// How often a put is tried, if it fails for another reason than memory.
 const PUT_ATTEMPTS: u32 = 5;
@@ -28,6 +29,9 @@ pub(crate) struct CallbackPin {
     pages: PageRange,
     /// The process that made the pin.
     tgid: Option<i32>,
+    was_put: bool,
+    /// The put left the pin to its free callback.
+    is_orphan: bool,
 }
 
 impl CallbackPin {
@@ -53,6 +57,8 @@ impl CallbackPin {
             callbacks: callbacks.clone(),
             pages,
             tgid: task::live_tgid(),
+            was_put: false,
+            is_orphan: false,
         })
     }
 
@@ -119,9 +125,12 @@ impl CallbackPin {
         Ok(())
     }
 
-    /// Ends the mapping, if there is one. The NIC must have stopped using it.
-    pub(crate) fn unmap(&self) {
-        self.entry.lock().unmap();
+    /// Ends the mapping, if there is one. The NIC must have stopped using it. Returns whether there
+    /// is a pin left to put.
+    pub(crate) fn unmap(&self) -> bool {
+        let mut pin = self.entry.lock();
+        pin.unmap();
+        matches!(pin.state, State::Pinned(_))
     }
 
     /// Keeps the free callback waiting, with the RM lock held, until the guard is dropped.
@@ -135,37 +144,39 @@ impl CallbackPin {
 
     /// Ends the mapping and the pin, if they are still there.
     pub(crate) fn put(&mut self) {
-        self.unmap();
-        let mut attempts_left = PUT_ATTEMPTS;
         // An invalidation may call this under the RM lock, and must not wait for `put_lock` there.
-        while matches!(self.entry.lock().state, State::Pinned(_)) {
+        if mem::replace(&mut self.was_put, true) || !self.unmap() {
+            return;
+        }
+        let mut attempts_left = PUT_ATTEMPTS;
+        self.is_orphan = loop {
             attempts_left = attempts_left.saturating_sub(1);
             match self.try_put(attempts_left == 0) {
-                Ok(()) => return,
+                Ok(is_orphan) => break is_orphan,
                 Err(_) => task::back_off(),
             }
-        }
+        };
     }
 
-    /// An error means that the state is `Pinned` again, for another attempt.
-    fn try_put(&mut self, is_last_attempt: bool) -> Result<(), Errno> {
+    /// Returns whether the pin is now an orphan. An error means that the state is `Pinned` again,
+    /// for another attempt.
+    fn try_put(&self, is_last_attempt: bool) -> Result<bool, Errno> {
         let _put_lock = self.callbacks.put_lock.lock();
         let mut pin = self.entry.lock();
         let Some(mut table) = pin.take_table() else {
-            return Ok(());
+            return Ok(false);
         };
         // RM looks only among the current process's pins, and reports success if it finds none.
         if self.tgid.is_none() || self.tgid != task::live_tgid() {
-            pin.state = State::Orphaned;
-            pin.show(RegionState::Orphaned);
-            return Ok(());
+            pin.orphan();
+            return Ok(true);
         }
         drop(pin);
         // SAFETY: The table was live after we took `put_lock`, which excludes this module's gets.
         let result = unsafe { table.put() };
 
         let Ok(mut pin) = self.lock_unrevoked() else {
-            return Ok(());
+            return Ok(false);
         };
         match result {
             Ok(()) => pin.state = State::Unpinned,
@@ -175,12 +186,12 @@ impl CallbackPin {
                 return Err(errno);
             }
             Err(errno) => {
-                pin.state = State::Orphaned;
                 pin.recorder.fail(Step::Unpin, Failure::of_driver(errno));
-                pin.show(RegionState::Orphaned);
+                pin.orphan();
+                return Ok(true);
             }
         }
-        Ok(())
+        Ok(false)
     }
 }
 
@@ -188,7 +199,7 @@ impl Drop for CallbackPin {
     fn drop(&mut self) {
         self.put();
         // An orphan's entry stays armed, for the free callback.
-        if !matches!(self.entry.lock().state, State::Orphaned) {
+        if !self.is_orphan {
             self.callbacks.disarm(self.token);
         }
     }

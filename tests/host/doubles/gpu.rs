@@ -3,7 +3,7 @@
 //! The GPU driver. Rust never follows its pointers, so each is a number: a table's is its serial
 //! number and its "address", and a mapping's is a serial number.
 
-use super::kernel::{MODULE_REFERENCES, PID};
+use super::kernel::{lock, MODULE_REFERENCES, PID};
 use super::pci::{bus, Bus};
 use crate::bindings::rs_p2p_free_handler;
 use crate::runtime::Errno;
@@ -92,7 +92,7 @@ pub fn reset(allocations: &[Range<u64>]) {
 
 pub(crate) fn state<T>(access: impl FnOnce(&mut State) -> T) -> T {
     let driver = driver();
-    let _access = driver.access.lock().unwrap();
+    let _access = lock(&driver.access);
     peek(access)
 }
 
@@ -108,7 +108,7 @@ pub fn has_live_key(physical_address: u64) -> bool {
 
 pub fn under_rm_lock<T>(work: impl FnOnce() -> T) -> T {
     let driver = driver();
-    let _rm_lock = driver.rm_lock.lock().unwrap();
+    let _rm_lock = lock(&driver.rm_lock);
     work()
 }
 
@@ -319,6 +319,10 @@ extern "C" fn rs_p2p_table_gpu_uuid(table: Table) -> *const u8 {
 
 #[no_mangle]
 extern "C" fn rs_p2p_table_physical_address(table: Table, index: u32) -> u64 {
+    // The first page is where the model checker may let another task in.
+    if index == 0 {
+        state(|_| ());
+    }
     assert!(index < rs_p2p_table_entries(table));
     peek(|state| state.read(table).physical_address + u64::from(index) * PAGE_SIZE)
 }

@@ -3,7 +3,7 @@
 //! The kernel. Its mutexes are the standard library's, or the model checker's.
 
 use crate::bindings::{rs_pid_namespace, rs_process};
-use crate::runtime::Segment;
+use crate::runtime::{LockClass, Segment};
 use crate::sync::{Mutex, MutexGuard};
 use crate::thread::{self, ThreadId};
 use std::cell::{Cell, RefCell};
@@ -33,6 +33,7 @@ thread_local! {
     pub static LOG: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
     pub static OUT_OF_MEMORY: Cell<bool> = const { Cell::new(false) };
     pub static NO_SCATTERLIST: Cell<bool> = const { Cell::new(false) };
+    static HOLDS_STATS: Cell<bool> = const { Cell::new(false) };
     static BLOCKS: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
     /// A thread's pid is its place here. Each run of the model has new threads.
     pub static THREADS: RefCell<Vec<ThreadId>> = const { RefCell::new(Vec::new()) };
@@ -83,30 +84,43 @@ extern "C" fn rs_kvfree(block: *mut c_void) {
     free();
 }
 
+/// No lock is ever taken under `Stats`, which [`lock`] checks. So no task can be stopped while it
+/// holds that one, and the model checker need not try each order of the counters' updates.
 struct KernelMutex {
     guard: Cell<Option<MutexGuard<'static, ()>>>,
-    mutex: Mutex<()>,
+    /// `None` for `Stats`.
+    mutex: Option<Mutex<()>>,
+}
+
+pub fn lock(mutex: &Mutex<()>) -> MutexGuard<'_, ()> {
+    assert!(!HOLDS_STATS.get(), "a lock was taken under Stats");
+    mutex.lock().unwrap()
 }
 
 #[no_mangle]
-extern "C" fn rs_mutex_new(_class: u8) -> *mut c_void {
-    allocate(
-        Box::new(KernelMutex {
-            guard: Cell::new(None),
-            mutex: Mutex::new(()),
-        }),
-        true,
-    )
+extern "C" fn rs_mutex_new(class: u8) -> *mut c_void {
+    let mutex = KernelMutex {
+        guard: Cell::new(None),
+        mutex: (class != LockClass::Stats as u8).then(Mutex::default),
+    };
+    allocate(Box::new(mutex), true)
 }
 
 #[no_mangle]
-extern "C" fn rs_mutex_lock(lock: &'static KernelMutex) {
-    lock.guard.set(Some(lock.mutex.lock().unwrap()));
+extern "C" fn rs_mutex_lock(this: &'static KernelMutex) {
+    match &this.mutex {
+        Some(mutex) => this.guard.set(Some(lock(mutex))),
+        None => assert!(!HOLDS_STATS.replace(true), "Stats was taken twice"),
+    }
 }
 
 #[no_mangle]
-extern "C" fn rs_mutex_unlock(lock: &'static KernelMutex) {
-    drop(lock.guard.take().expect("an unlock of a free mutex"));
+extern "C" fn rs_mutex_unlock(this: &'static KernelMutex) {
+    let was_held = match this.mutex {
+        Some(_) => this.guard.take().is_some(),
+        None => HOLDS_STATS.replace(false),
+    };
+    assert!(was_held, "an unlock of a free mutex");
 }
 
 #[no_mangle]

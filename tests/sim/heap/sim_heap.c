@@ -72,13 +72,14 @@ static bool called_by_subject(void)
 	return false;
 }
 
-/* The slab allocator also allocates for itself, on whoever's stack it happens to be. */
+/* The slab allocator also allocates for itself and for a new cgroup, on whoever's stack it is. */
 static bool is_slab_bookkeeping(unsigned long caller)
 {
 	char name[64];
 
 	snprintf(name, sizeof(name), "%ps", (void *)caller);
-	return strstr(name, "pcs_") || strstr(name, "sheaf") || strstr(name, "obj_exts");
+	return strstr(name, "pcs_") || strstr(name, "sheaf") || strstr(name, "obj_exts") ||
+	       strstr(name, "list_lru");
 }
 
 static void on_kmalloc(void *data, unsigned long caller, const void *pointer, size_t wanted,

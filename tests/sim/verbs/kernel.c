@@ -120,6 +120,14 @@ static int answer(struct ib_uverbs_ioctl_hdr *command)
 	       command->object_id == UVERBS_OBJECT_MR ? mr_method(command) : devx_umem_reg(command);
 }
 
+__attribute__((constructor)) static void open_device(void)
+{
+	int fd = open("/dev/null", O_RDWR);
+
+	dup2(fd, MOCK_FD);
+	close(fd);
+}
+
 int ioctl(int fd, unsigned long request, ...)
 {
 	va_list arguments;

@@ -10,7 +10,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define MOCK_FD 1000000
+/* Open on /dev/null, which is a device on no PCI bus */
+#define MOCK_FD 900
 #define MOCK_HOST_MEMORY ((void *)0x1000)
 /* What tiny_cuda.c takes for 1 GiB of GPU memory */
 #define MOCK_GPU_MEMORY 0x7000000000UL

@@ -7,7 +7,9 @@ use crate::command::Device;
 use crate::cuda::DeviceMemory;
 use rs_peermem_host::{iommu_blocks_cuda_export, version_numbers, Blocked, Host};
 use rs_peermem_uapi::proc::{self, Record};
-use std::fs;
+use std::fs::{self, File};
+use std::mem::ManuallyDrop;
+use std::os::fd::FromRawFd;
 use std::os::unix::fs::MetadataExt;
 
 const FIRST_MODULE_TO_MAP: [u64; 2] = [0, 3];
@@ -20,7 +22,9 @@ pub const MODULE_IS_BLOCKED: &str =
     "the loaded rs_peermem is older than 0.3.0, and maps nothing in the IOMMU; reload it";
 
 pub fn blocks_cuda(nic: Device, memory: &DeviceMemory) -> Blocked {
-    let node = fs::metadata(format!("/proc/self/fd/{}", nic.fd)).map_or(0, |it| it.rdev());
+    // SAFETY: The program's call has the descriptor open, and the file is never closed.
+    let file = ManuallyDrop::new(unsafe { File::from_raw_fd(nic.fd) });
+    let node = file.metadata().map_or(0, |it| it.rdev());
     let verbs_device = format!("/sys/dev/char/{}:{}", libc::major(node), libc::minor(node));
     iommu_blocks_cuda_export(&Host::new("/"), verbs_device.as_ref(), || {
         memory.pci_address()

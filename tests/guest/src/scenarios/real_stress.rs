@@ -9,11 +9,11 @@ use crate::sim::{self, GPU};
 use std::thread;
 use std::time::Duration;
 
-const FREES_DURING_A_MAP: u32 = 200;
+const FREES_DURING_A_MAP: u32 = 100;
 
 scenarios! {
-    /// Scattered pages make the map long. The memory is replaced after a delay that sweeps across
-    /// the registration.
+    /// Scattered pages make the map long. The memory is replaced once the pin has begun, after a
+    /// delay that differs from round to round.
     fn a_free_may_come_during_the_map_of_a_callback_pin() {
         sim::set(GPU, "run_pages", 1);
         module::load_for_callback_pins(0);
@@ -21,16 +21,21 @@ scenarios! {
         let (mut hits, mut rounds) = (0, 0u64);
         while hits < FREES_DURING_A_MAP {
             rounds += 1;
-            assert!(rounds < 20_000, "only {hits} frees came during a map");
+            assert!(rounds < 2_000, "only {hits} frees came during a map");
+            let gets = sim::count(GPU, "gets");
             let result = thread::scope(|scope| {
                 let registration = scope.spawn(|| Region::new(SIZE));
-                thread::sleep(Duration::from_millis(rounds % 64 * 4));
+                while sim::count(GPU, "gets") == gets && !registration.is_finished() {}
+                thread::sleep(Duration::from_millis(rounds % 16 * 8));
                 gpu.reallocate();
                 registration.join().unwrap()
             });
             if result.is_err() {
                 let failure = module::failures().pop().unwrap();
                 hits += u32::from((&failure["step"], &failure["cause"]) == ("map", "revoked"));
+            }
+            if rounds % 16 == 0 {
+                std::fs::write("/dev/kmsg", format!("<4>guest: {hits} of {rounds}\n")).unwrap();
             }
         }
         module::assert_idle();

@@ -53,7 +53,8 @@ fn orphans_count_against_both_their_user_and_their_container() {
         CONTAINER.set(container);
         make_an_orphan(64 * GIB)
     };
-    let _module = with_gpu_memory(0..64 * GIB);
+    gpu::reset(&[0..64 * GIB, 0..0]);
+    let _module = Registration::new(Stats::new().unwrap(), Settings::new(false, false)).unwrap();
     let made = |owner: fn(u32) -> (u32, u32)| {
         (1..99)
             .map(owner)

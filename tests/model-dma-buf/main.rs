@@ -28,7 +28,11 @@ use std::rc::Rc;
 const BUFFER: Range<u64> = 64 << 20..128 << 20;
 
 fn explore(program: fn()) {
-    explore::explore(&[BUFFER], None, move || {
+    explore_with(None, program);
+}
+
+fn explore_with(preemptions: Option<usize>, program: fn()) {
+    explore::explore(&[BUFFER], preemptions, move || {
         let _module = Registration::new(Stats::new().unwrap(), Settings::new(false, true)).unwrap();
         program();
         assert_eq!(PINNED_VM.get(), 0, "a charge is left");
@@ -55,7 +59,7 @@ fn the_gpu_driver_may_attach_with_the_rm_lock_held_while_a_nic_does() {
     });
 }
 
-/// Both NICs are behind an IOMMU, in a guest.
+/// Both NICs are behind an IOMMU, in a guest. Without a bound on preemptions this takes minutes.
 #[test]
 fn an_attachment_keeps_its_devices_mapping_while_others_come_and_go() {
     fn attach_and_check(buffer: &DmaBuf, device: usize) {
@@ -84,8 +88,8 @@ fn an_attachment_keeps_its_devices_mapping_while_others_come_and_go() {
             "a mapping outlived its attachments"
         );
     }
-    explore(|| beside(NIC));
-    explore(|| beside(OTHER_NIC));
+    explore_with(Some(5), || beside(NIC));
+    explore_with(Some(5), || beside(OTHER_NIC));
 }
 
 #[test]

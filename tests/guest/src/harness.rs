@@ -24,6 +24,8 @@ const DAMAGE: &str = "guest: the kernel is about to be damaged on purpose";
 /// Prints `pass NAME` or `fail NAME` for each, after a `say` line for all else there is to tell.
 pub fn run<'a>(names: impl Iterator<Item = &'a str>) {
     for name in names {
+        // The console's log then shows where a guest was, and how long each scenario took.
+        fs::write("/dev/kmsg", format!("<4>guest: starting {name}\n")).unwrap();
         let (said, problems) = attempt(name, "rs_peermem");
         for line in said.lines().chain(problems.lines()) {
             println!("say {line}");

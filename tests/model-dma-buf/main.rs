@@ -6,9 +6,9 @@
 // Some of what the module offers has callers only in the kernel.
 #![allow(dead_code, unused_imports, unused_macros)]
 
-include!("../host/module.rs");
+include!("../module/module.rs");
 
-#[path = "../host/doubles/mod.rs"]
+#[path = "../module/doubles/mod.rs"]
 mod doubles;
 #[path = "../model/explore.rs"]
 mod explore;

@@ -37,7 +37,7 @@ pub fn check(tally: &mut Tally<'_>) -> Result<()> {
         ("discovery/", "rs-peermem-host", "tools/host"),
         ("setup/", "rs-peermem-setup", "tools/setup"),
         ("cli/", "rs-peermem", "tools/cli"),
-        ("host/", "host-tests", "tests/host"),
+        ("host/", "module-tests", "tests/module"),
         ("model/", "model", "tests/model"),
         ("model/", "model-dma-buf", "tests/model-dma-buf"),
     ] {

@@ -119,7 +119,7 @@ scenarios! {
         let said = expect("doctor", 1, &["nic-unsupported", "rxe0"]);
         assert_eq!(expect("doctor --root /rig.tar.gz", 1, &[]), said);
         let text = crate::harness::command("busybox", &["base64", "/rig.tar.gz"]).unwrap();
-        // So that the console's log has it, for `tests/hosts`.
+        // So that the console's log has it, for `tests/snapshots`.
         text.lines().for_each(|line| {
             std::fs::write("/dev/kmsg", format!("<4>snapshot: {line}\n")).unwrap()
         });

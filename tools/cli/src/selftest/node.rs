@@ -116,7 +116,7 @@ mod tests {
     fn a_gpu_is_tested_with_its_nearest_nic_or_with_all_if_it_has_none() {
         let snapshot = concat!(
             env!("CARGO_MANIFEST_DIR"),
-            "/../../tests/hosts/tree-eight-pairs.tar.gz"
+            "/../../tests/snapshots/tree-eight-pairs.tar.gz"
         );
         let facts = crate::snapshot::read(snapshot.as_ref()).unwrap();
         let ports = [0, 1, 2].map(|index| Port {

@@ -161,7 +161,7 @@ fn what_differs_between_sound_nodes_is_ignored_and_old_snapshots_mix_in() {
     used.add_virtual_functions(1, 2);
     fleet.add(&used, ["used"]);
     let old =
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/hosts/tree-eight-pairs.tar.gz");
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/snapshots/tree-eight-pairs.tar.gz");
     for index in 0..5 {
         fs::copy(&old, fleet.path(&format!("old{index}"))).unwrap();
     }

@@ -205,7 +205,7 @@ fn a_snapshot_has_the_modules_counters_and_is_read_gunzipped_or_unpacked() {
 /// Version 0.1.0 wrote these, and every later release must open them.
 #[test]
 fn each_recorded_host_has_the_findings_that_it_had() {
-    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/hosts");
+    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/snapshots");
     let new_facts = [
         "Not checked: each port's state and rate",
         "Not checked: the NICs' firmware",

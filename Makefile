@@ -16,7 +16,10 @@ make demo                  move data through a simulated GPU in a virtual machin
 make shell                 open a shell in that machine; SHARE=DIR mounts DIR at /share,
                            RUN='COMMAND' runs that instead, IOMMU=translating turns
                            passthrough off, and BACKEND is as below
-make test [ONLY=NAME]      run every check, or those whose names contain NAME
+make check [ONLY=NAME]     run the linters and the tests that need no root and no guest,
+                           or those of them whose names contain NAME
+make smoke [ONLY=NAME]     boot a guest with each backend, and run the main scenarios
+make test [ONLY=NAME]      run every check
 make stress [ONLY=NAME]    race frees and kills under KASAN and lockdep
 make matrix [ONLY=NAME]    try other kernels, compilers and drivers, and whole systems
 make bench                 count what a registration costs, beside nvidia-peermem
@@ -55,7 +58,7 @@ override SHARE := $(value SHARE)
 export RUN SHARE
 
 MAKEFLAGS += --no-print-directory
-.PHONY: all module conftest preload crate-metadata demo shell test stress matrix bench
+.PHONY: all module conftest preload crate-metadata demo shell check smoke test stress matrix bench
 .PHONY: objects tools install uninstall dist image tarball deb rpm deb-module rpm-module clean help
 
 all: conftest
@@ -96,11 +99,17 @@ endif
 	@$(CARGO_TARGET_DIR)/release/rs-peermem generate build/tools
 	@install -D -t build/tools $(addprefix $(RELEASE)/,$(PROGRAMS)) $(PRELOAD)
 
-# The programs are of use without the objects, so a missing toolchain does not stop `tools`.
+# `tools` goes on without a toolchain for the objects, since the programs are of use without them.
+# A package does not, because it would then need Rust on every node.
+FOR_PACKAGE := $(filter tarball deb rpm,$(MAKECMDGOALS))
 $(OBJECTS): build/tools/$(PRELOAD) $(shell find rust -type f)
 	@rm -rf $@
+ifdef FOR_PACKAGE
+	@$(MAKE) objects
+else
 	@if "$(HOST_CONFTEST)" check-toolchain; then $(MAKE) objects; else \
 		echo "Going on without prebuilt objects: DKMS will need rustc, rust-src and bindgen" >&2; fi
+endif
 
 objects: build/tools/$(PRELOAD)
 	@rm -rf $(OBJECTS) $(OBJECTS).new
@@ -117,11 +126,11 @@ tarball deb rpm deb-module rpm-module:
 
 dist:
 	@mkdir -p dist
-	@tests/rig/enter scripts/dist | tar -xv --no-same-owner -C dist
+	@scripts/chroot scripts/dist | tar -xv --no-same-owner -C dist
 
 image:
 	@mkdir -p dist
-	@tests/rig/enter scripts/image $(VERSION) "$$BASE" "$$PACKAGES" >dist/image.new
+	@scripts/chroot scripts/image $(VERSION) "$$BASE" "$$PACKAGES" >dist/image.new
 	@mv dist/image.new dist/rs-peermem-$(VERSION)-image.tar
 	@echo "Built dist/rs-peermem-$(VERSION)-image.tar"
 
@@ -135,7 +144,10 @@ demo bench:
 shell:
 	@tests/rig/shell
 
-test stress matrix:
+check:
+	@scripts/cargo run --locked --package check -- "$$ONLY"
+
+smoke test stress matrix:
 	@tests/rig/enter cargo run --locked --package rig -- $@ "$$ONLY"
 
 clean:

@@ -6,6 +6,8 @@ use std::env;
 use std::path::Path;
 use std::process::Command;
 
+const NAMES: &str = "(ibv|IBV|rs|sim|SIM)_.*";
+
 fn main() {
     let out_dir = env::var_os("OUT_DIR").expect("cargo sets OUT_DIR");
     let status = Command::new("bindgen")
@@ -14,15 +16,11 @@ fn main() {
             "--with-derive-default",
             "--no-prepend-enum-name",
         ])
-        .args([
-            "--no-doc-comments",
-            "--allowlist-item",
-            "(ibv|IBV|rs|sim|SIM)_.*",
-            "-o",
-        ])
+        .args(["--allowlist-function", NAMES, "--allowlist-type", NAMES])
+        .args(["--allowlist-var", NAMES, "--no-doc-comments", "-o"])
         .arg(Path::new(&out_dir).join("bindings.rs"))
         .status()
-        .expect("bindgen is installed, as it is under tests/rig/enter");
+        .expect("cannot run bindgen");
     assert!(status.success(), "bindgen failed");
 
     println!("cargo::rerun-if-changed=bindings.h");

@@ -12,7 +12,7 @@ from mooncake.engine import TransferEngine
 SIZE = 2 << 20
 OFFSET, LENGTH = 4097, 300_001
 ADDRESS = "127.9.0.1"
-PATIENCE_SECONDS = 240
+PATIENCE_SECONDS = 600
 
 
 class Peer:

@@ -15,7 +15,7 @@ fn main() {
         .args([HEADER, "--use-core", "--no-layout-tests", "-o"])
         .arg(&bindings)
         .status()
-        .expect("bindgen is installed, as it is under tests/rig/enter");
+        .expect("cannot run bindgen");
     assert!(status.success(), "bindgen failed");
 
     println!("cargo::rerun-if-changed={HEADER}");

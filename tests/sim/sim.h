@@ -12,6 +12,9 @@
 #define SIM_GPU_PAGE 0x10000ULL
 #define SIM_GPU_FRAMES (1UL << 18)
 
+/* How long a test waits for an event. It only ends a hang: no slow or busy host comes near it. */
+#define SIM_PATIENCE_SECONDS 600
+
 /* /dev/sim_gpu. Only the copies and the import use host. */
 struct sim_gpu_range {
 	__u64 address;

@@ -3,6 +3,7 @@
 //! Runs each scenario in a process of its own, and then checks what every scenario must leave true.
 
 use crate::log::Log;
+use crate::scenarios::Scenario;
 use crate::{leftovers, module, sim};
 use std::process::{Command, Stdio};
 use std::{env, fs};
@@ -22,10 +23,12 @@ const ALL_CLEAR: &str = "guest: the alarms so far were expected";
 const DAMAGE: &str = "guest: the kernel is about to be damaged on purpose";
 
 /// Prints `pass NAME` or `fail NAME` for each, after a `say` line for all else there is to tell.
+/// After a scenario that damages the kernel it prints `damaged` and stops, and the rig boots again.
 pub fn run<'a>(names: impl Iterator<Item = &'a str>) {
     for name in names {
         // The console's log then shows where a guest was, and how long each scenario took.
         fs::write("/dev/kmsg", format!("<4>guest: starting {name}\n")).unwrap();
+        let mut log = Log::from_now();
         let (said, problems) = attempt(name, "rs_peermem");
         for line in said.lines().chain(problems.lines()) {
             println!("say {line}");
@@ -34,11 +37,15 @@ pub fn run<'a>(names: impl Iterator<Item = &'a str>) {
             "{} {name}",
             if problems.is_empty() { "pass" } else { "fail" }
         );
+        if log.lines().iter().any(|line| line == DAMAGE) {
+            println!("damaged");
+            return;
+        }
     }
 }
 
 /// Runs many scenarios within one, since each search for leaks takes most of a minute.
-pub fn run_as_one(scenarios: &[(&str, fn())], left_out: &[&str]) {
+pub fn run_as_one(scenarios: &[Scenario], left_out: &[&str]) {
     for (name, _) in scenarios
         .iter()
         .filter(|(name, _)| !left_out.contains(name))
@@ -60,7 +67,7 @@ pub fn nvidia_peermem_fails(name: &str, complaint: &str) {
     );
 }
 
-/// Accepts the later alarms of this scenario, which must be the last of its boot.
+/// Accepts the later alarms of this scenario, and makes it the last of its boot.
 pub fn expect_lasting_damage() {
     fs::write("/dev/kmsg", format!("{DAMAGE}\n")).unwrap();
 }

@@ -30,8 +30,9 @@ fn main() {
     let arguments: Vec<String> = env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["all"] => harness::run(fs::read_to_string("/scenarios").unwrap().lines()),
+        ["list"] => scenarios::list(),
         ["run", name] => scenarios::named(name)(),
         ["child", role] => child::play(role),
-        _ => panic!("usage: guest all | run NAME | child ROLE"),
+        _ => panic!("usage: guest all | list | run NAME | child ROLE"),
     }
 }

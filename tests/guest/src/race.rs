@@ -2,11 +2,14 @@
 
 //! Makes two things meet at a chosen point inside the doubles.
 
+use crate::bindings::SIM_PATIENCE_SECONDS;
 use crate::module;
 use crate::sim::{self, BUS, CORE};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{fs, panic, process, thread};
+
+pub const PATIENCE: Duration = Duration::from_secs(SIM_PATIENCE_SECONDS as u64);
 
 /// The points of a registration at which a callback is armed, in order.
 pub const WHILE_REGISTERING: [&str; 4] = ["get-done", "acquired", "got-pages", "mapped"];
@@ -67,7 +70,7 @@ impl Core {
 
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(30);
+    let deadline = Instant::now() + PATIENCE;
     while !condition() {
         assert!(Instant::now() < deadline, "gave up waiting until {what}");
         thread::sleep(Duration::from_millis(5));

@@ -3,11 +3,12 @@
 //! RDMA through libibverbs, on a queue pair that is connected to itself.
 
 use crate::bindings::*;
+use crate::race::PATIENCE;
 use crate::sim::errno;
 use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::ptr;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 #[link(name = "ibverbs")]
 extern "C" {}
@@ -229,7 +230,7 @@ impl Nic {
     fn transfer(&self, opcode: ibv_wr_opcode, rkey: u32, address: u64, bytes: &mut [u8]) -> bool {
         let addr = bytes.as_mut_ptr() as u64;
         let local = self.register(addr, bytes.len() as u64).unwrap();
-        let deadline = Instant::now() + Duration::from_secs(60);
+        let deadline = Instant::now() + PATIENCE;
         let mut completion = ibv_wc::default();
         // SAFETY: All of the objects are live, and `bytes` is borrowed until the work completes.
         unsafe {

@@ -2,11 +2,12 @@
 
 //! The two architectures, and the tools that build and boot each.
 
+use crate::cache::cached;
 use crate::provision;
-use crate::task::{cached, run};
 use anyhow::Result;
+use check::command::run;
 use std::path::PathBuf;
-use xshell::{cmd, Cmd, Shell};
+use xshell::{cmd, Cmd};
 
 const CROSS_TOOLS: &str = "gcc-aarch64-linux-gnu libc6-dev-arm64-cross libibverbs-dev:arm64 \
                            libstd-rust-dev:arm64 qemu-system-arm";
@@ -81,8 +82,11 @@ impl Arch {
 
     pub fn install_tools(self) -> Result<()> {
         if self == Self::Arm64 {
-            let sh = Shell::new()?;
-            run(cmd!(sh, "dpkg --add-architecture arm64"))?;
+            cached("apt-arm64", "Adding Debian's packages for arm64", |sh| {
+                provision::change_sources(|| {
+                    run(cmd!(sh, "dpkg --add-architecture arm64")).map(drop)
+                })
+            })?;
             provision::install(CROSS_TOOLS)?;
         }
         Ok(())
@@ -94,6 +98,7 @@ impl Arch {
             return Ok("/".into());
         }
         let dir = cached("system-arm64", "Unpacking Debian for arm64", |sh| {
+            provision::install(provision::MMDEBSTRAP)?;
             let source = format!("deb {} trixie main", provision::mirror()?);
             let settings = "--aptopt=APT::Sandbox::User \"root\"";
             run(cmd!(
@@ -111,13 +116,8 @@ impl Arch {
         match (self, iommu != Iommu::Off) {
             (Self::X86_64, true) => "qemu-system-x86_64 -machine q35 -device intel-iommu",
             (Self::X86_64, false) => "qemu-system-x86_64 -machine q35",
-            // The architected cipher for pointers would take most of the time.
-            (Self::Arm64, true) => {
-                "qemu-system-aarch64 -machine virt,iommu=smmuv3 -cpu max,pauth-impdef=on,sve=off"
-            }
-            (Self::Arm64, false) => {
-                "qemu-system-aarch64 -machine virt -cpu max,pauth-impdef=on,sve=off"
-            }
+            (Self::Arm64, true) => "qemu-system-aarch64 -machine virt,iommu=smmuv3",
+            (Self::Arm64, false) => "qemu-system-aarch64 -machine virt",
         }
     }
 

@@ -2,10 +2,9 @@
 
 //! `make bench`: has a guest count, over NVIDIA's nv-p2p code, and writes a table and a plot.
 
-use crate::host::Host;
-use crate::machine::COUNTING;
-use crate::suite::REAL;
-use crate::task::{outside, CACHE};
+use crate::cache::{outside, CACHE};
+use crate::scenarios;
+use crate::testbeds::BENCH;
 use anyhow::{Context, Result};
 use plotters::prelude::*;
 use std::collections::HashMap;
@@ -145,9 +144,8 @@ fn plot(figures: &Figures, path: &Path) -> Result<()> {
 }
 
 pub fn run() -> Result<()> {
-    let (sh, host) = (Shell::new()?, Host::set_up(&REAL)?);
-    COUNTING.build(&host)?;
-    let figures = Figures::parse(&COUNTING.run(&host, COUNTING.scenarios(&REAL)?)?)?;
+    let (sh, host) = (Shell::new()?, BENCH.machine.build(&BENCH.host)?);
+    let figures = Figures::parse(&BENCH.machine.run(&host, &scenarios::on(&BENCH)?)?)?;
 
     let dir = sh.create_dir(Path::new(CACHE).join("bench"))?;
     let tables = figures.tables();

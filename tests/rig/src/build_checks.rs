@@ -2,26 +2,46 @@
 
 //! Checks on `make` and its result, which need a host but no boot.
 
-use crate::host::{Driver, Host, Spec};
+use crate::host::{Host, Scratch};
 use crate::prebuilt_checks::*;
-use crate::task::{expect_all, run};
+use crate::spec::{Driver, Spec};
+use crate::testbeds::Testbed;
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
+use check::command::{expect_all, run};
+use check::Check;
 use rs_peermem_host::ModuleFile;
+use std::collections::BTreeMap;
 use xshell::{cmd, Shell};
 
 /// The kernel's own limit on a frame is 1 KiB or 2 KiB.
 const MAX_FRAME_BYTES: u64 = 640;
 
-pub struct BuildCheck {
-    pub name: &'static str,
-    pub applies_to: fn(&Spec) -> bool,
-    pub run: fn(&Host) -> Result<()>,
+struct BuildCheck {
+    name: &'static str,
+    applies_to: fn(&Spec) -> bool,
+    run: fn(&Spec) -> Result<()>,
+}
+
+/// The checks for the hosts of `testbeds`.
+pub fn on(testbeds: &[Testbed]) -> Vec<Check> {
+    let hosts: BTreeMap<_, _> = testbeds
+        .iter()
+        .map(|it| (it.host.name(), it.host))
+        .collect();
+    let mut checks = Vec::new();
+    for (host, spec) in hosts {
+        for check in ALL.iter().filter(|check| (check.applies_to)(&spec)) {
+            let name = format!("{host}/build/{}", check.name);
+            checks.push(Check::new(name, move || (check.run)(&spec)));
+        }
+    }
+    checks
 }
 
 macro_rules! checks {
     ($($check:ident: $applies_to:expr,)*) => {
-        pub const ALL: &[BuildCheck] =
+        const ALL: &[BuildCheck] =
             &[$(BuildCheck { name: stringify!($check), applies_to: $applies_to, run: $check }),*];
     };
 }
@@ -71,7 +91,7 @@ fn is_first(spec: &Spec) -> bool {
     spec.series == "6.12" && is_open(spec)
 }
 
-pub fn expect_refusal(host: &Host, arguments: &[&str], phrases: &[&str]) -> Result<()> {
+pub fn expect_refusal(host: &Scratch, arguments: &[&str], phrases: &[&str]) -> Result<()> {
     let (succeeded, output) = host.try_make(arguments)?;
     ensure!(
         !succeeded && !host.module().exists(),
@@ -80,33 +100,36 @@ pub fn expect_refusal(host: &Host, arguments: &[&str], phrases: &[&str]) -> Resu
     expect_all(&output, phrases)
 }
 
-fn the_kernel_code_passes_clippy(host: &Host) -> Result<()> {
+fn the_kernel_code_passes_clippy(spec: &Spec) -> Result<()> {
+    let host = &Scratch::new(spec)?;
     let output = host.make(&["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"])?;
-    expect_all(&output, &[&format!("runtime     {}", host.spec.runtime)])
+    expect_all(&output, &[&format!("runtime     {}", spec.runtime)])
 }
 
-fn make_chooses_the_runtime_and_gives_no_warning(host: &Host) -> Result<()> {
-    let runtime = format!("runtime     {}, because", host.spec.runtime);
-    let driver = match host.spec.variant {
+fn make_chooses_the_runtime_and_gives_no_warning(spec: &Spec) -> Result<()> {
+    let runtime = format!("runtime     {}, because", spec.runtime);
+    let driver = match spec.variant {
         Variant::Tegra => "(Jetson)".into(),
-        _ => format!("({})", host.spec.driver.name()),
+        _ => format!("({})", spec.driver.name()),
     };
-    let backend = match host.spec.variant {
+    let backend = match spec.variant {
         Variant::NoOfed => "dma-buf, because neither this kernel nor an OFED",
         _ => "peer-memory, because OFED in",
     };
-    expect_all(&host.make(&[])?, &[&runtime, &driver, backend])
+    expect_all(
+        &Host::built(spec, &[])?.make_log()?,
+        &[&runtime, &driver, backend],
+    )
 }
 
-fn the_code_suits_the_kernels_configuration(host: &Host) -> Result<()> {
-    host.make(&[])?;
+fn the_code_suits_the_kernels_configuration(spec: &Spec) -> Result<()> {
+    let host = &Host::built(spec, &[])?;
     crate::codegen::check(host).map(drop)
 }
 
 /// What the Rust code alone imports.
-fn rust_imports(host: &Host) -> Result<String> {
-    host.make(&[])?;
-    let (sh, checkout) = (Shell::new()?, &host.checkout);
+fn rust_imports(spec: &Spec) -> Result<String> {
+    let (sh, checkout) = (Shell::new()?, Host::built(spec, &[])?.checkout);
     let imports = run(cmd!(
         sh,
         "nm --undefined-only --demangle {checkout}/build/rust/rs_peermem.o"
@@ -116,8 +139,8 @@ fn rust_imports(host: &Host) -> Result<String> {
 
 /// With the kernel crate, a panic would be an import from `core`. Freestanding, it would keep the
 /// handler, and so the call to `BUG()`, from being optimised away.
-fn the_module_has_no_path_to_a_panic(host: &Host) -> Result<()> {
-    let imports = rust_imports(host)?;
+fn the_module_has_no_path_to_a_panic(spec: &Spec) -> Result<()> {
+    let imports = rust_imports(spec)?;
     let is_panic = |line: &&str| {
         ["panic", "_fail", "rs_bug"]
             .iter()
@@ -129,8 +152,8 @@ fn the_module_has_no_path_to_a_panic(host: &Host) -> Result<()> {
 }
 
 /// The compiler itself calls the few others, which are the same in every kernel.
-fn the_rust_object_imports_only_from_the_modules_own_c(host: &Host) -> Result<()> {
-    let imports = rust_imports(host)?;
+fn the_rust_object_imports_only_from_the_modules_own_c(spec: &Spec) -> Result<()> {
+    let imports = rust_imports(spec)?;
     let is_foreign = |name: &&str| {
         let allowed = [
             "memcpy",
@@ -149,12 +172,12 @@ fn the_rust_object_imports_only_from_the_modules_own_c(host: &Host) -> Result<()
     Ok(())
 }
 
-fn the_rust_code_is_instrumented(host: &Host) -> Result<()> {
-    expect_all(&rust_imports(host)?, &["__asan_load8", "__asan_store8"])
+fn the_rust_code_is_instrumented(spec: &Spec) -> Result<()> {
+    expect_all(&rust_imports(spec)?, &["__asan_load8", "__asan_store8"])
 }
 
-fn stack_frames_are_small(host: &Host) -> Result<()> {
-    host.make(&[])?;
+fn stack_frames_are_small(spec: &Spec) -> Result<()> {
+    let host = &Host::built(spec, &[])?;
     let (sh, module) = (Shell::new()?, host.module());
     let code = run(cmd!(sh, "objdump --disassemble --demangle {module}"))?;
     let (mut function, mut largest) = ("", (0, ""));
@@ -176,21 +199,22 @@ fn stack_frames_are_small(host: &Host) -> Result<()> {
     Ok(())
 }
 
-fn the_licence_check_tells_the_builds_apart(host: &Host) -> Result<()> {
-    host.make(&[])?;
+fn the_licence_check_tells_the_builds_apart(spec: &Spec) -> Result<()> {
+    let host = &Host::built(spec, &[])?;
     let verdict =
         rs_peermem_host::check_imports(&host.module(), &host.kernel.modules().join("build"));
     ensure!(
-        verdict.is_ok() == (host.spec.runtime == "freestanding"),
+        verdict.is_ok() == (spec.runtime == "freestanding"),
         "{verdict:?}"
     );
     let driver = ModuleFile::read(&rs_peermem_host::Host::new("/"), &host.doubles.gpu)?;
-    let is_open = host.spec.driver == Driver::Open;
+    let is_open = spec.driver == Driver::Open;
     ensure!(driver.exports.iter().all(|it| it.gpl_only == is_open));
     Ok(())
 }
 
-fn make_says_all_that_is_missing(host: &Host) -> Result<()> {
+fn make_says_all_that_is_missing(spec: &Spec) -> Result<()> {
+    let host = &Scratch::new(spec)?;
     host.remove_ofed()?;
     host.remove_gpu_driver()?;
     let no_driver = ["found no NVIDIA driver", "help: install the driver"];
@@ -206,7 +230,8 @@ fn make_says_all_that_is_missing(host: &Host) -> Result<()> {
     )
 }
 
-fn the_proprietary_driver_has_no_backend_without_ofed(host: &Host) -> Result<()> {
+fn the_proprietary_driver_has_no_backend_without_ofed(spec: &Spec) -> Result<()> {
+    let host = &Scratch::new(spec)?;
     host.remove_ofed()?;
     expect_refusal(
         host,
@@ -215,7 +240,8 @@ fn the_proprietary_driver_has_no_backend_without_ofed(host: &Host) -> Result<()>
     )
 }
 
-fn a_kernel_that_carries_the_core_needs_no_ofed(host: &Host) -> Result<()> {
+fn a_kernel_that_carries_the_core_needs_no_ofed(spec: &Spec) -> Result<()> {
+    let host = &Scratch::new(spec)?;
     host.remove_ofed()?;
     let sh = Shell::new()?;
     let (stock, patched) = (
@@ -233,7 +259,8 @@ fn a_kernel_that_carries_the_core_needs_no_ofed(host: &Host) -> Result<()> {
     expect_all(&output, &["because the kernel itself has the core"])
 }
 
-fn a_driver_of_the_515_kind_is_refused(host: &Host) -> Result<()> {
+fn a_driver_of_the_515_kind_is_refused(spec: &Spec) -> Result<()> {
+    let host = &Scratch::new(spec)?;
     let given = format!(
         "NVIDIA_SRC={}",
         Variant::Driver515
@@ -252,7 +279,8 @@ fn a_driver_of_the_515_kind_is_refused(host: &Host) -> Result<()> {
 }
 
 /// One probe fails on this host, and make is asked to say so in German.
-fn the_probes_are_read_in_any_language(host: &Host) -> Result<()> {
+fn the_probes_are_read_in_any_language(spec: &Spec) -> Result<()> {
+    let host = &Scratch::new(spec)?;
     let sh = Shell::new()?;
     let dir = sh.create_temp_dir()?;
     let locales = dir.path();
@@ -275,7 +303,11 @@ fn the_probes_are_read_in_any_language(host: &Host) -> Result<()> {
     )
 }
 
-fn a_missing_or_old_tool_is_named(host: &Host) -> Result<()> {
+/// This host's `make` has cargo build conftest, as a user's does.
+fn a_missing_or_old_tool_is_named(spec: &Spec) -> Result<()> {
+    let host = &mut Scratch::new(spec)?;
+    host.conftest = None;
+    host.make(&[])?;
     expect_refusal(host, &["CARGO=no-cargo"], &["cannot run no-cargo"])?;
     expect_refusal(
         host,
@@ -295,7 +327,8 @@ fn a_missing_or_old_tool_is_named(host: &Host) -> Result<()> {
     expect_refusal(host, &[&given], &["bindgen 0.59.2 cannot", "0.60 or later"])
 }
 
-fn the_kernel_crate_is_refused_beside_the_proprietary_driver(host: &Host) -> Result<()> {
+fn the_kernel_crate_is_refused_beside_the_proprietary_driver(spec: &Spec) -> Result<()> {
+    let host = &Scratch::new(spec)?;
     expect_refusal(
         host,
         &["RUNTIME=kernel-crate"],

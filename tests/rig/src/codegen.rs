@@ -8,8 +8,8 @@
 
 use crate::arch::Arch;
 use crate::host::Host;
-use crate::task::run;
 use anyhow::{ensure, Context, Result};
+use check::command::run;
 use regex_lite::Regex;
 use std::collections::BTreeSet;
 use xshell::{cmd, Shell};

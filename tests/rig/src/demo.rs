@@ -2,10 +2,10 @@
 
 //! `make demo`: a host with each backend.
 
-use crate::host::{Host, Spec};
 use crate::machine::ROOT_PORTS;
 use crate::provision::NvidiaSource;
-use crate::suite::{REAL, REAL_WITHOUT_OFED};
+use crate::scenarios;
+use crate::spec::{Spec, REAL, REAL_WITHOUT_OFED};
 use anyhow::Result;
 
 pub fn run() -> Result<()> {
@@ -24,8 +24,8 @@ pub fn run() -> Result<()> {
 }
 
 fn tell(spec: &Spec, scenario: &str) -> Result<()> {
-    let host = Host::set_up(spec)?;
-    let output = ROOT_PORTS.build(&host)?;
+    let host = ROOT_PORTS.build(spec)?;
+    let output = host.make_log()?;
     let choices = output
         .lines()
         .skip_while(|line| !line.starts_with("  kernel "));
@@ -33,6 +33,6 @@ fn tell(spec: &Spec, scenario: &str) -> Result<()> {
         .take_while(|line| !line.starts_with("  name "))
         .for_each(|line| println!("{line}"));
 
-    println!("\n{}", ROOT_PORTS.run(&host, vec![scenario.into()])?);
+    println!("\n{}", ROOT_PORTS.run(&host, &scenarios::named(scenario)?)?);
     Ok(())
 }

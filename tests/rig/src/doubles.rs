@@ -2,16 +2,17 @@
 
 //! Builds the simulated kernel modules, which are in `tests/sim`.
 
-use crate::host::{Driver, Spec};
+use crate::cache::updated;
 use crate::kernel::Kernel;
 use crate::mirror;
 use crate::provision::NvidiaSource;
 use crate::real_driver;
-use crate::task::{jobs, run, CACHE};
+use crate::spec::{Driver, Spec};
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
-use std::path::{Path, PathBuf};
-use xshell::{cmd, Shell};
+use check::command::{jobs, run};
+use std::path::PathBuf;
+use xshell::{cmd, Cmd, Shell};
 
 /// The simulated kernel modules for one kernel.
 pub struct Doubles {
@@ -23,85 +24,49 @@ pub struct Doubles {
 
 impl Doubles {
     /// The GPU driver is built from `nvidia`, and all else from Debian's source.
-    pub fn build(
-        kernel: &Kernel,
-        spec: &Spec,
-        debian: &NvidiaSource,
-        nvidia: &NvidiaSource,
-    ) -> Result<Self> {
-        let sh = Shell::new()?;
-        let dir = Path::new(CACHE).join("sim").join(&kernel.release);
-        mirror::for_building("tests/sim", &dir)?;
-        sh.change_dir(&dir);
-        let source = &debian.dir;
-        run(cmd!(sh, "ln -sfn {source} nvidia-source"))?;
-        run(cmd!(
-            sh,
-            "ln -sf {source}/nvidia-peermem/nvidia-peermem.c control/"
-        ))?;
-        if let Some(rxe) = &kernel.rxe {
-            run(cmd!(sh, "cp -a {rxe} nic/"))?;
-        }
-
-        let (kdir, jobs, toolchain) = (kernel.modules().join("build"), jobs(), kernel.toolchain);
-        let make = |dir: &Path,
-                    NvidiaSource {
-                        dir: source,
-                        version,
-                    }: &NvidiaSource| {
-            let dir = dir.to_owned();
-            cmd!(
-                sh,
-                "make {jobs} -C {kdir} M={dir} {toolchain...} CONFIG_DEBUG_INFO_BTF_MODULES=
-                 SIM_NVIDIA_SOURCE={source} SIM_NVIDIA_VERSION={version}"
-            )
-        };
-        run(make(&dir, debian))?;
-        if kernel.rxe.is_some() {
-            let hooked = run(cmd!(
-                sh,
-                "nm --undefined-only nic/rxe/rxe_mr.o nic/rxe/rxe_verbs.o"
-            ))?;
-            for hook in [
-                "umem_get",
-                "umem_release",
-                "kmap",
-                "kunmap",
-                "register_device",
-            ] {
-                let hook = format!("sim_{hook}");
-                ensure!(
-                    hooked.contains(&hook),
-                    "this kernel's soft-RoCE does not reach {hook}"
-                );
-            }
-        }
-
+    pub fn build(kernel: &Kernel, spec: &Spec, nvidia: &NvidiaSource) -> Result<Self> {
+        let (release, debian) = (&kernel.release, NvidiaSource::fetch()?);
+        let title = format!("Building the simulated GPU, core and NIC for {release}");
+        let dir = updated(&format!("sim/{release}"), &title, &["tests/sim"], |sh| {
+            build_all(sh, kernel, &debian)
+        })?;
         let mut doubles = Self {
             gpu: dir.join("gpu/nvidia.ko"),
             control: dir.join("control/nvidia-peermem.ko"),
             dir,
         };
-        let is_tegra = spec.variant == Variant::Tegra;
         if spec.real_driver {
             let symvers = doubles.symvers_of("sim_bus")? + &doubles.symvers_of("sim_core")?;
             let built = real_driver::build(kernel, nvidia, &symvers)?;
             doubles.gpu = built.join("nvidia.ko");
             doubles.control = built.join("nvidia-peermem.ko");
-        } else if is_tegra || spec.driver == Driver::Proprietary || nvidia.dir != debian.dir {
-            let other = doubles.dir.join(format!("gpu-{}", spec.name()));
-            let (source, module) = match is_tegra {
-                true => ("tests/sim/tegra", "nvidia-p2p.ko"),
-                false => ("tests/sim/gpu", "nvidia.ko"),
-            };
-            mirror::for_building(source, &other)?;
-            sh.write_file("bus.symvers", doubles.symvers_of("sim_bus")?)?;
-            let symbols = format!("KBUILD_EXTRA_SYMBOLS={}/bus.symvers", doubles.dir.display());
-            let licence = (spec.driver == Driver::Proprietary).then_some("SIM_PROPRIETARY=y");
-            run(make(&other, nvidia).arg(symbols).args(licence))?;
-            doubles.gpu = other.join(module);
+        } else if spec.variant == Variant::Tegra
+            || spec.driver == Driver::Proprietary
+            || nvidia.dir != debian.dir
+        {
+            doubles.gpu = doubles.other_gpu(kernel, spec, nvidia)?;
         }
         Ok(doubles)
+    }
+
+    /// A double of another GPU driver than Debian's open one. It is built beside that one.
+    fn other_gpu(&self, kernel: &Kernel, spec: &Spec, nvidia: &NvidiaSource) -> Result<PathBuf> {
+        let (source, module) = match spec.variant {
+            Variant::Tegra => ("tests/sim/tegra", "nvidia-p2p.ko"),
+            _ => ("tests/sim/gpu", "nvidia.ko"),
+        };
+        let host = spec.name();
+        let name = format!("sim/{}/gpu-{host}-{}", kernel.release, nvidia.version);
+        let title = format!("Building the simulated GPU for {host}");
+        let dir = updated(&name, &title, &["tests/sim"], |sh| {
+            let dir = sh.current_dir();
+            mirror::for_building(source, &dir)?;
+            sh.write_file("bus.symvers", self.symvers_of("sim_bus")?)?;
+            let symbols = format!("KBUILD_EXTRA_SYMBOLS={}/bus.symvers", dir.display());
+            let licence = (spec.driver == Driver::Proprietary).then_some("SIM_PROPRIETARY=y");
+            run(kbuild(sh, kernel, nvidia).arg(symbols).args(licence)).map(drop)
+        })?;
+        Ok(dir.join(module))
     }
 
     /// Only the real driver has it.
@@ -135,4 +100,51 @@ impl Doubles {
             .filter(|line| line.contains(&format!("/{module}\t")))
             .collect())
     }
+}
+
+/// In the shell's directory.
+fn build_all(sh: &Shell, kernel: &Kernel, debian: &NvidiaSource) -> Result<()> {
+    mirror::for_building("tests/sim", &sh.current_dir())?;
+    let source = &debian.dir;
+    run(cmd!(sh, "ln -sfn {source} nvidia-source"))?;
+    run(cmd!(
+        sh,
+        "ln -sf {source}/nvidia-peermem/nvidia-peermem.c control/"
+    ))?;
+    let Some(rxe) = &kernel.rxe else {
+        return run(kbuild(sh, kernel, debian)).map(drop);
+    };
+
+    run(cmd!(sh, "cp -a {rxe} nic/"))?;
+    run(kbuild(sh, kernel, debian))?;
+    let hooked = run(cmd!(
+        sh,
+        "nm --undefined-only nic/rxe/rxe_mr.o nic/rxe/rxe_verbs.o"
+    ))?;
+    for hook in [
+        "umem_get",
+        "umem_release",
+        "kmap",
+        "kunmap",
+        "register_device",
+    ] {
+        let hook = format!("sim_{hook}");
+        ensure!(
+            hooked.contains(&hook),
+            "this kernel's soft-RoCE does not reach {hook}"
+        );
+    }
+    Ok(())
+}
+
+/// Builds the modules in the shell's directory.
+fn kbuild<'a>(sh: &'a Shell, kernel: &Kernel, nvidia: &NvidiaSource) -> Cmd<'a> {
+    let (kdir, toolchain) = (kernel.modules().join("build"), kernel.toolchain);
+    let (dir, jobs) = (sh.current_dir(), jobs());
+    let (source, version) = (&nvidia.dir, &nvidia.version);
+    cmd!(
+        sh,
+        "make {jobs} -C {kdir} M={dir} {toolchain...} CONFIG_DEBUG_INFO_BTF_MODULES=
+         SIM_NVIDIA_SOURCE={source} SIM_NVIDIA_VERSION={version}"
+    )
 }

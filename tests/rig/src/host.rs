@@ -2,99 +2,37 @@
 
 //! Lays the doubles out as Debian's and OFED's packages would, and runs a user's `make`.
 
-use crate::arch::Arch;
+use crate::cache::{cached, updated};
 use crate::doubles::Doubles;
-use crate::kernel::Kernel;
-use crate::mirror;
-use crate::provision::NvidiaSource;
-use crate::task::{attempt, jobs, run, step, tail, CACHE};
+use crate::kernel::{self, Kernel};
+use crate::provision::{self, NvidiaSource};
+use crate::spec::Spec;
 use crate::variant::Variant;
+use crate::{mirror, tools};
 use anyhow::{ensure, Result};
-use std::fs;
+use check::command::{attempt, jobs, run, tail};
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use xshell::{cmd, Shell};
+use xshell::{cmd, Cmd, Shell, TempDir};
 
-const OFED: &str = "/usr/src/ofa_kernel";
+const OFED: &str = "usr/src/ofa_kernel";
+/// What `make` reads, besides conftest itself. The doubles stand for the GPU driver and OFED.
+const SOURCES: [&str; 7] = [
+    "Kbuild",
+    "Makefile",
+    "conftest/probes",
+    "include",
+    "rust",
+    "scripts",
+    "tests/sim",
+];
+/// Runs its arguments with the files under `$0` laid over the chroot's.
+const OVERLAY: &str = r#"for dir in /usr/src /usr/lib/modules; do
+    mount -t overlay -o "lowerdir=$0$dir:$dir" host $dir
+done
+exec "$@""#;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Driver {
-    Open,
-    Proprietary,
-}
-
-impl Driver {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Open => "open",
-            Self::Proprietary => "proprietary",
-        }
-    }
-
-    /// Debian's name for the driver's source directory and its module's file.
-    pub fn package(self) -> &'static str {
-        match self {
-            Self::Open => "nvidia-current-open",
-            Self::Proprietary => "nvidia-current",
-        }
-    }
-}
-
-/// A kind of host, and what a plain `make` should choose there.
-#[derive(Clone, Copy)]
-pub struct Spec {
-    pub series: &'static str,
-    /// A kernel built with lockdep and other checkers, in place of the stock one.
-    pub debug: bool,
-    pub driver: Driver,
-    /// NVIDIA's own nv-p2p code, in place of the double.
-    pub real_driver: bool,
-    pub variant: Variant,
-    pub runtime: &'static str,
-}
-
-impl Spec {
-    /// Variants share it, and so the `core` that was compiled there.
-    fn checkout_name(&self) -> String {
-        let debug = if self.debug { "-debug" } else { "" };
-        format!("{}{debug}-{}", self.series, self.driver.name())
-    }
-
-    /// A kernel built by gcc cannot have both KASAN and the kernel crate.
-    pub fn has_kasan(&self) -> bool {
-        self.debug && self.runtime == "freestanding"
-    }
-
-    pub fn arch(&self) -> Arch {
-        match self.series.contains("arm64") {
-            true => Arch::Arm64,
-            false => Arch::X86_64,
-        }
-    }
-
-    /// The name of the GPU driver's file.
-    pub fn gpu_module(&self) -> &'static str {
-        match self.variant {
-            Variant::Tegra => "nvidia-p2p",
-            _ => self.driver.package(),
-        }
-    }
-
-    pub fn backend(&self) -> &'static str {
-        match self.variant {
-            Variant::NoOfed => "dma-buf",
-            _ => "peer-memory",
-        }
-    }
-
-    pub fn name(&self) -> String {
-        let mut parts = vec![self.checkout_name()];
-        parts.extend(self.real_driver.then(|| "real-driver".into()));
-        parts.extend((self.variant != Variant::Debian).then(|| self.variant.name().into()));
-        parts.join("-")
-    }
-}
-
-/// The root, made into a host of some kind. There is one at a time.
+/// A simulated host, with a checkout.
 pub struct Host {
     pub spec: Spec,
     pub kernel: Kernel,
@@ -105,124 +43,187 @@ pub struct Host {
 }
 
 impl Host {
-    pub fn set_up(spec: &Spec) -> Result<Self> {
-        Self::with_driver(spec, spec.variant.nvidia_source(&NvidiaSource::fetch()?)?)
+    /// A host on which `make arguments` has succeeded. All callers share its checkout, so none may
+    /// write there.
+    pub fn built(spec: &Spec, arguments: &[&str]) -> Result<Self> {
+        let (name, conftest) = (spec.name(), tools::conftest()?);
+        let name = [&[&*name], arguments].concat().join(" ");
+        let conftest = conftest.to_string_lossy();
+        let mut host = Self::provision(spec, spec.nvidia_source()?)?;
+        let dir = updated(
+            &format!("hosts/{}", name.replace(' ', "-")),
+            &format!("Building rs_peermem for {name}"),
+            &[&SOURCES[..], &[&conftest]].concat(),
+            |sh| {
+                let scratch = Scratch::new(spec)?;
+                let checkout = &scratch.checkout;
+                sh.write_file(checkout.join("make.log"), scratch.make(arguments)?)?;
+                sh.remove_path("checkout")?;
+                run(cmd!(sh, "cp -a {checkout} checkout")).map(drop)
+            },
+        )?;
+        host.checkout = dir.join("checkout");
+        Ok(host)
+    }
+
+    /// It has no checkout yet. The GPU driver's double is built from `nvidia`.
+    fn provision(spec: &Spec, nvidia: NvidiaSource) -> Result<Self> {
+        let kernel = match spec.debug {
+            true => Kernel::build_debug(spec.series, spec.has_kasan()),
+            false => Kernel::named(spec.series),
+        }?;
+        Ok(Self {
+            spec: *spec,
+            doubles: Doubles::build(&kernel, spec, &nvidia)?,
+            kernel,
+            checkout: PathBuf::new(),
+            nvidia,
+        })
+    }
+
+    /// What `make` printed for [`Self::built`].
+    pub fn make_log(&self) -> Result<String> {
+        Ok(Shell::new()?.read_file(self.checkout.join("make.log"))?)
+    }
+
+    pub fn module(&self) -> PathBuf {
+        self.checkout.join("rs_peermem.ko")
+    }
+}
+
+/// A host with a clean checkout, which its one user may change. It ends with this value.
+pub struct Scratch {
+    host: Host,
+    /// With `None`, `make` has cargo build it.
+    pub conftest: Option<PathBuf>,
+    dir: TempDir,
+}
+
+impl Deref for Scratch {
+    type Target = Host;
+
+    fn deref(&self) -> &Host {
+        &self.host
+    }
+}
+
+impl Scratch {
+    pub fn new(spec: &Spec) -> Result<Self> {
+        Self::with_driver(spec, spec.nvidia_source()?)
     }
 
     /// The GPU driver's double is built from `nvidia`.
     pub fn with_driver(spec: &Spec, nvidia: NvidiaSource) -> Result<Self> {
-        let (kernel, debian) = (
-            match spec.debug {
-                true => Kernel::build_debug(spec.series, spec.has_kasan()),
-                false => Kernel::named(spec.series),
-            }?,
-            NvidiaSource::fetch()?,
+        let (mut host, dir) = (
+            Host::provision(spec, nvidia)?,
+            Shell::new()?.create_temp_dir()?,
         );
-        let title = format!(
-            "Building the simulated GPU, core and NIC for {}",
-            kernel.release
-        );
-        let doubles = step(&title, || Doubles::build(&kernel, spec, &debian, &nvidia))?;
-        let checkout = Path::new(CACHE)
-            .join("checkouts")
-            .join(spec.checkout_name());
-        mirror::checkout(&checkout)?;
-
-        let host = Self {
-            spec: *spec,
-            kernel,
-            doubles,
-            checkout,
-            nvidia,
+        host.checkout = dir.path().join("checkout");
+        mirror::checkout(&host.checkout)?;
+        let scratch = Self {
+            host,
+            conftest: Some(tools::conftest()?),
+            dir,
         };
-        host.lay_out()?;
-        let metadata = Path::new(CACHE)
-            .join("home/.cache/rs-peermem/crate")
-            .join(&host.kernel.release);
-        if spec.runtime == "kernel-crate" && !spec.debug && !metadata.exists() {
-            step("make crate-metadata (a few minutes, once)", || {
-                host.make(&["crate-metadata"])
+        scratch.install_gpu_driver()?;
+        if spec.variant != Variant::NoOfed {
+            scratch.install_ofed()?;
+        }
+        if spec.runtime == "kernel-crate" && !spec.debug {
+            let name = format!("crate-metadata-{}", scratch.kernel.release);
+            cached(&name, "make crate-metadata (a few minutes, once)", |_| {
+                provision::install(kernel::BUILD_TOOLS)?;
+                scratch.make(&["crate-metadata"]).map(drop)
             })?;
         }
-        Ok(host)
+        Ok(scratch)
     }
 
-    /// Installs the GPU driver and OFED, in place of whatever was there.
-    pub fn lay_out(&self) -> Result<()> {
-        let sh = Shell::new()?;
-        let (package, version) = (self.spec.gpu_module(), &self.nvidia.version);
-        self.remove_gpu_driver()?;
-        let (source, gpu) = (&self.nvidia.dir, &self.doubles.gpu);
-        run(match self.spec.variant {
-            Variant::Tegra => {
-                sh.create_dir("/usr/src/nvidia")?;
-                cmd!(sh, "ln -s /src/tests/sim/tegra /usr/src/nvidia/nvidia-oot")
-            }
-            _ => cmd!(sh, "ln -s {source} /usr/src/{package}-{version}"),
-        })?;
-        let module = sh
-            .create_dir(self.kernel.modules().join("updates/dkms"))?
-            .join(format!("{package}.ko"));
-        sh.copy_file(gpu, &module)?;
-        run(cmd!(sh, "xz -0 --check=crc32 {module}"))?;
+    /// Where this host keeps its own file `path`, which is in `usr/src` or `usr/lib/modules`.
+    pub fn own(&self, path: &str) -> PathBuf {
+        self.dir.path().join(path)
+    }
 
-        self.remove_ofed()?;
-        if self.spec.variant == Variant::NoOfed {
-            return Ok(());
+    pub fn ofed_dir(&self) -> PathBuf {
+        self.own(OFED)
+    }
+
+    pub fn gpu_module_file(&self) -> PathBuf {
+        let (release, name) = (&self.kernel.release, self.spec.gpu_module());
+        self.own(&format!(
+            "usr/lib/modules/{release}/updates/dkms/{name}.ko.xz"
+        ))
+    }
+
+    fn gpu_source_link(&self) -> PathBuf {
+        let (name, version) = (self.spec.gpu_module(), &self.nvidia.version);
+        match self.spec.variant {
+            Variant::Tegra => self.own("usr/src/nvidia/nvidia-oot"),
+            _ => self.own(&format!("usr/src/{name}-{version}")),
         }
-        let ofed = Path::new(OFED)
-            .join(self.spec.arch().name())
-            .join(&self.kernel.release);
-        sh.write_file(
-            ofed.join("include/rdma/peer_mem.h"),
-            self.spec.variant.core_header(&NvidiaSource::fetch()?)?,
-        )?;
-        Ok(sh.write_file(
-            ofed.join("Module.symvers"),
-            self.doubles.symvers_of("sim_core")?,
-        )?)
+    }
+
+    fn install_gpu_driver(&self) -> Result<()> {
+        let (sh, link) = (Shell::new()?, self.gpu_source_link());
+        let source = match self.spec.variant {
+            Variant::Tegra => Path::new("/src/tests/sim/tegra"),
+            _ => &self.nvidia.dir,
+        };
+        sh.create_dir(link.with_file_name(""))?;
+        run(cmd!(sh, "ln -s {source} {link}"))?;
+        let (gpu, module) = (&self.doubles.gpu, self.gpu_module_file().with_extension(""));
+        run(cmd!(sh, "install -D -m 644 {gpu} {module}"))?;
+        run(cmd!(sh, "xz -0 --check=crc32 {module}")).map(drop)
+    }
+
+    fn install_ofed(&self) -> Result<()> {
+        let sh = Shell::new()?;
+        let dir = self.ofed_dir().join(self.spec.arch().name());
+        let dir = dir.join(&self.kernel.release);
+        let header = self.spec.variant.core_header(&NvidiaSource::fetch()?)?;
+        sh.write_file(dir.join("include/rdma/peer_mem.h"), header)?;
+        let symvers = self.doubles.symvers_of("sim_core")?;
+        Ok(sh.write_file(dir.join("Module.symvers"), symvers)?)
     }
 
     pub fn remove_gpu_driver(&self) -> Result<()> {
-        for entry in fs::read_dir("/usr/src")? {
-            let entry = entry?;
-            if entry.file_name().to_string_lossy().starts_with("nvidia") {
-                fs::remove_dir_all(entry.path())?;
-            }
-        }
-        Ok(Shell::new()?.remove_path(self.kernel.modules().join("updates"))?)
+        let sh = Shell::new()?;
+        sh.remove_path(self.gpu_source_link())?;
+        Ok(sh.remove_path(self.gpu_module_file())?)
     }
 
     pub fn remove_ofed(&self) -> Result<()> {
-        Ok(Shell::new()?.remove_path(OFED)?)
+        Ok(Shell::new()?.remove_path(self.ofed_dir())?)
     }
 
-    /// Runs `make`, and returns whether it succeeded and all that it printed. The root runs no
+    /// Runs `program` on this host: in a mount namespace that has its GPU driver and its OFED.
+    pub fn command<'a>(&self, sh: &'a Shell, program: &str) -> Cmd<'a> {
+        let files = self.dir.path();
+        cmd!(sh, "unshare --mount sh -ec {OVERLAY} {files} {program}")
+    }
+
+    /// Runs `make`, and returns whether it succeeded and all that it printed. The chroot runs no
     /// kernel of its own, which is the only reason for `KVER`.
     pub fn try_make(&self, arguments: &[&str]) -> Result<(bool, String)> {
         let sh = Shell::new()?;
         sh.change_dir(&self.checkout);
-        let (release, jobs) = (&self.kernel.release, jobs());
-        // All checkouts share what cargo has compiled.
-        attempt(
-            cmd!(sh, "make {jobs} KVER={release} {arguments...}")
-                .env("CARGO_TARGET_DIR", "/cache/target-make"),
-        )
+        sh.set_var("PATH", format!("/src/tests/rig/bin:{}", sh.var("PATH")?));
+        let make = self
+            .command(&sh, "make")
+            .args([jobs(), format!("KVER={}", self.kernel.release)]);
+        let conftest = self.conftest.iter().map(|file| ("CONFTEST", file));
+        attempt(make.args(arguments).envs(conftest))
     }
 
     /// Runs `make`, which must succeed with no warning from any tool.
     pub fn make(&self, arguments: &[&str]) -> Result<String> {
         let (succeeded, output) = self.try_make(arguments)?;
         ensure!(succeeded, "make failed:\n{}", tail(&output, 120));
-        if output.to_lowercase().contains("warning") {
-            // Or else the next run would rebuild nothing, and pass.
-            self.try_make(&["clean"])?;
-            anyhow::bail!("make gave a warning:\n{}", tail(&output, 120));
-        }
+        ensure!(
+            !output.to_lowercase().contains("warning"),
+            "make gave a warning:\n{}",
+            tail(&output, 120)
+        );
         Ok(output)
-    }
-
-    pub fn module(&self) -> PathBuf {
-        self.checkout.join("rs_peermem.ko")
     }
 }

@@ -3,24 +3,24 @@
 //! The guest's whole file system.
 
 use crate::arch::Arch;
-use crate::host::{Driver, Host};
+use crate::groups::Part;
+use crate::host::Host;
 use crate::programs::Programs;
 use crate::provision;
-use crate::task::{attempt, run};
-use crate::tools::Tools;
+use crate::spec::Driver;
+use crate::tools;
 use crate::variant::Variant;
 use anyhow::{Context, Result};
+use check::command::{attempt, run};
 use std::path::{Path, PathBuf};
 use xshell::{cmd, Shell};
-
-const STAGE: &str = "/tmp/initramfs";
 
 /// The programs and libraries that a guest has.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Userland {
     /// Only those of the initramfs.
     Minimal,
-    /// Also all of the rig's root, over 9p.
+    /// Also all of the rig's chroot, over 9p.
     Debian,
 }
 
@@ -28,32 +28,31 @@ pub enum Userland {
 pub fn build(
     host: &Host,
     userland: Userland,
+    parts: &[Part],
     archive: &Path,
     finish: impl FnOnce(&Shell) -> Result<()>,
 ) -> Result<()> {
-    let (tools, programs) = (
-        Tools::get(host.spec.arch())?,
-        Programs::get(host.spec.arch())?,
-    );
-    let sh = Shell::new()?;
-    sh.remove_path(STAGE)?;
-    sh.change_dir(sh.create_dir(STAGE)?);
-    run(cmd!(sh, "mkdir -p dev proc sys usr/bin usr/lib usr/lib64"))?;
+    let (sh, arch) = (Shell::new()?, host.spec.arch());
+    let stage = sh.create_temp_dir()?;
+    sh.change_dir(stage.path());
+    run(cmd!(
+        sh,
+        "mkdir -p dev etc/modprobe.d proc sys usr/bin usr/lib usr/lib64"
+    ))?;
     run(cmd!(sh, "ln -s usr/bin usr/lib usr/lib64 ."))?;
     run(cmd!(sh, "ln -s usr/bin sbin"))?;
     sh.copy_file("/src/tests/guest/init", "init")?;
     sh.copy_file("/src/tests/guest/mount-debian", ".")?;
-    // The rules are not in force until a scenario puts them there.
-    tools.make(&[
-        "install",
-        "PARTS=tools",
-        "PREFIX=/usr",
-        &format!("DESTDIR={STAGE}"),
-    ])?;
-    sh.create_dir("etc/modprobe.d")?;
-    run(cmd!(sh, "mv usr/lib/modprobe.d rules"))?;
-    sh.copy_file(provision::debian_rules()?, "rules/nvidia.conf")?;
-    add_programs(&sh, programs)?;
+    if parts.contains(&Part::Tools) {
+        let installed = tools::installed(arch)?;
+        run(cmd!(sh, "cp -a {installed}/. ."))?;
+        // The rules are not in force until a scenario puts them there.
+        run(cmd!(sh, "mv usr/lib/modprobe.d rules"))?;
+        sh.copy_file(provision::debian_rules()?, "rules/nvidia.conf")?;
+    } else if host.spec.variant == Variant::NoOfed {
+        sh.copy_file(tools::preload(arch)?, sh.create_dir("usr/lib/rs-peermem")?)?;
+    }
+    add_programs(&sh, &Programs::get(arch, parts)?)?;
     add_modules(&sh, host, userland)?;
     finish(&sh)?;
 

@@ -3,15 +3,19 @@
 //! The kernels that the rig boots: Debian's own, and those that it builds from Debian's source.
 
 use crate::arch::Arch;
-use crate::provision::{self, add_suite, apt_install, update_lists};
-use crate::task::{cached, jobs, run};
+use crate::cache::cached;
+use crate::provision::{self, add_suite, apt, apt_install};
 use anyhow::{ensure, Context, Result};
+use check::command::{jobs, run};
 use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use xshell::{cmd, Shell};
 
-/// Installed in the root, with its headers.
+/// For a build of the kernel's own source, or of its Rust crate.
+pub const BUILD_TOOLS: &str = "bc bison flex libdw-dev libelf-dev libssl-dev pahole python3";
+
+/// Installed in the chroot, with its headers.
 pub struct Kernel {
     pub release: String,
     /// The source of its soft-RoCE driver, if the rig's hooks suit that.
@@ -39,7 +43,6 @@ impl Kernel {
     pub fn install(series: &str) -> Result<Self> {
         let title = format!("Installing Debian's Linux {series}");
         let dir = cached(&format!("linux-{series}"), &title, |sh| {
-            update_lists(sh)?;
             let source = format!("linux-source-{series}");
             let version = newest_version(sh, &source)?;
             let (upstream, _) = version.split_once('-').context("a Debian version")?;
@@ -87,7 +90,7 @@ impl Kernel {
         let title = format!("Installing the Linux of Debian {suite}");
         let dir = cached(&format!("linux-{suite}"), &title, |sh| {
             add_suite(sh, suite)?;
-            let meta = run(cmd!(sh, "apt-cache show linux-headers-amd64/{suite}"))?;
+            let meta = apt(cmd!(sh, "apt-cache show linux-headers-amd64/{suite}"))?;
             let release = meta
                 .lines()
                 .find_map(|line| {
@@ -221,13 +224,12 @@ impl Kernel {
 }
 
 fn install_release(sh: &Shell, release: &str) -> Result<()> {
-    update_lists(sh)?;
     let packages = format!("linux-headers-{release} linux-image-{release}");
     apt_install(sh, &packages)
 }
 
 fn newest_version(sh: &Shell, package: &str) -> Result<String> {
-    let table = run(cmd!(sh, "apt-cache madison {package}"))?;
+    let table = apt(cmd!(sh, "apt-cache madison {package}"))?;
     let version = table.lines().find_map(|line| line.split('|').nth(1));
     Ok(version
         .with_context(|| format!("the mirror has no {package}"))?
@@ -237,6 +239,7 @@ fn newest_version(sh: &Shell, package: &str) -> Result<String> {
 
 /// Gives the source in the shell's directory the options of `config`, and as few others as can be.
 pub fn configure(sh: &Shell, config: &str, toolchain: &[&str]) -> Result<()> {
+    provision::install(BUILD_TOOLS)?;
     sh.write_file("wanted.config", config)?;
     run(cmd!(
         sh,

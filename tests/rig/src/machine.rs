@@ -1,29 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The ways to build and boot a host, and the scenarios that suit each.
+//! The ways to build and boot a host.
 
 use crate::arch::Iommu;
-use crate::host::{Driver, Host, Spec};
+use crate::groups::Part;
+use crate::host::Host;
 use crate::initramfs::{self, Userland};
-use crate::task::step;
-use crate::variant::Variant;
-use crate::vm::{Boot, Guest, Pcie};
-use crate::{names, real_driver};
+use crate::scenarios::Scenario;
+use crate::spec::Spec;
+use crate::vm::{Boot, Guest, Outcome, Pcie};
 use anyhow::{ensure, Context, Result};
+use check::command::step;
 use std::path::Path;
 use xshell::Shell;
 
-const BOOT_SECONDS: usize = 120;
-const SCENARIO_SECONDS: usize = 20;
-/// The longest of these compiles the module three times.
-const APPLICATION_SECONDS: usize = 1800;
-const STRESS_SECONDS: usize = 7200;
+// These limits only end a guest that hangs. A slow and busy host stays far below them.
+const BOOT_SECONDS: usize = 900;
+const SCENARIO_SECONDS: usize = 60;
+const APPLICATION_SECONDS: usize = 2 * 3600;
+const STRESS_SECONDS: usize = 6 * 3600;
 const POISON: &str = "poison slub_debug=FZP,kmalloc-*";
 /// A slab cache that others share would make the counts vary with what they hold.
 const COUNTS: &str = "counts slab_nomerge";
 const SHARED_ROOT: &str = "local,path=/,mount_tag=debian,security_model=none,readonly=on,\
                            multidevs=remap";
 
+#[derive(Clone, Copy, PartialEq)]
 pub struct Machine {
     pub name: &'static str,
     iommu: Iommu,
@@ -33,8 +35,6 @@ pub struct Machine {
     userland: Userland,
     /// For `make`.
     arguments: &'static [&'static str],
-    /// The groups of scenarios that it runs on a host.
-    groups: fn(&Spec) -> &'static str,
 }
 
 pub const USUAL: Machine = Machine {
@@ -44,71 +44,24 @@ pub const USUAL: Machine = Machine {
     checks: "none",
     userland: Userland::Minimal,
     arguments: &[],
-    groups: |spec| match (spec.debug, spec.variant, spec.driver) {
-        (true, _, _) if spec.real_driver => "real_stress",
-        _ if spec.real_driver => "",
-        (true, Variant::NoOfed, _) => "dma_buf_stress",
-        (true, _, _) if !spec.has_kasan() => "lockdep",
-        (true, _, _) => "stress",
-        (_, Variant::Debian, Driver::Open) if spec.series == "6.12" => {
-            "loading programs data lifetime pin_kinds refusals reports control modprobe command \
-             fleet failed_puts mapping limits"
-        }
-        (_, Variant::Debian, Driver::Open) => {
-            "loading programs data lifetime pin_kinds refusals reports control failed_puts sharing \
-             mapping limits"
-        }
-        (_, Variant::Debian, Driver::Proprietary) => {
-            "loading programs lifetime pin_kinds refusals reports mapping frees"
-        }
-        (_, Variant::NoOfed, _) if spec.series == "6.1" => "exports export_refusals export_faults",
-        (_, Variant::NoOfed, _) if spec.series == "6.12" => {
-            "exports export_refusals export_faults preload preload_reports containers modprobe \
-             command fleet failed_puts mapping limits"
-        }
-        (_, Variant::NoOfed, _) => "exports export_refusals export_faults preload mapping",
-        (_, Variant::Tegra, _) => "tegra",
-        (_, Variant::Driver580, _) => "levels frees",
-        _ => "levels",
-    },
 };
 
 /// For the real driver, which from Linux 6.12 leaves a translating IOMMU to the module.
 pub const ROOT_PORTS: Machine = Machine {
     name: "root-ports",
     pcie: Pcie::RootPorts,
-    groups: |spec| match (spec.real_driver && !spec.debug, spec.variant) {
-        (false, _) => "",
-        (true, Variant::NoOfed) => "iommu iommu_preload dma_buf_demo",
-        (true, _) => "iommu frees demo",
-    },
     ..USUAL
 };
 
-const SWITCH: Machine = Machine {
+pub const SWITCH: Machine = Machine {
     name: "switch",
     pcie: Pcie::Switch,
-    groups: |spec| match (spec.real_driver && !spec.debug, spec.variant) {
-        (false, _) => "",
-        (true, Variant::NoOfed) => "iommu iommu_preload",
-        (true, _) => "iommu",
-    },
     ..USUAL
 };
 
-const PASSTHROUGH: Machine = Machine {
+pub const PASSTHROUGH: Machine = Machine {
     name: "passthrough",
     iommu: Iommu::Passthrough,
-    groups: |spec| match (spec.real_driver && !spec.debug, spec.variant) {
-        (false, _) => "",
-        (true, Variant::NoOfed) => {
-            "exports export_refusals preload perftest_modes failed_puts sharing"
-        }
-        (true, _) => {
-            "programs perftest_modes data lifetime pin_kinds refusals control failed_puts \
-             freed_memory sharing"
-        }
-    },
     ..USUAL
 };
 
@@ -116,7 +69,6 @@ const PASSTHROUGH: Machine = Machine {
 pub const APPLICATIONS: Machine = Machine {
     name: "applications",
     userland: Userland::Debian,
-    groups: |_| "",
     ..PASSTHROUGH
 };
 
@@ -131,72 +83,40 @@ pub const COUNTING: Machine = Machine {
     name: "counting",
     iommu: Iommu::Off,
     checks: COUNTS,
-    groups: |_| "bench",
     ..USUAL
 };
 
-pub const ALL: [Machine; 8] = [
-    USUAL,
-    ROOT_PORTS,
-    SWITCH,
-    PASSTHROUGH,
-    Machine {
-        name: "poisoned",
-        checks: POISON,
-        groups: |spec| match (spec.debug || spec.real_driver, spec.variant, spec.driver) {
-            (false, Variant::Debian, Driver::Open) => "races weaknesses",
-            (false, Variant::Driver470, _) => "races",
-            _ => "",
-        },
-        ..USUAL
-    },
-    Machine {
-        name: "poisoned-passthrough",
-        checks: POISON,
-        groups: |spec| match (spec.real_driver && !spec.debug, spec.variant) {
-            (true, Variant::Debian) => "races weaknesses",
-            _ => "",
-        },
-        ..PASSTHROUGH
-    },
-    Machine {
-        name: "no-iommu-own-name",
-        iommu: Iommu::Off,
-        arguments: &["DROP_IN=no"],
-        groups: |spec| match (spec.debug || spec.real_driver, spec.variant, spec.driver) {
-            (false, Variant::Debian, Driver::Open) if spec.series == "6.12" => {
-                "loading data modprobe"
-            }
-            (false, Variant::Debian, Driver::Open) => "loading data",
-            _ => "",
-        },
-        ..USUAL
-    },
-    Machine {
-        name: "no-iommu-freestanding",
-        iommu: Iommu::Off,
-        checks: POISON,
-        arguments: &["RUNTIME=freestanding"],
-        groups: |spec| match (spec.real_driver, spec.variant, spec.runtime) {
-            (false, Variant::NoOfed, "kernel-crate") => "exports",
-            _ => "",
-        },
-        ..USUAL
-    },
-];
+pub const POISONED: Machine = Machine {
+    name: "poisoned",
+    checks: POISON,
+    ..USUAL
+};
+
+pub const POISONED_PASSTHROUGH: Machine = Machine {
+    name: "poisoned-passthrough",
+    checks: POISON,
+    ..PASSTHROUGH
+};
+
+pub const OWN_NAME: Machine = Machine {
+    name: "no-iommu-own-name",
+    iommu: Iommu::Off,
+    arguments: &["DROP_IN=no"],
+    ..USUAL
+};
+
+pub const FREESTANDING: Machine = Machine {
+    name: "no-iommu-freestanding",
+    iommu: Iommu::Off,
+    checks: POISON,
+    arguments: &["RUNTIME=freestanding"],
+    ..USUAL
+};
 
 impl Machine {
-    /// Those that it runs on such a host.
-    pub fn scenarios(&self, spec: &Spec) -> Result<Vec<String>> {
-        let mut names = names::scenarios((self.groups)(spec))?;
-        names.retain(|name| !spec.real_driver || !real_driver::NEED_THE_DOUBLE.contains(&&**name));
-        Ok(names)
-    }
-
-    /// Returns what `make` printed.
-    pub fn build(&self, host: &Host) -> Result<String> {
-        let title = format!("Building rs_peermem for {}", host.spec.name());
-        step(&title, || host.make(self.arguments))
+    /// Such a host, with the module that this machine boots.
+    pub fn build(&self, spec: &Spec) -> Result<Host> {
+        Host::built(spec, self.arguments)
     }
 
     pub fn guest(&self, host: &Host, scenarios: Vec<String>) -> Result<Guest> {
@@ -207,9 +127,6 @@ impl Machine {
             (false, Userland::Minimal) => (SCENARIO_SECONDS, "1G"),
         };
         let mut qemu_arguments = Vec::new();
-        if counts {
-            qemu_arguments.extend(["-smp", "1", "-icount", "shift=0,sleep=off"]);
-        }
         if self.userland == Userland::Debian {
             qemu_arguments.extend(["-virtfs", SHARED_ROOT]);
         }
@@ -218,6 +135,7 @@ impl Machine {
             arch: host.spec.arch(),
             kernel: host.kernel.image()?,
             arguments: self.kernel_arguments(host),
+            counts_instructions: counts,
             qemu_arguments: qemu_arguments.into_iter().map(Into::into).collect(),
             iommu: self.iommu,
             pcie: self.pcie,
@@ -231,28 +149,43 @@ impl Machine {
     pub fn initramfs(
         &self,
         host: &Host,
+        parts: &[Part],
         archive: &Path,
         finish: impl FnOnce(&Shell) -> Result<()>,
     ) -> Result<()> {
-        initramfs::build(host, self.userland, archive, finish)
+        initramfs::build(host, self.userland, parts, archive, finish)
     }
 
-    pub fn boot(&self, host: &Host, scenarios: Vec<String>) -> Result<Boot> {
-        let list = scenarios.join("\n");
-        Boot::prepare(self.guest(host, scenarios)?, |archive| {
-            self.initramfs(host, archive, |sh| Ok(sh.write_file("scenarios", list)?))
-        })
+    /// Boots with the module that is in the host's checkout, and waits. If a scenario damages the
+    /// kernel on purpose, the ones after it get another boot.
+    pub fn outcomes(&self, host: &Host, scenarios: &[Scenario]) -> Result<Vec<Outcome>> {
+        let needs = scenarios.iter().flat_map(|scenario| scenario.group.needs);
+        let parts: Vec<Part> = needs.copied().collect();
+        let mut outcomes = Vec::new();
+        while outcomes.len() < scenarios.len() {
+            let rest = &scenarios[outcomes.len()..];
+            let names: Vec<String> = rest.iter().map(|it| it.name.clone()).collect();
+            let list = names.join("\n");
+            let mut guest = self.guest(host, names)?;
+            if !outcomes.is_empty() {
+                guest.name += &format!("-after-{}", outcomes.len());
+            }
+            let title = format!("Booting Linux {} as {}", host.kernel.release, guest.name);
+            let boot = Boot::prepare(guest, |archive| {
+                self.initramfs(host, &parts, archive, |sh| {
+                    Ok(sh.write_file("scenarios", list)?)
+                })
+            })?;
+            outcomes.extend(step(&title, || Ok(boot.run()))?);
+        }
+        Ok(outcomes)
     }
 
-    /// Boots with the module that is in the host's checkout, and waits. Every scenario must pass.
-    /// Returns what they printed.
-    pub fn run(&self, host: &Host, scenarios: Vec<String>) -> Result<String> {
+    /// The same, where every scenario must pass. Returns what they printed.
+    pub fn run(&self, host: &Host, scenarios: &[Scenario]) -> Result<String> {
         ensure!(!scenarios.is_empty(), "there is no scenario to run");
-        let title = format!("Booting Linux {} in QEMU", host.kernel.release);
-        let boot = self.boot(host, scenarios)?;
-        let outcomes = step(&title, || Ok(boot.run()))?;
+        let outcomes = self.outcomes(host, scenarios)?.into_iter();
         outcomes
-            .into_iter()
             .map(|(name, outcome)| outcome.context(name))
             .collect()
     }

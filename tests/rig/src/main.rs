@@ -1,40 +1,40 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `make demo`, `test`, `stress`, `matrix`, `bench` and `shell`, in the root that `enter` provides.
+//! `make demo`, `smoke`, `test`, `stress`, `matrix`, `bench` and `shell`, in the rig's chroot.
 
 mod arch;
 mod bench;
 mod build_checks;
+mod cache;
 mod codegen;
 mod demo;
 mod doubles;
+mod groups;
 mod host;
 mod initramfs;
 mod install_checks;
 mod kernel;
-mod lints;
 mod machine;
 mod matrix;
 mod mirror;
-mod names;
-mod plants;
 mod prebuilt_checks;
 mod preload_checks;
 mod programs;
 mod provision;
-mod queue;
 mod real_driver;
+mod scenarios;
 mod shell;
 mod shell_checks;
+mod spec;
 mod suite;
-mod tally;
-mod task;
+mod testbeds;
 mod tools;
 mod variant;
 mod verbs_copies;
 mod vm;
 
 use anyhow::{bail, Result};
+use check::Runner;
 use std::env;
 use std::process::ExitCode;
 
@@ -46,28 +46,26 @@ fn main() -> Result<ExitCode> {
         bail!("this installs packages, so it runs only under tests/rig/enter; use make test");
     }
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let passed = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["demo"] => demo::run().map(|()| true)?,
-        ["bench"] => bench::run().map(|()| true)?,
+    let run = |suite: fn(&mut Runner), only: &str| {
+        let mut runner = Runner::new(only);
+        suite(&mut runner);
+        Ok(runner.finish())
+    };
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["demo"] => demo::run().map(|()| ExitCode::SUCCESS),
+        ["bench"] => bench::run().map(|()| ExitCode::SUCCESS),
         ["shell", backend, iommu, share, command] => {
             let status = shell::open(backend, iommu, !share.is_empty(), command);
             let status = status.inspect_err(|error| eprintln!("rig: {error:#}"));
-            return Ok(status.unwrap_or(NO_STATUS).into());
+            Ok(status.unwrap_or(NO_STATUS).into())
         }
-        ["stress"] => suite::stress(""),
-        ["stress", filter] => suite::stress(filter),
-        ["matrix"] => matrix::run(""),
-        ["matrix", filter] => matrix::run(filter),
-        ["test"] => suite::test(""),
-        ["test", filter] => suite::test(filter),
+        ["smoke", only] => run(suite::smoke, only),
+        ["test", only] => run(suite::test, only),
+        ["stress", only] => run(suite::stress, only),
+        ["matrix", only] => run(matrix::run, only),
         _ => bail!(
-            "usage: rig demo | bench | {{test | stress | matrix}} [PART-OF-A-NAME] \
+            "usage: rig demo | bench | {{smoke | test | stress | matrix}} ONLY \
              | shell BACKEND IOMMU SHARE COMMAND"
         ),
-    };
-    Ok(if passed {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::FAILURE
-    })
+    }
 }

@@ -1,18 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Copies of the repository in the cache, which keep what was built in them.
-//!
-//! A file whose content is the same keeps its time, so that nothing is rebuilt for a fresh clone.
+//! Writable copies of the repository, which keep what was built in them.
 
-use crate::tally::Tally;
-use crate::task::run;
-use anyhow::{ensure, Result};
+use anyhow::Result;
+use check::command::run;
 use std::collections::BTreeSet;
 use std::path::Path;
 use xshell::{cmd, Shell};
-
-/// Where `make` writes in a checkout.
-const PRODUCTS: [&str; 5] = ["/build", "/dist", "/target", "/*.ko", "/*.so"];
 
 /// Makes `to` the same as the repository, but for what `make` has written there.
 pub fn checkout(to: &Path) -> Result<()> {
@@ -25,12 +19,11 @@ pub fn for_building(from: &str, to: &Path) -> Result<()> {
 }
 
 fn mirror_checkout(from: &Path, to: &Path) -> Result<()> {
-    let skipped = PRODUCTS.map(|path| format!("--exclude={path}"));
     let sh = Shell::new()?;
     sh.create_dir(to)?;
     run(cmd!(
         sh,
-        "rsync -rlp --checksum --delete --exclude=/.git {skipped...} {from}/ {to}/"
+        "rsync -rlpt --delete --exclude=/.git --exclude-from={from}/.gitignore {from}/ {to}/"
     ))
     .map(drop)
 }
@@ -45,30 +38,35 @@ fn mirror_for_building(from: &Path, to: &Path) -> Result<()> {
         sh.remove_path(to)?;
     }
     sh.write_file(record, &sources)?;
-    run(cmd!(sh, "rsync -rlp --checksum {from}/ {to}/")).map(drop)
+    run(cmd!(sh, "rsync -rlpt {from}/ {to}/")).map(drop)
 }
 
-pub fn check(tally: &mut Tally<'_>) {
-    tally.check("rig/a_warm_copy_loses_a_file_that_has_left", || {
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_warm_copy_loses_a_file_that_has_left() -> Result<()> {
         for mirror in [mirror_checkout, mirror_for_building] {
             let sh = Shell::new()?;
             let dir = sh.create_temp_dir()?;
             let [from, to] = ["from", "to"].map(|name| dir.path().join(name));
+            sh.write_file(from.join(".gitignore"), "/build/")?;
             sh.write_file(from.join("rust/kept.rs"), "")?;
             sh.write_file(from.join("rust/old.rs"), "")?;
             mirror(&from, &to)?;
             sh.write_file(to.join("build/product"), "")?;
             mirror(&from, &to)?;
-            ensure!(to.join("build/product").exists(), "a product was lost");
+            assert!(to.join("build/product").exists(), "a product was lost");
 
             sh.remove_path(from.join("rust/old.rs"))?;
             mirror(&from, &to)?;
             let left = sh.read_dir(to.join("rust"))?;
-            ensure!(
+            assert!(
                 left == [to.join("rust/kept.rs")],
                 "these are left: {left:?}"
             );
         }
         Ok(())
-    });
+    }
 }

@@ -3,27 +3,28 @@
 //! Builds in the source that `make install` leaves, which has the prebuilt Rust objects.
 
 use crate::arch::Arch;
-use crate::host::Host;
-use crate::task::{attempt, expect_all, jobs, run};
-use crate::tools::Tools;
+use crate::host::{Host, Scratch};
+use crate::spec::Spec;
+use crate::tools::{self, Tools};
 use anyhow::{ensure, Result};
+use check::command::{attempt, expect_all, jobs, run};
 use xshell::{cmd, Shell, TempDir};
 
 const SOURCE: &str = concat!("usr/src/rs-peermem-", env!("CARGO_PKG_VERSION"));
 
-struct Installed<'a> {
-    host: &'a Host,
+struct Installed {
+    host: Scratch,
     /// In the source.
     sh: Shell,
     root: TempDir,
 }
 
-impl<'a> Installed<'a> {
-    fn on(host: &'a Host) -> Result<Self> {
-        let sh = Shell::new()?;
+impl Installed {
+    fn on(spec: &Spec) -> Result<Self> {
+        let (sh, host) = (Shell::new()?, Scratch::new(spec)?);
         let root = sh.create_temp_dir()?;
         let destdir = format!("DESTDIR={}", root.path().display());
-        Tools::get(Arch::X86_64)?.make(&["install", "PARTS=dkms", "PREFIX=/usr", &destdir])?;
+        Tools::new(Arch::X86_64)?.make(&["install", "PARTS=dkms", "PREFIX=/usr", &destdir])?;
         sh.change_dir(root.path().join(SOURCE));
         sh.set_var(
             "CONFTEST",
@@ -44,17 +45,17 @@ impl<'a> Installed<'a> {
     }
 
     fn expect(&self, arguments: &[&str], succeeds: bool, phrases: &[&str]) -> Result<()> {
-        let (release, jobs) = (&self.host.kernel.release, jobs());
-        let (succeeded, said) =
-            attempt(cmd!(self.sh, "make {jobs} KVER={release} {arguments...}"))?;
+        let make = self.host.command(&self.sh, "make");
+        let make = make.args([jobs(), format!("KVER={}", self.host.kernel.release)]);
+        let (succeeded, said) = attempt(make.args(arguments))?;
         ensure!(succeeded == succeeds && !said.contains("warning"), "{said}");
         expect_all(&said, phrases)
     }
 }
 
-pub fn an_installed_source_builds_with_no_rust(host: &Host) -> Result<()> {
-    let installed = Installed::on(host)?;
-    let (sh, checkout) = (&installed.sh, &host.checkout);
+pub fn an_installed_source_builds_with_no_rust(spec: &Spec) -> Result<()> {
+    let installed = Installed::on(spec)?;
+    let sh = &installed.sh;
     installed.hide_rust()?;
     installed.expect(
         &[],
@@ -64,7 +65,7 @@ pub fn an_installed_source_builds_with_no_rust(host: &Host) -> Result<()> {
     ensure!(!sh.path_exists("ran"), "the build ran a tool of Rust's");
 
     // The scenarios run the object that Kbuild compiles, so this has to be the same.
-    host.make(&[])?;
+    let checkout = Host::built(spec, &[])?.checkout;
     let object = "prebuilt/x86_64-peer-memory.o_shipped";
     run(cmd!(sh, "cmp {object} {checkout}/build/rust/portable.o"))?;
 
@@ -82,9 +83,9 @@ pub fn an_installed_source_builds_with_no_rust(host: &Host) -> Result<()> {
 }
 
 pub fn an_installed_source_takes_the_kernel_crate_only_with_its_toolchain(
-    host: &Host,
+    spec: &Spec,
 ) -> Result<()> {
-    let installed = Installed::on(host)?;
+    let installed = Installed::on(spec)?;
     installed.expect(&[], true, &["kernel-crate, because"])?;
     installed.hide_rust()?;
     let phrases = [
@@ -95,8 +96,9 @@ pub fn an_installed_source_takes_the_kernel_crate_only_with_its_toolchain(
 }
 
 /// As on Ubuntu: the plain names are too old or missing, and versioned ones will do.
-pub fn versioned_tools_are_found_beside_old_ones(host: &Host) -> Result<()> {
-    let sh = Shell::new()?;
+pub fn versioned_tools_are_found_beside_old_ones(spec: &Spec) -> Result<()> {
+    let (sh, host) = (Shell::new()?, &mut Scratch::new(spec)?);
+    host.conftest = None;
     let dir = sh.create_temp_dir()?;
     sh.change_dir(dir.path());
     for tool in ["bindgen", "cargo", "rustc"] {
@@ -129,13 +131,13 @@ pub fn versioned_tools_are_found_beside_old_ones(host: &Host) -> Result<()> {
         "env {arguments...} {checkout}/scripts/cargo --version"
     ))?;
     expect_all(&said, &["cargo 1.85"])?;
-    let conftest = Tools::get(Arch::X86_64)?
-        .checkout
-        .join("build/tools/rs-peermem-conftest");
-    run(cmd!(
-        sh,
-        "env {path} KVER={release} {conftest} configure {checkout}"
-    ))?;
+    let configure = host
+        .command(&sh, "env")
+        .args([path, format!("KVER={release}")]);
+    run(configure
+        .arg(tools::conftest()?)
+        .arg("configure")
+        .arg(checkout))?;
     let config = sh.read_file(checkout.join("build/config.mk"))?;
     expect_all(&config, &["/rustc-1.85\n", "/bindgen-0.71\n"])
 }

@@ -3,68 +3,26 @@
 //! The checks on the preload library that need no guest.
 
 use crate::arch::Arch;
+use crate::cache::{cached, updated};
 use crate::kernel::Kernel;
-use crate::programs::libcuda_dir;
 use crate::provision;
-use crate::suite::NEWEST;
-use crate::tally::Tally;
-use crate::task::{cached, expect_all, run};
-use crate::tools::Tools;
+use crate::spec::NEWEST;
+use crate::{mirror, tools};
 use anyhow::{ensure, Context, Result};
+use check::command::{expect_all, run};
+use check::{checks, Check};
 use std::path::PathBuf;
 use xshell::{cmd, Shell};
 
 const CUDA: &str = "libcuda-gnu.so";
 
-pub fn check(tally: &mut Tally<'_>) {
-    tally.check("preload/it_exports_only_ioctl_and_needs_only_libc", || {
-        let (sh, library) = (Shell::new()?, Tools::get(Arch::X86_64)?.preload());
-        let names = run(cmd!(
-            sh,
-            "nm --dynamic --defined-only --just-symbols {library}"
-        ))?;
-        ensure!(names == "ioctl\n", "{names}");
-        let dynamic = run(cmd!(sh, "readelf --dynamic {library}"))?;
-        let mut needed = dynamic.lines().filter(|line| line.contains("(NEEDED)"));
-        ensure!(
-            needed.all(|line| line.contains("[libc.so") || line.contains("[ld-linux")),
-            "{dynamic}"
-        );
-        expect_all(&dynamic, &["soname: [librs_peermem_preload.so]"])
-    });
-    tally.check("preload/the_bindings_are_those_of_the_headers", || {
-        let sh = Shell::new()?;
-        for (name, headers) in [
-            ("verbs", provision::verbs_include()?),
-            ("libibverbs", "/usr/include".into()),
-            ("cuda", provision::cuda_include()?),
-        ] {
-            let fresh = run(cmd!(sh, "scripts/bindings {name} {headers}"))?;
-            run(cmd!(sh, "diff tools/bindings/src/{name}.rs -").stdin(fresh))?;
-        }
-        Ok(())
-    });
-    tally.check(
-        "preload/each_providers_command_is_rewritten_as_the_kernel_declares",
-        || {
-            for cuda in [CUDA, "libcuda-sysv.so"] {
-                let found = over_the_mock("commands", &[cuda])?;
-                ensure!(
-                    found == include_str!("../../sim/verbs/commands.txt"),
-                    "{found}"
-                );
-            }
-            Ok(())
-        },
-    );
-    tally.check(
-        "preload/another_ioctl_gains_no_system_call_lock_or_allocation",
-        || {
-            let found = over_the_mock("host-path", &[CUDA])?;
-            let clean = "as_before=1 preloaded=1 system_calls=0 atomics=0 in_libc=0 in_loader=0";
-            ensure!(found.matches(clean).count() == 2, "{found}");
-            Ok(())
-        },
+pub fn all() -> Vec<Check> {
+    let mut checks = checks!(
+        "preload",
+        it_exports_only_ioctl_and_needs_only_libc,
+        the_bindings_are_those_of_the_headers,
+        each_providers_command_is_rewritten_as_the_kernel_declares,
+        another_ioctl_gains_no_system_call_lock_or_allocation
     );
     for (case, name) in [
         ("dlerror", "a_pending_dlerror_survives"),
@@ -76,29 +34,87 @@ pub fn check(tally: &mut Tally<'_>) {
             "a_child_forked_among_failing_registrations_does_not_hang",
         ),
     ] {
-        tally.check(&format!("preload/{name}"), || {
-            for arguments in [&[case][..], &[case, CUDA]] {
-                expect_all(
-                    &over_the_mock("conduct", arguments)?,
-                    &[" ok cuda_loaded=0"],
-                )?;
-            }
-            Ok(())
-        });
+        checks.push(Check::new(format!("preload/{name}"), move || {
+            conducts_itself(case)
+        }));
     }
+    checks
 }
 
-/// Builds a program over the mocks of libibverbs and the kernel, and runs it with the library.
-fn over_the_mock(program: &str, arguments: &[&str]) -> Result<String> {
-    let (sh, dir) = (Shell::new()?, libcuda_dir(Arch::X86_64)?);
-    let (headers, methods) = (provision::verbs_include()?, declared_methods()?);
-    run(cmd!(
+fn it_exports_only_ioctl_and_needs_only_libc() -> Result<()> {
+    let (sh, library) = (Shell::new()?, tools::preload(Arch::X86_64)?);
+    let names = run(cmd!(
         sh,
-        "make -C {dir} {program} {CUDA} libcuda-sysv.so
-         CUDA_INCLUDE=. KERNEL_INCLUDE={headers} METHODS={methods}"
+        "nm --dynamic --defined-only --just-symbols {library}"
     ))?;
+    ensure!(names == "ioctl\n", "{names}");
+    let dynamic = run(cmd!(sh, "readelf --dynamic {library}"))?;
+    let mut needed = dynamic.lines().filter(|line| line.contains("(NEEDED)"));
+    ensure!(
+        needed.all(|line| line.contains("[libc.so") || line.contains("[ld-linux")),
+        "{dynamic}"
+    );
+    expect_all(&dynamic, &["soname: [librs_peermem_preload.so]"])
+}
+
+fn the_bindings_are_those_of_the_headers() -> Result<()> {
+    let sh = Shell::new()?;
+    for (name, headers) in [
+        ("verbs", provision::verbs_include()?),
+        ("libibverbs", "/usr/include".into()),
+        ("cuda", provision::cuda_include()?),
+    ] {
+        let fresh = run(cmd!(sh, "scripts/bindings {name} {headers}"))?;
+        run(cmd!(sh, "diff tools/bindings/src/{name}.rs -").stdin(fresh))?;
+    }
+    Ok(())
+}
+
+fn each_providers_command_is_rewritten_as_the_kernel_declares() -> Result<()> {
+    for cuda in [CUDA, "libcuda-sysv.so"] {
+        let found = over_the_mock("commands", &[cuda])?;
+        ensure!(
+            found == include_str!("../../sim/verbs/commands.txt"),
+            "{found}"
+        );
+    }
+    Ok(())
+}
+
+fn another_ioctl_gains_no_system_call_lock_or_allocation() -> Result<()> {
+    let found = over_the_mock("host-path", &[CUDA])?;
+    let clean = "as_before=1 preloaded=1 system_calls=0 atomics=0 in_libc=0 in_loader=0";
+    ensure!(found.matches(clean).count() == 2, "{found}");
+    Ok(())
+}
+
+/// With and without a libcuda in the process.
+fn conducts_itself(case: &str) -> Result<()> {
+    for arguments in [&[case][..], &[case, CUDA]] {
+        expect_all(
+            &over_the_mock("conduct", arguments)?,
+            &[" ok cuda_loaded=0"],
+        )?;
+    }
+    Ok(())
+}
+
+/// Runs a program over the mocks of libibverbs and the kernel, with the library.
+fn over_the_mock(program: &str, arguments: &[&str]) -> Result<String> {
+    let title = "Building the mocks of libibverbs and the kernel";
+    let dir = updated("sim/mocks", title, &["tests/sim"], |sh| {
+        let (headers, methods) = (provision::verbs_include()?, declared_methods()?);
+        mirror::for_building("tests/sim", &sh.current_dir())?;
+        run(cmd!(
+            sh,
+            "make -C libcuda commands conduct host-path {CUDA} libcuda-sysv.so
+             CUDA_INCLUDE=. KERNEL_INCLUDE={headers} METHODS={methods}"
+        ))
+        .map(drop)
+    })?;
+    let (sh, dir) = (Shell::new()?, dir.join("libcuda"));
     run(cmd!(sh, "{dir}/{program} {arguments...}")
-        .env("LD_PRELOAD", Tools::get(Arch::X86_64)?.preload())
+        .env("LD_PRELOAD", tools::preload(Arch::X86_64)?)
         .env("LD_LIBRARY_PATH", &dir)
         .env("RS_PEERMEM_ROUTE", "cuda")
         .env("RS_PEERMEM_LOG", "0"))

@@ -2,11 +2,13 @@
 
 //! Fetches the real parts of the rig from Debian and PyPI, each once.
 
-use crate::task::{cached, jobs, run, step};
+use crate::cache::{cached, lock};
 use anyhow::{ensure, Context, Result};
+use check::command::{jobs, run};
 use std::fs;
 use std::path::{Path, PathBuf};
-use xshell::{cmd, Shell};
+use std::sync::atomic::{AtomicBool, Ordering};
+use xshell::{cmd, Cmd, Shell};
 
 /// NVIDIA's own package of its headers.
 const CUDA_WHEEL: &str = "nvidia-cuda-runtime-cu12==12.9.79";
@@ -21,30 +23,44 @@ pub const PERFTEST_PROGRAMS: [&str; 8] = [
     "ib_write_lat",
 ];
 
-pub fn update_lists(sh: &Shell) -> Result<()> {
-    run(cmd!(sh, "apt-get update --error-on=any")).map(drop)
-}
+pub const MMDEBSTRAP: &str = "debian-archive-keyring mmdebstrap";
 
-/// Adds to the root what only a few checks need.
-pub fn install(packages: &str) -> Result<()> {
-    let (sh, names) = (Shell::new()?, packages.split(' ').collect::<Vec<_>>());
-    if run(cmd!(sh, "dpkg --status {names...}")).is_ok() {
-        return Ok(());
+/// Whether this run has read the mirror's lists since apt's sources last changed.
+static HAS_LISTS: AtomicBool = AtomicBool::new(false);
+
+/// Runs one of apt's programs with current lists, and no other beside it.
+pub fn apt(command: Cmd<'_>) -> Result<String> {
+    let (sh, _lock) = (Shell::new()?, lock("apt")?);
+    if !HAS_LISTS.load(Ordering::Relaxed) {
+        run(cmd!(sh, "apt-get update --error-on=any"))?;
+        HAS_LISTS.store(true, Ordering::Relaxed);
     }
-    step(&format!("Installing {packages}"), || {
-        update_lists(&sh)?;
-        apt_install(&sh, packages)
-    })
+    run(command)
 }
 
-/// From the lists as they are. A kernel gets no initramfs, as the rig makes its own.
+pub fn change_sources(change: impl FnOnce() -> Result<()>) -> Result<()> {
+    let _lock = lock("apt")?;
+    HAS_LISTS.store(false, Ordering::Relaxed);
+    change()
+}
+
+/// Adds to the chroot what only some runs need.
+pub fn install(packages: &str) -> Result<()> {
+    let name = format!("packages/{}", packages.replace(' ', ","));
+    cached(&name, &format!("Installing {packages}"), |sh| {
+        apt_install(sh, packages)
+    })
+    .map(drop)
+}
+
+/// A kernel gets no initramfs, as the rig makes its own.
 pub fn apt_install(sh: &Shell, packages: &str) -> Result<()> {
     let names = packages.split(' ');
-    run(cmd!(sh, "apt-get install -y {names...}").env("INITRD", "No"))?;
-    run(cmd!(sh, "apt-get clean")).map(drop)
+    apt(cmd!(sh, "apt-get install -y {names...}").env("INITRD", "No"))?;
+    apt(cmd!(sh, "apt-get clean")).map(drop)
 }
 
-/// The root's Debian mirror.
+/// The chroot's Debian mirror.
 pub fn mirror() -> Result<String> {
     let sources = fs::read_to_string("/etc/apt/sources.list")?;
     let mirror = sources.split_whitespace().nth(1);
@@ -54,10 +70,11 @@ pub fn mirror() -> Result<String> {
 /// Makes another release's packages available, but only to those who ask for them.
 pub fn add_suite(sh: &Shell, suite: &str) -> Result<()> {
     let source = format!("deb {} {suite} main contrib non-free\n", mirror()?);
-    sh.write_file(format!("/etc/apt/sources.list.d/{suite}.list"), source)?;
     let pin = format!("Package: *\nPin: release n={suite}\nPin-Priority: 50\n");
-    sh.write_file(format!("/etc/apt/preferences.d/{suite}"), pin)?;
-    update_lists(sh)
+    change_sources(|| {
+        sh.write_file(format!("/etc/apt/preferences.d/{suite}"), pin)?;
+        Ok(sh.write_file(format!("/etc/apt/sources.list.d/{suite}.list"), source)?)
+    })
 }
 
 /// The source of NVIDIA's driver, as Debian packages it.
@@ -119,10 +136,9 @@ pub fn debian_rules() -> Result<PathBuf> {
 
 /// Into the shell's directory.
 pub fn unpack(sh: &Shell, package: &str) -> Result<()> {
-    update_lists(sh)?;
     let dir = sh.create_temp_dir()?;
     let (to, _download) = (sh.current_dir(), sh.push_dir(dir.path()));
-    run(cmd!(sh, "apt-get download {package}"))?;
+    apt(cmd!(sh, "apt-get download {package}"))?;
     let deb = sh.read_dir(".")?;
     run(cmd!(sh, "dpkg-deb --extract {deb...} {to}")).map(drop)
 }
@@ -154,10 +170,10 @@ pub fn verbs_include() -> Result<PathBuf> {
 
 /// The directory of perftest's programs. Debian's own are built without CUDA.
 pub fn perftest(libcuda: &Path) -> Result<PathBuf> {
-    let header = cuda_include()?.join("cuda.h");
     cached("perftest-cuda", "Building perftest with CUDA", |sh| {
-        update_lists(sh)?;
-        run(cmd!(sh, "apt-get source --tar-only perftest"))?;
+        install("autoconf automake libibumad-dev libpci-dev librdmacm-dev libtool")?;
+        let header = cuda_include()?.join("cuda.h");
+        apt(cmd!(sh, "apt-get source --tar-only perftest"))?;
         let (archive, jobs) = (sh.read_dir(".")?, jobs());
         run(cmd!(sh, "tar --strip-components=1 -xf {archive...}"))?;
         sh.set_var("LIBRARY_PATH", libcuda);
@@ -171,8 +187,7 @@ pub fn perftest(libcuda: &Path) -> Result<PathBuf> {
 /// rdma-core's source, configured as far as a provider needs.
 pub fn rdma_core() -> Result<PathBuf> {
     cached("rdma-core", "Fetching the source of rdma-core", |sh| {
-        update_lists(sh)?;
-        run(cmd!(sh, "apt-get source --tar-only rdma-core"))?;
+        apt(cmd!(sh, "apt-get source --tar-only rdma-core"))?;
         let archive = sh.read_dir(".")?;
         run(cmd!(sh, "tar --strip-components=1 -xf {archive...}"))?;
         run(cmd!(
@@ -193,7 +208,11 @@ pub fn from_conda_forge(name: &str, package: &str) -> Result<PathBuf> {
                 Path::new("/usr/local/bin/micromamba"),
                 sh.current_dir().join("prefix"),
             );
-            ensure!(micromamba.exists(), "put micromamba on this host's PATH");
+            // Without one, the file is only an empty mount point from an earlier run.
+            ensure!(
+                micromamba.metadata().is_ok_and(|file| file.len() > 0),
+                "put micromamba on this host's PATH"
+            );
             run(cmd!(
                 sh,
                 "{micromamba} create --yes --no-deps --channel conda-forge --prefix {prefix}

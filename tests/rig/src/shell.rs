@@ -3,13 +3,13 @@
 //! `make shell`: a guest with the module loaded, for the user's own programs.
 
 use crate::arch::Arch;
-use crate::host::{Host, Spec};
+use crate::groups::Part;
 use crate::machine::{Machine, APPLICATIONS, TRANSLATED_APPLICATIONS};
 use crate::provision;
-use crate::suite::{REAL, REAL_WITHOUT_OFED};
-use crate::task::run;
+use crate::spec::{Spec, REAL, REAL_WITHOUT_OFED};
 use crate::vm::Boot;
 use anyhow::{bail, Context, Result};
+use check::command::run;
 use std::io::{self, IsTerminal};
 use std::process::{Command, ExitStatus, Stdio};
 use std::{env, fs, thread};
@@ -26,8 +26,7 @@ pub fn open(backend: &str, iommu: &str, share: bool, command: &str) -> Result<u8
         ("", false) => Some(io::read_to_string(io::stdin())?),
         _ => Some(command.to_owned()),
     };
-    let host = Host::set_up(&spec)?;
-    machine.build(&host)?;
+    let host = machine.build(&spec)?;
 
     let dir = Shell::new()?.create_temp_dir()?;
     let status_file = dir.path().join("status");
@@ -50,7 +49,10 @@ pub fn open(backend: &str, iommu: &str, share: bool, command: &str) -> Result<u8
         guest.arguments += &terminal_settings()?;
     }
     let mut boot = Boot::prepare(guest, |archive| {
-        machine.initramfs(&host, archive, |sh| add_files(sh, command.as_deref()))
+        let parts = [Part::Perftest, Part::Tools];
+        machine.initramfs(&host, &parts, archive, |sh| {
+            add_files(sh, command.as_deref())
+        })
     })?;
 
     let backend = spec.backend();

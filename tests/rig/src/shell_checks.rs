@@ -2,9 +2,9 @@
 
 //! The checks on `make shell`, which run this program as `tests/rig/shell` does.
 
-use crate::tally::Tally;
-use crate::task::{expect_all, run};
 use anyhow::{ensure, Result};
+use check::command::{expect_all, run};
+use check::{checks, Check};
 use std::env;
 use std::process::Output;
 use xshell::{cmd, Shell};
@@ -28,36 +28,43 @@ fn shell(backend: &str, iommu: &str, command: &str) -> Result<Output> {
     Ok(shell.ignore_status().quiet().output()?)
 }
 
-pub fn check(tally: &mut Tally<'_>) {
-    tally.check("shell/a_commands_output_files_and_status_come_back", || {
-        let sh = Shell::new()?;
-        sh.change_dir("/share");
-        run(cmd!(sh, "c++ -x c++ -o greeter -").stdin(GREETER))?;
-        sh.remove_path("a result")?;
-        let output = shell("DMA_BUF", "Translating", COMMAND)?;
-        let [out, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-        ensure!(
-            output.status.code() == Some(7)
-                && out == "preload=none\0\r\nhello\n"
-                && errors.ends_with("\nit's an error\n"),
-            "{}: {out:?}\n{errors}",
-            output.status
-        );
-        let result = sh.read_file("a result")?;
-        expect_all(
-            &result,
-            &["backends=dma-buf\nDMA", "dma-buf-module  passed"],
-        )
-    });
-    tally.check("shell/an_unknown_backend_or_iommu_setting_is_named", || {
-        for (backend, iommu, complaint) in [
-            ("nvlink", "", r#"BACKEND is "nvlink""#),
-            ("", "strict", r#"IOMMU is "strict""#),
-        ] {
-            let output = shell(backend, iommu, "true")?;
-            ensure!(output.status.code() == Some(125), "{}", output.status);
-            expect_all(&String::from_utf8_lossy(&output.stderr), &[complaint])?;
-        }
-        Ok(())
-    });
+pub fn all() -> Vec<Check> {
+    checks!(
+        "shell",
+        a_commands_output_files_and_status_come_back,
+        an_unknown_backend_or_iommu_setting_is_named
+    )
+}
+
+fn a_commands_output_files_and_status_come_back() -> Result<()> {
+    let sh = Shell::new()?;
+    sh.change_dir(sh.create_dir("/share")?);
+    run(cmd!(sh, "c++ -x c++ -o greeter -").stdin(GREETER))?;
+    sh.remove_path("a result")?;
+    let output = shell("DMA_BUF", "Translating", COMMAND)?;
+    let [out, errors] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    ensure!(
+        output.status.code() == Some(7)
+            && out == "preload=none\0\r\nhello\n"
+            && errors.ends_with("\nit's an error\n"),
+        "{}: {out:?}\n{errors}",
+        output.status
+    );
+    let result = sh.read_file("a result")?;
+    expect_all(
+        &result,
+        &["backends=dma-buf\nDMA", "dma-buf-module  passed"],
+    )
+}
+
+fn an_unknown_backend_or_iommu_setting_is_named() -> Result<()> {
+    for (backend, iommu, complaint) in [
+        ("nvlink", "", r#"BACKEND is "nvlink""#),
+        ("", "strict", r#"IOMMU is "strict""#),
+    ] {
+        let output = shell(backend, iommu, "true")?;
+        ensure!(output.status.code() == Some(125), "{}", output.status);
+        expect_all(&String::from_utf8_lossy(&output.stderr), &[complaint])?;
+    }
+    Ok(())
 }

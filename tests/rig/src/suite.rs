@@ -1,185 +1,118 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Which checks run on which host.
+//! `make test`, `make smoke` and `make stress`: which checks each has, and their order.
 
-use crate::host::{Driver, Host, Spec};
-use crate::queue::{Finished, Queue};
-use crate::tally::Tally;
-use crate::variant::Variant;
-use crate::{
-    build_checks, install_checks, lints, machine, mirror, plants, preload_checks, shell_checks,
-};
-use anyhow::Result;
+use crate::groups::{self, SMOKE};
+use crate::scenarios::{self, Scenario};
+use crate::testbeds::{Testbed, BENCH};
+use crate::vm::Outcome;
+use crate::{build_checks, install_checks, preload_checks, provision, shell_checks};
+use anyhow::{anyhow, Context, Result};
+use check::{cores, Check, Filter, Runner};
+use std::cmp::Reverse;
+use std::sync::{Arc, OnceLock};
 
-pub const STOCK: Spec = Spec {
-    series: "6.12",
-    debug: false,
-    driver: Driver::Open,
-    real_driver: false,
-    variant: Variant::Debian,
-    runtime: "freestanding",
-};
+const LINTERS: &str = "flake8 openssl rust-clippy rustfmt shellcheck";
 
-pub const NEWEST: Spec = Spec {
-    series: "7.3",
-    runtime: "kernel-crate",
-    ..STOCK
-};
+pub fn test(runner: &mut Runner) {
+    runner.run("lint", 1, |_| {
+        provision::install(LINTERS).map(|()| Vec::new())
+    });
+    check::run_all(runner);
+    runner.run("rig", cores(), |filter| {
+        let mut testbeds = groups::testbeds();
+        testbeds.retain(|testbed| !testbed.host.debug && *testbed != BENCH);
+        let others = [
+            build_checks::on(&testbeds),
+            install_checks::all(),
+            preload_checks::all(),
+            shell_checks::all(),
+        ];
+        let others = others.into_iter().flatten().collect();
+        Ok(in_order(boots(&testbeds, filter, |_| true)?, others))
+    });
+}
 
-pub const STOCK_WITHOUT_OFED: Spec = Spec {
-    variant: Variant::NoOfed,
-    ..STOCK
-};
+pub fn smoke(runner: &mut Runner) {
+    runner.run("rig", cores(), |filter| {
+        let boots = boots(&SMOKE, filter, |scenario| scenario.group.is_smoke)?;
+        Ok(in_order(boots, Vec::new()))
+    });
+}
 
-pub const REAL: Spec = Spec {
-    real_driver: true,
-    ..STOCK
-};
+/// Its races are real ones only if each of a guest's two CPUs has a core.
+pub fn stress(runner: &mut Runner) {
+    runner.run("rig", (cores() / 2).max(1), |filter| {
+        let mut testbeds = groups::testbeds();
+        testbeds.retain(|testbed| testbed.host.debug);
+        let boots = boots(&testbeds, filter, |_| true)?;
+        Ok(in_order(boots, build_checks::on(&testbeds)))
+    });
+}
 
-pub const REAL_WITHOUT_OFED: Spec = Spec {
-    real_driver: true,
-    ..STOCK_WITHOUT_OFED
-};
+/// A boot's first check starts its guest, and the rest only fetch their results. So the first ones
+/// lead, the largest boot foremost, and the rest come last, where they hold up no other work.
+fn in_order(mut boots: Vec<Vec<Check>>, others: Vec<Check>) -> Vec<Check> {
+    boots.sort_by_key(|checks| Reverse(checks.len()));
+    let mut boots: Vec<_> = boots.into_iter().map(Vec::into_iter).collect();
+    let firsts: Vec<_> = boots.iter_mut().filter_map(Iterator::next).collect();
+    let rest = boots.into_iter().flatten();
+    firsts.into_iter().chain(others).chain(rest).collect()
+}
 
-static HOSTS: [Spec; 13] = [
-    STOCK,
-    REAL,
-    NEWEST,
-    Spec {
-        driver: Driver::Proprietary,
-        ..STOCK
-    },
-    Spec {
-        series: "7.3",
-        driver: Driver::Proprietary,
-        ..STOCK
-    },
-    Spec {
-        driver: Driver::Proprietary,
-        variant: Variant::Driver470,
-        ..STOCK
-    },
-    Spec {
-        variant: Variant::Driver580,
-        ..STOCK
-    },
-    Spec {
-        variant: Variant::Ofed49,
-        ..STOCK
-    },
-    Spec {
-        variant: Variant::Tegra,
-        ..STOCK
-    },
-    STOCK_WITHOUT_OFED,
-    REAL_WITHOUT_OFED,
-    Spec {
-        series: "7.3",
-        runtime: "kernel-crate",
-        ..STOCK_WITHOUT_OFED
-    },
-    Spec {
-        series: "6.1",
-        ..STOCK_WITHOUT_OFED
-    },
-];
-
-static STRESS_HOSTS: [Spec; 4] = [
-    Spec {
-        debug: true,
-        ..REAL
-    },
-    Spec {
-        debug: true,
-        ..NEWEST
-    },
-    Spec {
-        debug: true,
-        ..STOCK
-    },
-    Spec {
-        debug: true,
-        ..STOCK_WITHOUT_OFED
-    },
-];
-
-/// Runs the checks whose names contain `filter`, and returns whether all passed.
-pub fn test(filter: &str) -> bool {
-    let (mut tally, queue) = (Tally::new(filter), Queue::new());
-    test_hosts(&HOSTS, &queue, &mut tally);
-    shell_checks::check(&mut tally);
-    preload_checks::check(&mut tally);
-    install_checks::check(&mut tally);
-    mirror::check(&mut tally);
-    if let Err(error) = lints::check(&mut tally).and_then(|()| plants::check(&mut tally)) {
-        tally.record("host/set-up", Err(error));
+/// For each testbed, the checks of the scenarios that are both selected and `wanted`.
+fn boots(
+    testbeds: &[Testbed],
+    filter: &Filter,
+    wanted: fn(&Scenario) -> bool,
+) -> Result<Vec<Vec<Check>>> {
+    if !testbeds.iter().any(|it| filter.may_select_in(&it.name())) {
+        return Ok(Vec::new());
     }
-    queue.add_worker();
-    queue.close().for_each(|boot| record(boot, &mut tally));
-    tally.finish()
+    let all = scenarios::all()?;
+    let checks = |testbed: &Testbed| {
+        let name = |scenario: &Scenario| format!("{}/{}", testbed.name(), scenario.name);
+        let mut scenarios = all.clone();
+        scenarios.retain(|it| it.runs_on(testbed) && wanted(it) && filter.selects(&name(it)));
+        let boot = Arc::new(SharedBoot {
+            testbed: *testbed,
+            scenarios,
+            outcomes: OnceLock::new(),
+        });
+        let check = |scenario: &Scenario| {
+            let (boot, own_name) = (boot.clone(), scenario.name.clone());
+            Check::new(name(scenario), move || boot.result_of(&own_name))
+        };
+        boot.scenarios.iter().map(check).collect()
+    };
+    Ok(testbeds.iter().map(checks).collect())
 }
 
-/// The same, for the stress scenarios. Their guests need both cores, and so run in turn.
-pub fn stress(filter: &str) -> bool {
-    let (mut tally, queue) = (Tally::new(filter), Queue::new());
-    test_hosts(&STRESS_HOSTS, &queue, &mut tally);
-    queue.close().for_each(|boot| record(boot, &mut tally));
-    tally.finish()
+/// One guest, which runs when the first of its results is asked for.
+struct SharedBoot {
+    testbed: Testbed,
+    scenarios: Vec<Scenario>,
+    outcomes: OnceLock<Result<Vec<Outcome>>>,
 }
 
-fn record((boot, outcomes): Finished, tally: &mut Tally<'_>) {
-    for (scenario, result) in outcomes {
-        let figures = result
-            .as_ref()
-            .ok()
-            .filter(|_| boot.contains("debug"))
-            .cloned();
-        tally.record(&format!("{boot}/{scenario}"), result.map(drop));
-        let figures = figures.iter().flat_map(|text| text.lines());
-        figures.for_each(|line| println!("        {line}"));
-    }
-}
+impl SharedBoot {
+    fn result_of(&self, name: &str) -> Result<()> {
+        let Testbed { host, machine } = &self.testbed;
+        let outcomes = self
+            .outcomes
+            .get_or_init(|| machine.outcomes(&machine.build(host)?, &self.scenarios));
+        let first = &self.scenarios[0].name;
+        let outcomes = outcomes.as_ref().map_err(|error| match name == first {
+            true => anyhow!("{error:#}"),
+            false => anyhow!("the guest did not boot; see {first}"),
+        })?;
 
-fn test_hosts(hosts: &[Spec], queue: &Queue, tally: &mut Tally<'_>) {
-    for spec in hosts {
-        if let Err(error) = test_host(spec, queue, tally) {
-            tally.record(&format!("{}/set-up", spec.name()), Err(error));
+        let outcome = outcomes.iter().find(|(other, _)| other == name);
+        let (_, result) = outcome.context("the guest gave no result")?;
+        let figures = result.as_ref().map_err(|error| anyhow!("{error:#}"))?;
+        if host.debug && !figures.is_empty() {
+            println!("{}", figures.trim_end());
         }
-        queue.finished_so_far().for_each(|boot| record(boot, tally));
+        Ok(())
     }
-}
-
-fn test_host(spec: &Spec, queue: &Queue, tally: &mut Tally<'_>) -> Result<()> {
-    let mut checks = Vec::new();
-    for check in build_checks::ALL
-        .iter()
-        .filter(|check| (check.applies_to)(spec))
-    {
-        checks.push((format!("{}/build/{}", spec.name(), check.name), check.run));
-    }
-    checks.retain(|(name, _)| tally.wants(name));
-
-    let mut boots = Vec::new();
-    for machine in &machine::ALL {
-        let prefix = machine.name_on(spec);
-        let mut names = machine.scenarios(spec)?;
-        names.retain(|name| tally.wants(&format!("{prefix}/{name}")));
-        if !names.is_empty() {
-            boots.push((machine, names));
-        }
-    }
-    if checks.is_empty() && boots.is_empty() {
-        return Ok(());
-    }
-
-    let host = Host::set_up(spec)?;
-    for (machine, scenarios) in boots {
-        machine.build(&host)?;
-        queue.push(machine.boot(&host, scenarios)?);
-    }
-    for (name, check) in checks {
-        tally.record(&name, check(&host));
-        host.lay_out()?;
-    }
-    Ok(())
 }

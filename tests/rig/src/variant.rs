@@ -5,11 +5,9 @@
 //! Debian 13 has only driver 550, so the others' `nv-p2p.h` is made from that one, by the changes
 //! that tell them apart.
 
+use crate::cache::updated;
 use crate::provision::NvidiaSource;
-use crate::task::CACHE;
 use anyhow::{ensure, Result};
-use std::path::Path;
-use xshell::Shell;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Variant {
@@ -52,34 +50,35 @@ impl Variant {
             ],
         };
 
-        let sh = Shell::new()?;
-        let dir = Path::new(CACHE).join("nvidia-variants").join(self.name());
-        let mut header = sh.read_file(debian.dir.join("nvidia/nv-p2p.h"))?;
-        for (old, new) in edits {
-            ensure!(
-                header.contains(old),
-                "Debian's nv-p2p.h no longer has {old}"
-            );
-            header = header.replace(old, new);
-        }
         let version = match self {
             Self::Driver580 => "580.0.0",
             _ => &debian.version,
         };
-        let kbuild = sh
-            .read_file(debian.dir.join("Kbuild"))?
-            .replace(&debian.version, version);
-        let peer_mem = "nvidia-peermem/peer_mem.h";
-        let files = [
-            ("Kbuild", kbuild),
-            ("nvidia/nv-p2p.h", header),
-            (peer_mem, sh.read_file(debian.dir.join(peer_mem))?),
-        ];
-        for (file, content) in files {
-            if sh.read_file(dir.join(file)).ok().as_ref() != Some(&content) {
-                sh.write_file(dir.join(file), content)?;
+        let name = format!("nvidia-variants/{}", self.name());
+        let title = format!("Making the headers of driver {}", self.name());
+        let dir = updated(&name, &title, &[], |sh| {
+            let mut header = sh.read_file(debian.dir.join("nvidia/nv-p2p.h"))?;
+            for (old, new) in edits {
+                ensure!(
+                    header.contains(old),
+                    "Debian's nv-p2p.h no longer has {old}"
+                );
+                header = header.replace(old, new);
             }
-        }
+            let kbuild = sh
+                .read_file(debian.dir.join("Kbuild"))?
+                .replace(&debian.version, version);
+            let peer_mem = "nvidia-peermem/peer_mem.h";
+            let files = [
+                ("Kbuild", kbuild),
+                ("nvidia/nv-p2p.h", header),
+                (peer_mem, sh.read_file(debian.dir.join(peer_mem))?),
+            ];
+            for (file, content) in files {
+                sh.write_file(file, content)?;
+            }
+            Ok(())
+        })?;
         Ok(NvidiaSource {
             dir,
             version: version.into(),

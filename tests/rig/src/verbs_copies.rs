@@ -2,9 +2,10 @@
 
 //! Real copies of libibverbs, of the kinds that programs load beside the system's.
 
+use crate::cache::cached;
 use crate::provision::{self, add_suite, unpack};
-use crate::task::{cached, run};
 use anyhow::{ensure, Result};
+use check::command::run;
 use std::path::PathBuf;
 use xshell::cmd;
 
@@ -47,6 +48,7 @@ fn symbolic() -> Result<PathBuf> {
 /// Debian 12's, and its soft-RoCE provider, renamed as the libraries in a Python wheel are.
 fn older() -> Result<PathBuf> {
     cached("verbs-older", "Fetching Debian 12's libibverbs", |sh| {
+        provision::install("patchelf")?;
         add_suite(sh, "bookworm")?;
         unpack(sh, "libibverbs1/bookworm")?;
         unpack(sh, "ibverbs-providers/bookworm")?;

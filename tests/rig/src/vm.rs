@@ -3,13 +3,14 @@
 //! Boots a host's kernel in QEMU, and collects the guest's results.
 
 use crate::arch::{Arch, Iommu};
-use crate::task::{outside, tail, CACHE};
-use anyhow::{anyhow, Result};
+use crate::cache::{outside, CACHE};
+use anyhow::{anyhow, bail, Result};
+use check::command::tail;
 use std::fs::{self, File};
-use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus, Stdio};
+use std::{env, io};
 use xshell::{cmd, Shell, TempDir};
 
 /// Sparse, and so as cheap as the little of it that is touched.
@@ -46,10 +47,8 @@ impl Pcie {
                  -device pcie-root-port,id=nic_port,chassis=2,addr=5",
                 on_ports,
             ),
-            // The module trusts no guest's switch to carry traffic, so this guest poses as a host.
             Self::Switch => (
-                "-cpu qemu64,hypervisor=off -smbios type=1,manufacturer=rig,product=metal \
-                 -device pcie-root-port,id=root_port,chassis=1,addr=4 \
+                "-device pcie-root-port,id=root_port,chassis=1,addr=4 \
                  -device x3130-upstream,id=switch,bus=root_port \
                  -device xio3130-downstream,id=gpu_port,bus=switch,chassis=2 \
                  -device xio3130-downstream,id=nic_port,bus=switch,chassis=3",
@@ -68,6 +67,8 @@ pub struct Guest {
     /// For the kernel, and for QEMU.
     pub arguments: String,
     pub qemu_arguments: Vec<String>,
+    /// Whether its clock goes by instructions, which takes software emulation and one CPU.
+    pub counts_instructions: bool,
     pub iommu: Iommu,
     pub pcie: Pcie,
     pub memory: &'static str,
@@ -75,9 +76,47 @@ pub struct Guest {
     pub scenarios: Vec<String>,
 }
 
+impl Guest {
+    /// QEMU's arguments for the CPUs, and for what runs them.
+    fn processors(&self, has_kvm: bool) -> String {
+        let uses_kvm = has_kvm && self.arch == Arch::X86_64 && !self.counts_instructions;
+        let (accelerator, model) = match (uses_kvm, self.arch) {
+            (true, _) => ("kvm", "host"),
+            (false, Arch::X86_64) => ("tcg", "qemu64"),
+            // The architected cipher for pointers would take most of the time.
+            (false, Arch::Arm64) => ("tcg", "max,pauth-impdef=on,sve=off"),
+        };
+        // The module trusts no guest's switch to carry traffic, so such a guest poses as a host.
+        let disguise = match self.pcie {
+            Pcie::Switch => ",hypervisor=off -smbios type=1,manufacturer=rig,product=metal",
+            _ => "",
+        };
+        let count = match self.counts_instructions {
+            true => "1 -icount shift=0,sleep=off",
+            false => "2",
+        };
+        format!("-accel {accelerator} -smp {count} -cpu {model}{disguise}")
+    }
+}
+
+/// Whether this user can open KVM's device, unless `RIG_ACCEL` decides.
+fn has_kvm() -> Result<bool> {
+    let given = env::var("RIG_ACCEL").unwrap_or_default();
+    match &*given.trim().to_lowercase() {
+        "" | "auto" => Ok(File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/kvm")
+            .is_ok()),
+        "kvm" => Ok(true),
+        "tcg" => Ok(false),
+        _ => bail!("RIG_ACCEL is {given:?}; use auto, kvm or tcg"),
+    }
+}
+
 /// A guest that is ready to start. It needs nothing more of the host that it was made from.
 pub struct Boot {
-    pub name: String,
+    name: String,
     scenarios: Vec<String>,
     seconds: usize,
     log: PathBuf,
@@ -91,6 +130,8 @@ impl Boot {
         guest: Guest,
         write_initramfs: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<Self> {
+        let processors = guest.processors(has_kvm()?);
+        let processors = processors.split(' ');
         let Guest {
             name,
             kernel,
@@ -108,8 +149,11 @@ impl Boot {
         let logs = sh.create_dir(Path::new(CACHE).join("logs"))?;
         let log = logs.join(name.replace('/', "-") + ".log");
 
+        // A guest's clock runs on while a busy host keeps its CPUs waiting. Its kernel would soon
+        // report that as a lockup or a stall.
         let arguments = format!(
-            "loglevel=5 oops=panic panic=-1 log_buf_len=4M printk.devkmsg=on {} {}",
+            "loglevel=5 oops=panic panic=-1 log_buf_len=4M printk.devkmsg=on \
+             watchdog_thresh=60 rcupdate.rcu_cpu_stall_timeout=120 {} {}",
             guest.arch.kernel_arguments(guest.iommu),
             guest.arguments
         );
@@ -120,7 +164,7 @@ impl Boot {
         let qemu = cmd!(
             sh,
             "timeout --foreground --kill-after=10 {limit} {machine...}
-             -accel tcg -smp 2 -m {memory}
+             {processors...} -m {memory}
              -nodefaults -nic none -display none -no-reboot
              -object memory-backend-file,id=gpu,share=on,mem-path={gpu},size={bytes}
              {devices...}
@@ -138,7 +182,8 @@ impl Boot {
         })
     }
 
-    /// Has an outcome for each scenario, whatever happens.
+    /// Has an outcome for each scenario whatever happens, but for those after one that has damaged
+    /// the kernel on purpose.
     pub fn run(mut self) -> Vec<Outcome> {
         let (mut outcomes, mut said) = (Vec::new(), String::new());
         let qemu = self.qemu.stdin(Stdio::null()).stderr(Stdio::inherit());
@@ -158,6 +203,7 @@ impl Boot {
         let log = outside(&self.log);
         for line in String::from_utf8_lossy(results).lines() {
             match line.split_once(' ') {
+                None if line == "damaged" => return outcomes,
                 Some(("say", text)) => said = said + text + "\n",
                 Some(("pass", name)) => outcomes.push((name.into(), Ok(std::mem::take(&mut said)))),
                 Some(("fail", name)) => {
@@ -195,4 +241,34 @@ impl Boot {
 fn has_aborted(status: ExitStatus) -> bool {
     const SIGABRT: i32 = 6;
     status.signal() == Some(SIGABRT) || status.code() == Some(128 + SIGABRT)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kvm_runs_every_guest_but_the_benchmarks_and_those_of_another_architecture() {
+        let processors = |arch, counts_instructions, has_kvm| {
+            let guest = Guest {
+                name: String::new(),
+                arch,
+                kernel: PathBuf::new(),
+                arguments: String::new(),
+                qemu_arguments: Vec::new(),
+                counts_instructions,
+                iommu: Iommu::Off,
+                pcie: Pcie::RootBus,
+                memory: "",
+                seconds: 0,
+                scenarios: Vec::new(),
+            };
+            guest.processors(has_kvm)
+        };
+        let x86 = Arch::X86_64;
+        assert_eq!(processors(x86, false, true), "-accel kvm -smp 2 -cpu host");
+        assert!(processors(x86, false, false).starts_with("-accel tcg -smp 2"));
+        assert!(processors(x86, true, true).starts_with("-accel tcg -smp 1 -icount"));
+        assert!(processors(Arch::Arm64, false, true).starts_with("-accel tcg"));
+    }
 }

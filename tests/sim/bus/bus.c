@@ -74,7 +74,7 @@ MODULE_PARM_DESC(paused, "1 while a task is stopped; write 0 to let it go on");
 
 void sim_pause(const char *point)
 {
-	unsigned long deadline = jiffies + 60 * HZ;
+	unsigned long deadline = jiffies + SIM_PATIENCE_SECONDS * HZ;
 
 	if (!sysfs_streq(pause_at, point))
 		return;

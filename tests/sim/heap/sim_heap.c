@@ -4,6 +4,7 @@
  * kernels have neither kmemleak nor fault injection, and the module under test
  * has no hooks, so this goes by who is on the stack.
  */
+#include <linux/hashtable.h>
 #include <linux/kprobes.h>
 #include <linux/module.h>
 #include <linux/scatterlist.h>
@@ -17,11 +18,30 @@ module_param(blocks, ulong, 0444);
 
 /* Raw, as a tracepoint may not sleep even on a real-time kernel */
 static DEFINE_RAW_SPINLOCK(held_lock);
-static struct {
+/* The first `blocks` of these are in use, and are also in `by_pointer`. */
+static struct block {
+	struct hlist_node node;
 	const void *pointer;
 	size_t size;
 	unsigned long caller;
-} held[4096];
+} held[1 << 17];
+static DEFINE_HASHTABLE(by_pointer, 15);
+
+static struct block *find(const void *pointer)
+{
+	struct block *block;
+
+	hash_for_each_possible(by_pointer, block, node, (unsigned long)pointer)
+		if (block->pointer == pointer)
+			return block;
+	return NULL;
+}
+
+static void track(struct block *slot, struct block block)
+{
+	*slot = block;
+	hash_add(by_pointer, &slot->node, (unsigned long)slot->pointer);
+}
 
 static int callers_get(char *buffer, const struct kernel_param *param)
 {
@@ -90,14 +110,13 @@ static void on_kmalloc(void *data, unsigned long caller, const void *pointer, si
 		return;
 	guard(raw_spinlock_irqsave)(&held_lock);
 	/* A large block is announced twice. */
-	for (unsigned long i = 0; i < blocks; i++)
-		if (held[i].pointer == pointer)
-			return;
-	if (violated(blocks == ARRAY_SIZE(held), "too many blocks to track"))
+	if (find(pointer))
 		return;
-	held[blocks].pointer = pointer;
-	held[blocks].caller = caller;
-	held[blocks++].size = size;
+	if (blocks == ARRAY_SIZE(held)) {
+		pr_err_ratelimited("VIOLATION: too many blocks to track\n");
+		return;
+	}
+	track(&held[blocks++], (struct block){ .pointer = pointer, .size = size, .caller = caller });
 }
 
 #if LINUX_VERSION_CODE < KERNEL_VERSION(6, 0, 0)
@@ -116,12 +135,17 @@ static void on_any_node(void *data, unsigned long caller, const void *pointer, s
 
 static void on_kfree(void *data, unsigned long caller, const void *pointer)
 {
+	struct block *block, *last;
+
 	guard(raw_spinlock_irqsave)(&held_lock);
-	for (unsigned long i = 0; i < blocks; i++) {
-		if (held[i].pointer == pointer) {
-			held[i] = held[--blocks];
-			return;
-		}
+	block = find(pointer);
+	if (!block)
+		return;
+	hash_del(&block->node);
+	last = &held[--blocks];
+	if (block != last) {
+		hash_del(&last->node);
+		track(block, *last);
 	}
 }
 

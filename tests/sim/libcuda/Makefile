@@ -6,7 +6,7 @@
 CFLAGS := -std=gnu11 -O2 -Wall -Wextra -Wno-unused-parameter -Werror -I.. -isystem $(CUDA_INCLUDE)
 MOCK_CFLAGS := $(CFLAGS) -Wno-missing-field-initializers -isystem $(KERNEL_INCLUDE) -Wl,-z,now
 
-all: application-facts cuda-facts preload-facts libnvidia-ml.so.1
+all: application-facts cuda-facts preload-facts verbs-callers libnvidia-ml.so.1
 
 # METHODS is the directory of the methods.h that declarations.c needs.
 commands: ../verbs/commands.c ../verbs/declarations.c $(METHODS)/methods.h libibverbs-mock.so

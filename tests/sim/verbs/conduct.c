@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 #include "mock.h"
+#include "sim.h"
 
 #define FORKS 300
 
@@ -69,7 +70,7 @@ static int children_do_not_hang(void)
 		pthread_create(&thread, NULL, fail_for_ever, NULL);
 	for (int i = 0; i < FORKS && !status; i++) {
 		if (!fork()) {
-			alarm(30);
+			alarm(SIM_PATIENCE_SECONDS);
 			_exit(!fails() || !dlopen("libm.so.6", RTLD_NOW));
 		}
 		wait(&status);

@@ -59,7 +59,7 @@ fn ucx_perftest(test: &str, scheme: &str, dma_buf: &str) -> String {
     log
 }
 
-scenarios! {
+scenarios!(
     /// The test compares the bytes. It registers CUDA's own dma-buf, which the module must not
     /// disturb. The other CUDA tests of rdma-core need an mlx5.
     fn pyverbs_passes_rdma_cores_cuda_test() {
@@ -67,7 +67,10 @@ scenarios! {
             let arguments = "/cache/rdma-core/tests/run_tests.py --dev rxe0 --gid 1 --gpu 0 -v \
                              tests.test_cuda_dmabuf";
             let report = python("/cache/cuda-python", arguments);
-            assert!(report.contains("Ran 1 test") && report.ends_with("\nOK\n"), "{report}");
+            assert!(
+                report.contains("Ran 1 test") && report.ends_with("\nOK\n"),
+                "{report}"
+            );
         });
         assert_eq!(regions, [0, 2]);
     }
@@ -92,7 +95,11 @@ scenarios! {
     fn ucx_perftest_passes_on_cuda_memory() {
         let detected = "cuda GPUDirect RDMA is detected by checking /sys/module/nvidia_peermem";
         let has_client = setting("BACKEND") == "peer-memory";
-        for (test, scheme) in [("tag_bw", "put_zcopy"), ("tag_bw", "get_zcopy"), ("ucp_get", "auto")] {
+        for (test, scheme) in [
+            ("tag_bw", "put_zcopy"),
+            ("tag_bw", "get_zcopy"),
+            ("ucp_get", "auto"),
+        ] {
             let [mapped, exported] = regions_of(|| {
                 let log = ucx_perftest(test, scheme, if has_client { "no" } else { "try" });
                 assert_eq!(log.contains(detected), has_client, "{log}");
@@ -101,4 +108,4 @@ scenarios! {
             assert_eq!([mapped > 0, exported > 0], [has_client, !has_client]);
         }
     }
-}
+);

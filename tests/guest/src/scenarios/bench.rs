@@ -127,7 +127,7 @@ fn in_a_crowd(kind: &'static str) {
     module::unload().unwrap();
 }
 
-scenarios! {
+scenarios!(
     fn the_cost_of_a_registration_is_counted() {
         command("modprobe", &["sim_bench"]).unwrap();
         for_each_row(costs);
@@ -136,4 +136,4 @@ scenarios! {
         sim::set(GPU, "count_bytes", 1);
         for_each_row(holdings);
     }
-}
+);

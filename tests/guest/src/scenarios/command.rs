@@ -50,7 +50,7 @@ fn selftest_stuck_in_an_import(seconds: u32) -> Option<(Option<i32>, String)> {
     (was_stuck && said.contains("dma-buf-cuda")).then_some((output.status.code(), said))
 }
 
-scenarios! {
+scenarios!(
     fn selftest_passes_by_each_open_route_and_fails_on_corrupt_data() {
         expect("selftest --nic=none", 2, &["no such RDMA device"]);
         expect("selftest --nic=rxe0:2", 2, &["no such RDMA device or port"]);
@@ -63,7 +63,13 @@ scenarios! {
         let said = expect(
             "selftest --size=70001",
             0,
-            &[route, "dma-buf-cuda    passed", "skipped", "[3/3]", "273.4 KiB unaligned"],
+            &[
+                route,
+                "dma-buf-cuda    passed",
+                "skipped",
+                "[3/3]",
+                "273.4 KiB unaligned",
+            ],
         );
         assert_eq!(module::status().number("registered"), 2, "{said}");
         let report = expect(
@@ -71,10 +77,20 @@ scenarios! {
             0,
             &[r#""passed": true"#, r#""link_layer": "Ethernet""#],
         );
-        let address = report.split_once(r#""gpu_pci": ""#).unwrap().1.split('"').next().unwrap();
+        let address = report
+            .split_once(r#""gpu_pci": ""#)
+            .unwrap()
+            .1
+            .split('"')
+            .next()
+            .unwrap();
         expect(&format!("selftest --size=1 --gpu={address}"), 0, &["GPU0"]);
 
-        expect("selftest --size=4K --min-bandwidth=400G", 1, &["--min-bandwidth is 400.00 Gb/s"]);
+        expect(
+            "selftest --size=4K --min-bandwidth=400G",
+            1,
+            &["--min-bandwidth is 400.00 Gb/s"],
+        );
 
         sim::set(BUS, "corrupt", 1);
         let said = expect("selftest --size=70001", 1, &["Some tests failed"]);
@@ -87,9 +103,14 @@ scenarios! {
 
     /// On a slow host a short limit runs out before the import, which shows nothing.
     fn selftest_keeps_to_its_time_limit() {
-        let stuck = [1, 2, 4, 8, 16].into_iter().find_map(selftest_stuck_in_an_import);
+        let stuck = (0..9)
+            .map(|doublings| 1 << doublings)
+            .find_map(selftest_stuck_in_an_import);
         let (status, said) = stuck.expect("selftest never reached the import");
-        assert!(status == Some(1) && said.contains("FAILED: the time limit ran out"), "{said}");
+        assert!(
+            status == Some(1) && said.contains("FAILED: the time limit ran out"),
+            "{said}"
+        );
     }
 
     fn status_and_the_doctor_read_the_real_files() {
@@ -130,4 +151,4 @@ scenarios! {
         perftest::run("ib_write_bw").unwrap_err();
         perftest::run("rs-peermem run -- ib_write_bw").unwrap();
     }
-}
+);

@@ -46,16 +46,22 @@ pub fn said(runtime: &mut Command) -> Result<String, String> {
     }
 }
 
-scenarios! {
+scenarios!(
     fn the_enroot_hook_serves_only_a_job_that_asks() {
         new_image();
         for (caller, own) in [("RS_PEERMEM_PRELOAD=1", ""), ("", "RS_PEERMEM_PRELOAD=Yes")] {
             let before = sim::count(GPU, "exports");
-            assert_eq!(enroot(IMAGE, caller, own, JOB).unwrap(), "libibverbs.so.1\n");
+            assert_eq!(
+                enroot(IMAGE, caller, own, JOB).unwrap(),
+                "libibverbs.so.1\n"
+            );
             assert_eq!(sim::count(GPU, "exports"), before + 2);
         }
         for (caller, own) in [("", ""), ("RS_PEERMEM_PRELOAD=0", "RS_PEERMEM_PRELOAD=1")] {
-            assert_says(&enroot(IMAGE, caller, own, JOB).unwrap_err(), &["Bad address"]);
+            assert_says(
+                &enroot(IMAGE, caller, own, JOB).unwrap_err(),
+                &["Bad address"],
+            );
         }
         let complaint = enroot(IMAGE, "RS_PEERMEM_PRELOAD=maybe", "", JOB).unwrap_err();
         assert_says(&complaint, &["RS_PEERMEM_PRELOAD is 'maybe'"]);
@@ -64,10 +70,19 @@ scenarios! {
     fn the_job_and_the_image_keep_their_own_preloads() {
         new_image();
         fs::write("/image/etc/ld.so.preload", "libnvidia-ml.so.1").unwrap();
-        let (own, job) = ("LD_PRELOAD=libibverbs-mock.so", "busybox cat /proc/self/maps");
+        let (own, job) = (
+            "LD_PRELOAD=libibverbs-mock.so",
+            "busybox cat /proc/self/maps",
+        );
         let maps = enroot(IMAGE, "RS_PEERMEM_PRELOAD=1", own, job).unwrap();
-        assert_says(&maps, &["libnvidia-ml", "libibverbs-mock", "librs_peermem_preload"]);
-        assert_eq!(fs::read("/image/etc/ld.so.preload").unwrap(), b"libnvidia-ml.so.1");
+        assert_says(
+            &maps,
+            &["libnvidia-ml", "libibverbs-mock", "librs_peermem_preload"],
+        );
+        assert_eq!(
+            fs::read("/image/etc/ld.so.preload").unwrap(),
+            b"libnvidia-ml.so.1"
+        );
     }
 
     fn the_hook_follows_no_link_of_the_images() {
@@ -75,14 +90,20 @@ scenarios! {
             new_image();
             symlink("/outside", format!("{IMAGE}/{name}")).unwrap();
             let complaint = enroot(IMAGE, "RS_PEERMEM_PRELOAD=1", "", ":").unwrap_err();
-            assert_says(&complaint, &[&format!("cannot use /{name} as a mount point")]);
+            assert_says(
+                &complaint,
+                &[&format!("cannot use /{name} as a mount point")],
+            );
             assert!(!fs::exists("/outside").unwrap() && !fs::exists("/image/outside").unwrap());
         }
         new_image();
         fs::remove_dir_all("/image/etc").unwrap();
         symlink("/dev", "/image/etc").unwrap();
         let complaint = enroot(IMAGE, "RS_PEERMEM_PRELOAD=1", "", ":").unwrap_err();
-        assert_says(&complaint, &["cannot use /etc/ld.so.preload as a mount point"]);
+        assert_says(
+            &complaint,
+            &["cannot use /etc/ld.so.preload as a mount point"],
+        );
         assert!(!fs::exists("/dev/ld.so.preload").unwrap());
     }
-}
+);

@@ -8,7 +8,7 @@ use crate::sim::{self, GPU, MIB, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module, perftest};
 
-scenarios! {
+scenarios!(
     fn nvidia_peermem_passes_perftest_and_moves_the_right_bytes() {
         module::load_control();
         for program in ["ib_write_bw", "ib_read_bw", "ib_send_bw"] {
@@ -42,4 +42,4 @@ scenarios! {
             "{complaint}"
         );
     }
-}
+);

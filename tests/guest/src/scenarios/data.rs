@@ -19,7 +19,7 @@ fn check_huge_range() {
     bytes::check(&nic, &gpu, &mr, &windows);
 }
 
-scenarios! {
+scenarios!(
     fn unaligned_ranges_are_right_to_the_byte() {
         let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
         let ranges = [
@@ -89,4 +89,4 @@ scenarios! {
             setting("IOMMU") == "translating"
         );
     }
-}
+);

@@ -10,7 +10,7 @@ use crate::sim::{self, MIB, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module};
 
-scenarios! {
+scenarios!(
     fn the_demo_tells_its_story() {
         let complaint = perftest::run("ib_write_bw").unwrap_err();
         let complaint = complaint
@@ -56,4 +56,4 @@ scenarios! {
         );
         println!("     {}", failure.explanation.replace("; ", ";\n     "));
     }
-}
+);

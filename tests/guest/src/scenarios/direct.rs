@@ -7,7 +7,7 @@ use crate::race::Core;
 use crate::sim::{self, GPU, MIB, PAGE};
 use crate::{bytes, module};
 
-scenarios! {
+scenarios!(
     fn the_segments_reach_the_right_bytes_with_each_kind_of_pin() {
         for kind in ["persistent_api_support=1", "persistent_api_support=0"] {
             module::load_with(&[kind]).unwrap();
@@ -50,4 +50,4 @@ scenarios! {
         drop(region);
         module::assert_idle();
     }
-}
+);

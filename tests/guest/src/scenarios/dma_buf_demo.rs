@@ -9,7 +9,7 @@ use crate::sim::{MIB, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module, perftest};
 
-scenarios! {
+scenarios!(
     fn the_demo_goes_on_without_a_core() {
         let complaint = perftest::run_with("ib_write_bw", &[("LD_PRELOAD", "")]).unwrap_err();
         let complaint = complaint
@@ -32,7 +32,10 @@ scenarios! {
         );
         let said = perftest::run_with("ib_write_bw", &[LOG]).unwrap();
         let line = said.lines().find(|line| line.contains("registered by"));
-        println!("4. With the library, ib_write_bw now passes:\n     {}", line.expect(&said));
+        println!(
+            "4. With the library, ib_write_bw now passes:\n     {}",
+            line.expect(&said)
+        );
 
         let range = 3 * PAGE + 4097..MIB + 13;
         bytes::check_range(&Nic::open(), &GpuBuffer::new(2 * MIB), range.clone());
@@ -41,4 +44,4 @@ scenarios! {
             range.count()
         );
     }
-}
+);

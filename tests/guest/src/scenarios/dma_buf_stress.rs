@@ -17,9 +17,12 @@ use std::time::Duration;
 /// DMA-API debugging objects to a page that is mapped twice at once, as it is when attaches race.
 const MAP_A_PAGE_TWICE: [&str; 1] = ["threads_attach_to_one_export_at_once"];
 
-scenarios! {
+scenarios!(
     fn the_exports_and_their_refusals_pass_under_the_checkers() {
-        run_as_one(&[exports::ALL, export_refusals::ALL].concat(), &MAP_A_PAGE_TWICE);
+        run_as_one(
+            &[exports::ALL, export_refusals::ALL].concat(),
+            &MAP_A_PAGE_TWICE,
+        );
     }
 
     fn the_dma_buf_backend_is_loaded_and_unloaded_200_times() {
@@ -50,4 +53,4 @@ scenarios! {
         DONE.store(true, Ordering::Relaxed);
         switcher.join().unwrap();
     }
-}
+);

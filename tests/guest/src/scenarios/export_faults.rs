@@ -31,7 +31,7 @@ fn export_as_32_bit(words: [u64; 3]) -> i32 {
     result
 }
 
-scenarios! {
+scenarios!(
     fn a_32_bit_caller_gets_an_errno() {
         module::load();
         let gpu = GpuBuffer::new(2 * MIB);
@@ -58,4 +58,4 @@ scenarios! {
             module::unload().unwrap();
         }
     }
-}
+);

@@ -25,7 +25,7 @@ fn export_words(words: &[u64], size: u32) -> Result<File, i32> {
     ioctl(export_of_size(size), words.as_ptr().cast())
 }
 
-scenarios! {
+scenarios!(
     fn a_bad_argument_is_refused_before_the_driver_is_called() {
         module::load();
         let (gpu, before) = (GpuBuffer::new(2 * MIB), sim::calls());
@@ -236,4 +236,4 @@ scenarios! {
         assert_eq!((process::pinned_bytes(), process::open_files()), (0, files));
         module::assert_idle();
     }
-}
+);

@@ -32,7 +32,7 @@ fn check_range(gpu: &GpuBuffer, range: Range<u64>) {
     check(gpu, &Import::new(&buffer).unwrap(), range.start, &[range]);
 }
 
-scenarios! {
+scenarios!(
     fn the_module_has_its_own_name_and_a_device_that_all_may_open() {
         let symbols = fs::read_to_string("/proc/kallsyms").unwrap();
         assert!(!symbols.contains(" T ib_register_peer_memory_client"));
@@ -245,4 +245,4 @@ scenarios! {
             (90, 0)
         );
     }
-}
+);

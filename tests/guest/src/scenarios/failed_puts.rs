@@ -8,7 +8,7 @@ use crate::log::Log;
 use crate::sim::{self, GPU, MIB};
 use crate::{child, module};
 
-scenarios! {
+scenarios!(
     /// The driver drops the pin's reference to the GPU in each call, whatever it returns.
     fn a_failed_persistent_put_is_recorded_and_never_repeated() {
         let mut log = Log::from_now();
@@ -50,4 +50,4 @@ scenarios! {
         module::assert_idle();
         expect_failed_puts(&mut log, 1);
     }
-}
+);

@@ -7,7 +7,7 @@ use crate::cuda::GpuBuffer;
 use crate::harness::setting;
 use crate::sim::{self, BUS, MIB};
 use crate::verbs::Nic;
-use crate::{bytes, module};
+use crate::{bytes, module, race};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
@@ -64,36 +64,61 @@ fn number_after(key: &str, message: &str) -> u64 {
     rest.split([',', '}']).next().unwrap().parse().unwrap()
 }
 
-scenarios! {
+scenarios!(
     fn two_nodes_move_gpu_memory_by_each_route_beside_host_memory() {
         module::load();
         let route = match &*setting("BACKEND") {
             "dma-buf" => "dma-buf-module  passed",
             _ => "peer-memory     passed",
         };
-        let phrases = [route, "dma-buf-cuda    passed", "host-memory     passed", "Every byte"];
+        let phrases = [
+            route,
+            "dma-buf-cuda    passed",
+            "host-memory     passed",
+            "Every byte",
+        ];
         expect_of_both(&mut selftest(""), 0, &phrases);
     }
 
     fn two_nodes_tell_a_slow_fabric_from_a_bad_gpu_path() {
-        let slow = ["host-memory     FAILED in the fabric", "--min-bandwidth is 400.00 Gb/s"];
+        let slow = [
+            "host-memory     FAILED in the fabric",
+            "--min-bandwidth is 400.00 Gb/s",
+        ];
         expect_of_both(&mut selftest("--min-bandwidth=400Gb/s"), 1, &slow);
         sim::set(BUS, "corrupt", 1);
-        let corrupt = ["host-memory     passed", "FAILED in the GPU path", "corrupted data"];
+        let corrupt = [
+            "host-memory     passed",
+            "FAILED in the GPU path",
+            "corrupted data",
+        ];
         expect_of_both(&mut selftest(""), 1, &corrupt);
     }
 
     fn a_listener_exposes_only_cleared_memory_and_ends_with_its_peer() {
         let secret = bytes::noise(2 * MIB);
         GpuBuffer::new(2 * MIB).write(0, &secret);
-        assert!(GpuBuffer::new(2 * MIB).read(0, 4096) == secret[..4096], "the GPU clears memory");
+        assert!(
+            GpuBuffer::new(2 * MIB).read(0, 4096) == secret[..4096],
+            "the GPU clears memory"
+        );
 
         let listener = selftest("--listen").spawn().unwrap();
-        let connect = || TcpStream::connect("127.0.0.1:18520").ok();
-        let mut stream = std::iter::repeat_with(connect).take(1 << 20).flatten().next().unwrap();
-        let mut lines = BufReader::new(stream.try_clone().unwrap()).lines().map(Result::unwrap);
+        let mut stream = None;
+        race::wait_until("selftest listens", || {
+            stream = TcpStream::connect("127.0.0.1:18520").ok();
+            stream.is_some()
+        });
+        let mut stream = stream.unwrap();
+        let mut lines = BufReader::new(stream.try_clone().unwrap())
+            .lines()
+            .map(Result::unwrap);
         let mut send = |message: &str| writeln!(stream, "{message}").unwrap();
-        send(concat!(r#"{"rs-peermem-selftest":""#, env!("CARGO_PKG_VERSION"), r#""}"#));
+        send(concat!(
+            r#"{"rs-peermem-selftest":""#,
+            env!("CARGO_PKG_VERSION"),
+            r#""}"#
+        ));
         send(r#"{"Ok":[1,4096]}"#);
         send(&lines.nth(2).unwrap());
         // Host memory and peer memory are declined, which leaves CUDA's dma-buf.
@@ -101,9 +126,15 @@ scenarios! {
         let (nic, endpoint) = (Nic::unconnected(), lines.nth(2).unwrap());
         let qp = number_after("qp", &endpoint);
         nic.connect(qp as u32);
-        send(&endpoint.replace(&format!("\"qp\":{qp}"), &format!("\"qp\":{}", nic.qp_number())));
+        send(&endpoint.replace(
+            &format!("\"qp\":{qp}"),
+            &format!("\"qp\":{}", nic.qp_number()),
+        ));
         let region = lines.next().unwrap();
-        let (rkey, address) = (number_after("rkey", &region), number_after("address", &region));
+        let (rkey, address) = (
+            number_after("rkey", &region),
+            number_after("address", &region),
+        );
         assert!(nic.read_by_key(rkey as u32, address, 4096) == [0; 4096]);
 
         drop((lines, stream));
@@ -119,4 +150,4 @@ scenarios! {
         assert_eq!(status, 0);
         results.for_each(|result| assert_eq!(result, (0, String::new())));
     }
-}
+);

@@ -10,7 +10,7 @@ use crate::module;
 use crate::sim::{self, MIB, PAGE};
 use std::fs::File;
 
-scenarios! {
+scenarios!(
     fn the_rig_notices_dma_into_freed_gpu_memory() {
         let mut log = Log::from_now();
         module::load_persistent();
@@ -25,4 +25,4 @@ scenarios! {
         region.write(0, b"too late");
         assert_eq!(take_alarms(&mut log, "DMA to freed GPU memory"), 1);
     }
-}
+);

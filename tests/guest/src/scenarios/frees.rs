@@ -19,7 +19,7 @@ fn after_a_free(nic: &Nic) -> (bool, u64) {
 const REVOKED: (bool, u64) = (false, 0);
 const KEPT: (bool, u64) = (true, 1);
 
-scenarios! {
+scenarios!(
     fn by_default_a_free_revokes_the_rkey_up_to_driver_555_and_not_from_560() {
         let (expected, value) = match sim::driver_branch() {
             ..560 => (REVOKED, "0"),
@@ -55,4 +55,4 @@ scenarios! {
         let mrs: Vec<_> = (0..20).map_while(round).collect();
         assert_eq!(mrs.len(), if sim::driver_branch() < 560 { 20 } else { 8 });
     }
-}
+);

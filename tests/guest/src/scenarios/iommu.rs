@@ -29,7 +29,7 @@ pub fn assert_loses_writes(nic: &Nic, gpu: &GpuBuffer, mr: &Mr) {
     assert!(take_alarms(&mut log, "which is not GPU memory") > 0);
 }
 
-scenarios! {
+scenarios!(
     fn nvidias_own_route_loses_each_write_that_reaches_the_iommu() {
         let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
         for_each_path(|reaches_iommu| {
@@ -69,8 +69,12 @@ scenarios! {
         let gpu = Gpu::new();
         module::with_each_kind_of_pin(|| {
             let regions = [(); 2].map(|()| Region::new(SIZE).unwrap());
-            regions.iter().for_each(|region| region.assert_is_current(&gpu));
-            assert!(module::regions().iter().all(|it| it.number("segments") == 1));
+            regions
+                .iter()
+                .for_each(|region| region.assert_is_current(&gpu));
+            assert!(module::regions()
+                .iter()
+                .all(|it| it.number("segments") == 1));
         });
     }
 
@@ -83,7 +87,10 @@ scenarios! {
         module::with_each_kind_of_pin(|| {
             assert_eq!(Region::new(SIZE).unwrap_err(), libc::ENOMEM);
             let [failure] = module::failures().try_into().unwrap();
-            assert_eq!((&failure["step"], &failure["cause"]), ("map", "dma-map-failed"));
+            assert_eq!(
+                (&failure["step"], &failure["cause"]),
+                ("map", "dma-map-failed")
+            );
         });
     }
-}
+);

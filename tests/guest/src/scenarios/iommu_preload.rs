@@ -17,7 +17,7 @@ fn route_of_a_sound_mr(gpu: &GpuBuffer) -> [bool; 2] {
     [0, 1].map(|route| routes_taken()[route] > before[route])
 }
 
-scenarios! {
+scenarios!(
     fn the_library_takes_the_modules_route_where_cudas_would_lose_writes() {
         module::load();
         let gpu = GpuBuffer::new(2 * MIB);
@@ -50,4 +50,4 @@ scenarios! {
             }
         });
     }
-}
+);

@@ -8,6 +8,7 @@
 use super::preload::assert_says;
 use crate::harness::command;
 use crate::placed::{Gpu, Region};
+use crate::race::PATIENCE;
 use crate::sim::MIB;
 use crate::{module, perftest};
 use std::io::{self, Write};
@@ -19,7 +20,8 @@ use std::{fs, thread};
 const GPU_FLAG: &str = "/run/nvidia/validations/.driver-ctr-ready";
 const OFED_FLAG: &str = "/run/mellanox/drivers/.driver-ready";
 const AGENT: &str = "rs-pod-agent";
-const BUILD_LIMIT: Duration = Duration::from_secs(600);
+/// The agent compiles the module before it is ready.
+const BUILD_LIMIT: Duration = PATIENCE.saturating_mul(6);
 
 #[track_caller]
 fn sh(script: &str) -> String {
@@ -48,8 +50,8 @@ fn prepare_node() {
         mkdir -p /run/images /run/nvidia/driver /run/nvidia/validations /run/mellanox/drivers/usr/src
         mount --bind /cache/kubernetes/store /run/images
         modules=/lib/modules/$(uname -r)
-        cp -R $modules/updates/dkms modules; mkdir ofed; cp -R /usr/src/ofa_kernel ofed
-        rm -rf $modules/updates /usr/src/nvidia* /usr/src/ofa_kernel; depmod");
+        cp -R $modules/updates/dkms modules; mkdir ofed; cp -R /cache/kubernetes/ofa_kernel ofed
+        rm -rf $modules/updates; depmod");
 }
 
 fn start_agent() {
@@ -78,7 +80,7 @@ fn await_readiness(phrase: &str) {
             return;
         }
         let limit = if answer.is_empty() {
-            BUILD_LIMIT / 10
+            PATIENCE
         } else {
             BUILD_LIMIT
         };
@@ -130,14 +132,16 @@ fn is_loaded() -> bool {
     Path::new("/sys/module/nvidia_peermem").exists()
 }
 
-scenarios! {
+scenarios!(
     fn the_agent_follows_both_operators_and_blocks_no_unload() {
         prepare_node();
         start_agent();
         await_readiness("waiting for the GPU Operator");
         let status = sh(&format!("podman exec {AGENT} cat /proc/1/status"));
         assert_says(&status, &["CapEff:\t0000000000010000", "NoNewPrivs:\t1"]);
-        sh(&format!("podman exec {AGENT} sh -c '! command -v rustc && ! touch /usr/x'"));
+        sh(&format!(
+            "podman exec {AGENT} sh -c '! command -v rustc && ! touch /usr/x'"
+        ));
         start_driver_pod("/cache/kubernetes/old");
         await_readiness("waiting for the Network Operator");
         sh("insmod modules/nvidia-current-open-peermem.ko; mount --bind ofed /run/mellanox/drivers/usr/src");
@@ -149,7 +153,9 @@ scenarios! {
         // Under the label gpu.deploy.client, the manager evicts the agent. The new pod keeps the
         // loaded driver, and has only its source.
         stop_driver_pod();
-        sh(&format!("podman stop {AGENT}; mkdir restarted; cp -R /cache/kubernetes/old/usr restarted"));
+        sh(&format!(
+            "podman stop {AGENT}; mkdir restarted; cp -R /cache/kubernetes/old/usr restarted"
+        ));
         assert!(!is_loaded());
         start_driver_pod("restarted");
         start_agent();
@@ -161,7 +167,10 @@ scenarios! {
         sh("insmod /cache/kubernetes/new/lib/modules/*/kernel/nvidia.ko");
         start_driver_pod("/cache/kubernetes/new");
         expect_working("a driver upgrade", 1);
-        assert_says(&fs::read_to_string("/sys/module/nvidia/version").unwrap(), &["580."]);
+        assert_says(
+            &fs::read_to_string("/sys/module/nvidia/version").unwrap(),
+            &["580."],
+        );
 
         fs::remove_file(OFED_FLAG).unwrap();
         sh("rdma link delete rxe0");
@@ -180,8 +189,14 @@ scenarios! {
         let gpu = Gpu::new();
         let region = Region::new(2 * MIB).unwrap();
         let metrics = get("/metrics");
-        assert_says(&metrics, &["\nrs_peermem_regions 1\n", "\nrs_peermem_doctor_ok "]);
-        assert!(!metrics.contains("guest") && !metrics.contains("no-device-node"), "{metrics}");
+        assert_says(
+            &metrics,
+            &["\nrs_peermem_regions 1\n", "\nrs_peermem_doctor_ok "],
+        );
+        assert!(
+            !metrics.contains("guest") && !metrics.contains("no-device-node"),
+            "{metrics}"
+        );
         sh(&format!("podman stop {AGENT}"));
         assert_says(&log(), &["left loaded, because regions are live"]);
         drop((region, gpu));
@@ -195,4 +210,4 @@ scenarios! {
         perftest::run("ib_write_bw").expect("NVIDIA's client, after the uninstall");
         unload_by_name(&["nvidia_peermem"]);
     }
-}
+);

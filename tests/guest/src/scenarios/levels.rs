@@ -10,7 +10,7 @@ use crate::sim::{self, GPU, MIB, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module, perftest};
 
-scenarios! {
+scenarios!(
     fn both_ways_of_pinning_work_with_what_the_build_found() {
         let (oldest_core, callback_only) = (
             setting("VARIANT") == "ofed-4.9",
@@ -47,7 +47,10 @@ scenarios! {
         sim::set(GPU, "fail_map", sim::ENOTSUPP);
         let gpu = GpuBuffer::new(2 * MIB);
         let refusal = sim::offer(gpu.address, MIB).err();
-        assert_eq!(refusal, (setting("VARIANT") == "580").then_some(libc::EOPNOTSUPP));
+        assert_eq!(
+            refusal,
+            (setting("VARIANT") == "580").then_some(libc::EOPNOTSUPP)
+        );
         module::assert_idle();
     }
 
@@ -65,4 +68,4 @@ scenarios! {
         let gpu = GpuBuffer::new(2 * MIB);
         assert_eq!(sim::offer(gpu.address, PAGE).unwrap_err(), libc::EPROTO);
     }
-}
+);

@@ -9,7 +9,7 @@ use crate::{bytes, module};
 use std::process::{Command, Stdio};
 use std::{mem, thread};
 
-scenarios! {
+scenarios!(
     fn a_registration_and_its_release_cost_four_calls() {
         module::load_persistent();
         let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
@@ -104,4 +104,4 @@ scenarios! {
             [120, 0]
         );
     }
-}
+);

@@ -28,7 +28,7 @@ pub fn fail_in_a_container(role: &str) {
     command("busybox", &arguments).unwrap();
 }
 
-scenarios! {
+scenarios!(
     /// The kernel charges each CPU's allocations in batches of 256 KiB, so the count is not exact.
     fn a_regions_scatterlist_is_charged_to_its_cgroup() {
         const ENTRY_BYTES: u64 = 32;
@@ -37,10 +37,19 @@ scenarios! {
         let (gpu, charged) = (GpuBuffer::new(GIB), enter_a_cgroup());
         let before = charged();
         let _regions = [(); 12].map(|()| Region::at(gpu.address, gpu.size).unwrap());
-        let entries: u64 = module::regions().iter().map(|it| it.number("segments")).sum();
-        assert!(entries * ENTRY_BYTES > 2 * MIB - PAGE, "only {entries} entries");
+        let entries: u64 = module::regions()
+            .iter()
+            .map(|it| it.number("segments"))
+            .sum();
+        assert!(
+            entries * ENTRY_BYTES > 2 * MIB - PAGE,
+            "only {entries} entries"
+        );
         let more = charged() - before;
-        assert!(more + MIB / 2 >= entries * ENTRY_BYTES, "{more} bytes for {entries} entries");
+        assert!(
+            more + MIB / 2 >= entries * ENTRY_BYTES,
+            "{more} bytes for {entries} entries"
+        );
     }
 
     fn a_wild_length_is_refused_before_the_driver_is_asked_for_all_of_it() {
@@ -65,4 +74,4 @@ scenarios! {
         let failures = module::failures();
         assert_eq!((failures.len(), &failures[0]["id"]), (32, &kept["id"]));
     }
-}
+);

@@ -22,7 +22,7 @@ fn refused_load(parameters: &[&str], complaint: &str) -> String {
     line
 }
 
-scenarios! {
+scenarios!(
     fn loading_logs_one_line_and_unloading_none() {
         let mut log = Log::from_now();
         module::load();
@@ -103,4 +103,4 @@ scenarios! {
             assert!(!Path::new(module::PROC).exists());
         }
     }
-}
+);

@@ -12,9 +12,12 @@ const LEFT_OUT: [&str; 3] = [
     "threads_register_and_release_while_the_files_are_read",
 ];
 
-scenarios! {
+scenarios!(
     fn the_races_and_both_kinds_of_pin_pass_under_lockdep() {
         assert_eq!(setting("RUNTIME"), "kernel-crate");
-        run_as_one(&[lifetime::ALL, pin_kinds::ALL, races::ALL].concat(), &LEFT_OUT);
+        run_as_one(
+            &[lifetime::ALL, pin_kinds::ALL, races::ALL].concat(),
+            &LEFT_OUT,
+        );
     }
-}
+);

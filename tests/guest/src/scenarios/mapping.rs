@@ -15,7 +15,7 @@ fn mappings_of_a_region() -> (u64, u64) {
     (sim::count(GPU, "mappings"), iommu_bytes())
 }
 
-scenarios! {
+scenarios!(
     fn what_the_driver_has_mapped_is_not_mapped_again() {
         sim::map_runs(true);
         module::load_persistent();
@@ -45,4 +45,4 @@ scenarios! {
             );
         });
     }
-}
+);

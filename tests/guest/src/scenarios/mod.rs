@@ -1,20 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The scenarios, in groups. The rig chooses the groups that suit each machine, and reads their
-//! names from the source.
+//! The scenarios. Each file is a group, and `tests/rig/src/groups.rs` says where it runs.
 
-/// Makes each of the functions in it a scenario, so that none can be left off a list.
+pub type Scenario = (&'static str, fn());
+
+struct Group {
+    module: &'static str,
+    scenarios: &'static [Scenario],
+}
+
+inventory::collect!(Group);
+
+/// Registers each of the functions in it as a scenario. Call it with parentheses, because rustfmt
+/// skips a macro that is called with braces.
 macro_rules! scenarios {
     ($($(#[$attribute:meta])* fn $name:ident() $body:block)*) => {
         $($(#[$attribute])* fn $name() $body)*
 
-        pub const ALL: &[(&str, fn())] = &[$((stringify!($name), $name)),*];
-    };
-}
+        pub const ALL: &[super::Scenario] = &[$((stringify!($name), $name)),*];
 
-macro_rules! groups {
-    ($($(#[$attribute:meta])* $group:ident),*) => {
-        const GROUPS: &[&[(&str, fn())]] = &[$($(#[$attribute])* $group::ALL),*];
+        inventory::submit!(super::Group { module: module_path!(), scenarios: ALL });
     };
 }
 
@@ -36,6 +41,7 @@ mod failed_puts;
 mod fleet;
 mod freed_memory;
 mod frees;
+mod heap_watcher;
 mod iommu;
 mod iommu_preload;
 mod kubernetes;
@@ -63,18 +69,17 @@ mod system;
 pub mod tegra;
 mod weaknesses;
 
-groups! {
-    loading, programs, data, lifetime, pin_kinds, refusals, reports, levels, races, control,
-    weaknesses, demo, stress, exports, export_refusals,
-    #[cfg(target_arch = "x86_64")] export_faults,
-    preload, dma_buf_demo, dma_buf_stress, modprobe, command, direct, system, tegra, bench,
-    applications, failed_puts, freed_memory, lockdep, perftest_modes, iommu,
-    preload_reports, containers, podman, fleet, slurm, kubernetes, sharing, iommu_preload, mapping,
-    frees, limits, real_stress
+/// Prints a line for each group: its name, and then those of its scenarios.
+pub fn list() {
+    for group in inventory::iter::<Group> {
+        let names: Vec<_> = group.scenarios.iter().map(|(name, _)| *name).collect();
+        let group = group.module.rsplit(':').next().unwrap();
+        println!("{group} {}", names.join(" "));
+    }
 }
 
 pub fn named(name: &str) -> fn() {
-    let mut all = GROUPS.iter().copied().flatten();
+    let mut all = inventory::iter::<Group>().flat_map(|group| group.scenarios);
     let scenario = all.find(|(other, _)| *other == name);
     scenario.expect("a scenario of that name").1
 }

@@ -119,18 +119,29 @@ fn default_and_other() -> (&'static str, &'static str) {
     }
 }
 
-scenarios! {
+scenarios!(
     fn beside_an_operator_only_a_module_that_it_can_unload_is_loaded() {
         let _installation = Installation::as_on_debian();
         for (dir, flag, is_blocked) in [
-            ("/run/nvidia/validations", ".driver-ctr-ready", !is_drop_in()),
-            ("/run/mellanox/drivers", ".driver-ready", !is_drop_in() && has_a_core()),
+            (
+                "/run/nvidia/validations",
+                ".driver-ctr-ready",
+                !is_drop_in(),
+            ),
+            (
+                "/run/mellanox/drivers",
+                ".driver-ready",
+                !is_drop_in() && has_a_core(),
+            ),
         ] {
             fs::create_dir_all(dir).unwrap();
             fs::write(Path::new(dir).join(flag), "").unwrap();
             let result = sh("modprobe rs_peermem");
             fs::remove_dir_all(dir).unwrap();
-            assert_eq!(result.is_err_and(|it| it.contains("could not unload it")), is_blocked);
+            assert_eq!(
+                result.is_err_and(|it| it.contains("could not unload it")),
+                is_blocked
+            );
             assert_eq!(loaded() == Loaded::Ours, !is_blocked);
             sh("modprobe -r rs_peermem").unwrap();
         }
@@ -201,7 +212,14 @@ scenarios! {
         sh(&format!("{SETUP} boot")).unwrap();
         let found = ["peerdirect_support", "persistent_api_support"]
             .map(|it| module::sysfs(&format!("parameters/{it}")));
-        assert_eq!(found, if is_drop_in() { ["1", other] } else { ["0", default] });
+        assert_eq!(
+            found,
+            if is_drop_in() {
+                ["1", other]
+            } else {
+                ["0", default]
+            }
+        );
 
         let files = ["version", "refcnt"]
             .map(|it| Path::new("/sys/module/nvidia_peermem").join(it).exists());
@@ -268,4 +286,4 @@ scenarios! {
             &["nothing that is installed exports nvidia_p2p"],
         );
     }
-}
+);

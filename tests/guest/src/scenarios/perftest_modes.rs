@@ -26,7 +26,7 @@ fn regions_of_perftest(program: &str) -> [u64; 2] {
     regions_of(|| perftest::run(program).unwrap())
 }
 
-scenarios! {
+scenarios!(
     /// ib_write_lat polls its buffer with the CPU, so perftest offers it for no GPU memory.
     fn perftests_latency_tests_pass() {
         for program in ["ib_read_lat", "ib_send_lat"] {
@@ -51,4 +51,4 @@ scenarios! {
     fn perftest_passes_with_cudas_own_dma_buf_beside_the_module() {
         assert_eq!(regions_of_perftest("ib_write_bw --use_cuda_dmabuf"), [0, 2]);
     }
-}
+);

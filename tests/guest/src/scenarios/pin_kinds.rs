@@ -19,7 +19,7 @@ fn kind_of_pin(gpu: &GpuBuffer, irrevocable: bool) -> Result<String, i32> {
     Ok(module::regions()[0]["pin"].into())
 }
 
-scenarios! {
+scenarios!(
     fn persistent_api_support_chooses_the_kind_for_what_the_nic_can_give_up() {
         let gpu = GpuBuffer::new(2 * MIB);
         for (value, order, kind, calls) in [
@@ -122,4 +122,4 @@ scenarios! {
             drop(gpu);
         });
     }
-}
+);

@@ -33,7 +33,7 @@ fn with_hardware(options: &str, job: &str) -> Result<String, String> {
     podman(&format!("{HARDWARE} {options}"), IMAGE, job)
 }
 
-scenarios! {
+scenarios!(
     fn a_podman_job_that_asks_writes_gpu_memory() {
         new_image();
         assert_says(&with_hardware("", JOB).unwrap_err(), &["Bad address"]);
@@ -41,11 +41,18 @@ scenarios! {
         for (options, job, expected) in [
             (format!("{CDI} --user 1000"), JOB.into(), [0, 2]),
             (format!("{CDI} {module}"), JOB.into(), [2, 0]),
-            (format!("{MOUNT} --read-only"), format!("{WRAPPER} {JOB}"), [0, 2]),
+            (
+                format!("{MOUNT} --read-only"),
+                format!("{WRAPPER} {JOB}"),
+                [0, 2],
+            ),
         ] {
             new_image();
             let regions = regions_of(|| {
-                assert_says(&with_hardware(&options, &job).unwrap(), &["libibverbs.so.1\n"]);
+                assert_says(
+                    &with_hardware(&options, &job).unwrap(),
+                    &["libibverbs.so.1\n"],
+                );
             });
             assert_eq!(regions, expected, "{options}");
         }
@@ -75,4 +82,4 @@ scenarios! {
             assert_says(&hooked.unwrap(), &["ran\n", without, reason]);
         }
     }
-}
+);

@@ -49,7 +49,7 @@ pub fn assert_says(text: &str, phrases: &[&str]) {
     }
 }
 
-scenarios! {
+scenarios!(
     fn ib_write_bw_fails_without_the_library_and_passes_by_each_route() {
         in_each_way(|| perftest::run("ib_write_bw").unwrap());
         let complaint = perftest::run_with("ib_write_bw", &[("LD_PRELOAD", "")]).unwrap_err();
@@ -141,7 +141,10 @@ scenarios! {
             assert_eq!(said.lines().collect::<Vec<_>>(), used);
         }
         env::remove_var("LD_PRELOAD");
-        assert_says(&command("verbs-callers", &[system]).unwrap_err(), &["Bad address"]);
+        assert_says(
+            &command("verbs-callers", &[system]).unwrap_err(),
+            &["Bad address"],
+        );
     }
 
     fn ibv_rereg_mr_fails_on_a_converted_region_and_leaves_it_usable() {
@@ -165,7 +168,10 @@ scenarios! {
     fn a_widened_export_has_a_key_for_only_the_bytes_that_were_asked_for() {
         for (first, second) in [
             (GpuBuffer::new(1000), GpuBuffer::new(MIB / 2)),
-            (GpuBuffer::in_the_pool(1000), GpuBuffer::in_the_pool(MIB / 2)),
+            (
+                GpuBuffer::in_the_pool(1000),
+                GpuBuffer::in_the_pool(MIB / 2),
+            ),
         ] {
             drop(first);
             let range = 77..5000;
@@ -304,4 +310,4 @@ scenarios! {
         let calls = facts.matches("same_context").count();
         assert_eq!(log.lines().count(), calls);
     }
-}
+);

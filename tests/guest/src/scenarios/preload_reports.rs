@@ -46,10 +46,15 @@ impl Drop for SystemLog {
     }
 }
 
-scenarios! {
+scenarios!(
     fn each_cause_goes_to_the_system_log_once_unless_the_log_is_off() {
         let (log, nic, gpu) = (SystemLog::open(), Nic::open(), GpuBuffer::new(2 * MIB));
-        let fail = |offset| assert_eq!(nic.register(gpu.address + offset, 9).unwrap_err(), libc::EFAULT);
+        let fail = |offset| {
+            assert_eq!(
+                nic.register(gpu.address + offset, 9).unwrap_err(),
+                libc::EFAULT
+            )
+        };
         nic.register(4096, 4096).unwrap_err();
         nic.register(gpu.address, 9).unwrap();
         sim::set(GPU, "refuse_export", 1);
@@ -112,4 +117,4 @@ scenarios! {
         );
         with_route(" CUDA").unwrap();
     }
-}
+);

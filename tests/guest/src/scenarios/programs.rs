@@ -15,7 +15,7 @@ fn needs_the_module(program: &str) {
     assert_eq!(status.number("failed"), 0);
 }
 
-scenarios! {
+scenarios!(
     fn ib_write_bw_fails_without_the_module_and_passes_with_it() {
         needs_the_module("ib_write_bw");
     }
@@ -27,4 +27,4 @@ scenarios! {
     fn ib_send_bw_fails_without_the_module_and_passes_with_it() {
         needs_the_module("ib_send_bw");
     }
-}
+);

@@ -86,7 +86,7 @@ fn for_each_kind_of_pin(scenario: impl Fn(bool)) {
     scenario(&module::status()["pins"] != "callback");
 }
 
-scenarios! {
+scenarios!(
     fn a_free_takes_the_memory_from_the_nic_first() {
         Core::ALL.into_iter().for_each(free_while_registered);
     }
@@ -269,7 +269,11 @@ scenarios! {
     fn a_free_before_the_mapping_is_recorded_fails_the_registration() {
         Core::C.load();
         // The last point before that. Only nvidia-peermem has the driver map such a pin.
-        let point = if setting("SUBJECT") == "rs_peermem" { "got-pages" } else { "map-done" };
+        let point = if setting("SUBJECT") == "rs_peermem" {
+            "got-pages"
+        } else {
+            "map-done"
+        };
         free_while_registering(Core::C, point);
     }
 
@@ -293,7 +297,11 @@ scenarios! {
             .spawn();
         heir.unwrap().wait().unwrap();
         assert_eq!(
-            (sim::count(GPU, "pins"), sim::count(GPU, "mappings"), pcie::iommu_bytes()),
+            (
+                sim::count(GPU, "pins"),
+                sim::count(GPU, "mappings"),
+                pcie::iommu_bytes()
+            ),
             (1, 0, 0)
         );
         assert_ne!(
@@ -322,4 +330,4 @@ scenarios! {
             }
         }
     }
-}
+);

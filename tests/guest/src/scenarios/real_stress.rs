@@ -11,7 +11,7 @@ use std::time::Duration;
 
 const FREES_DURING_A_MAP: u32 = 100;
 
-scenarios! {
+scenarios!(
     /// Scattered pages make the map long. The memory is replaced once the pin has begun, after a
     /// delay that differs from round to round.
     fn a_free_may_come_during_the_map_of_a_callback_pin() {
@@ -39,11 +39,15 @@ scenarios! {
             }
         }
         module::assert_idle();
-        assert_eq!(sim::count(GPU, "maps"), maps, "the driver mapped a callback pin");
+        assert_eq!(
+            sim::count(GPU, "maps"),
+            maps,
+            "the driver mapped a callback pin"
+        );
         println!("{rounds} frees, {hits} of them between the pin and the end of its map");
     }
 
     fn callback_pins_last_20_000_cycles_over_the_real_code() {
         cycles("churn", "persistent_api_support=0", 20_000);
     }
-}
+);

@@ -53,7 +53,7 @@ fn refused_with_knobs(cases: &[(&str, i32, i32, &str, &str)]) {
     }
 }
 
-scenarios! {
+scenarios!(
     fn memory_that_is_not_the_gpus_is_left_to_other_clients() {
         let gpu = loaded();
         for (address, size) in [
@@ -197,4 +197,4 @@ scenarios! {
         }
         assert_eq!(steps, ["pin", "pin", "pin", "map"]);
     }
-}
+);

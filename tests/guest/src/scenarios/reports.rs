@@ -15,7 +15,7 @@ fn owners(records: &[module::Record]) -> Vec<u64> {
     records.iter().map(|record| record.number("uid")).collect()
 }
 
-scenarios! {
+scenarios!(
     fn regions_and_status_describe_what_is_pinned() {
         module::load();
         sim::map_runs(true);
@@ -92,7 +92,11 @@ scenarios! {
             ("-pf guest child tenant", "2 5\n"),
         ] {
             let arguments: Vec<&str> = ["unshare"].into_iter().chain(options.split(' ')).collect();
-            assert_eq!(command("busybox", &arguments).unwrap(), expected, "{options}");
+            assert_eq!(
+                command("busybox", &arguments).unwrap(),
+                expected,
+                "{options}"
+            );
         }
         assert_eq!(module::failures().len(), 5);
     }
@@ -151,4 +155,4 @@ scenarios! {
             Some(libc::EIO)
         );
     }
-}
+);

@@ -35,20 +35,29 @@ pub fn register_and_check() {
     assert_eq!(pins_and_shares(), (2, 0));
 }
 
-scenarios! {
+scenarios!(
     fn eight_regions_of_a_buffer_have_one_pin_and_each_its_own_mapping_and_record() {
         let (gpu, before) = (set_up(), sim::calls());
         let mut regions = vec![Region::new(SIZE).unwrap()];
         assert_eq!(sim::calls_since(before), [1, 1, 0, 0]);
         regions.extend((1..8).map(|_| Region::new(SIZE).unwrap()));
-        regions.iter().for_each(|region| region.assert_is_current(&gpu));
+        regions
+            .iter()
+            .for_each(|region| region.assert_is_current(&gpu));
 
-        assert_eq!((pins_and_shares(), sim::count(GPU, "mappings")), ((1, 7), 8));
+        assert_eq!(
+            (pins_and_shares(), sim::count(GPU, "mappings")),
+            ((1, 7), 8)
+        );
         let status = module::status();
-        let counts = ["regions", "registered", "pinned_bytes", "failed"].map(|key| status.number(key));
+        let counts =
+            ["regions", "registered", "pinned_bytes", "failed"].map(|key| status.number(key));
         assert_eq!(counts, [8, 8, 8 * SIZE, 0]);
         for record in module::regions() {
-            assert_eq!((&record["state"], record.number("pinned_bytes")), ("mapped", SIZE));
+            assert_eq!(
+                (&record["state"], record.number("pinned_bytes")),
+                ("mapped", SIZE)
+            );
         }
         drop(regions);
         module::assert_idle();
@@ -57,7 +66,10 @@ scenarios! {
     fn a_small_region_makes_no_call_to_share_a_pin() {
         let (_gpu, before) = (set_up(), sim::calls());
         let _regions = [(); 2].map(|()| Region::new(SIZE - PAGE).unwrap());
-        assert_eq!((sim::calls_since(before), pins_and_shares()), ([2, 2, 0, 0], (2, 0)));
+        assert_eq!(
+            (sim::calls_since(before), pins_and_shares()),
+            ([2, 2, 0, 0], (2, 0))
+        );
     }
 
     fn a_shared_pin_outlasts_the_region_that_made_it() {
@@ -68,7 +80,10 @@ scenarios! {
         let third = Region::new(SIZE).unwrap();
         drop(second);
         third.assert_is_current(&gpu);
-        assert_eq!((pins_and_shares(), module::status().number("pinned_bytes")), ((1, 2), SIZE));
+        assert_eq!(
+            (pins_and_shares(), module::status().number("pinned_bytes")),
+            ((1, 2), SIZE)
+        );
         drop(third);
         module::assert_idle();
     }
@@ -95,7 +110,10 @@ scenarios! {
             Region::new(SIZE).unwrap_err();
             gpu.allocate(lost, 2 * MIB);
             assert_eq!(Region::new(SIZE).unwrap_err(), libc::EINVAL);
-            assert_eq!(&module::failures().pop().unwrap()["cause"], "spans-allocations");
+            assert_eq!(
+                &module::failures().pop().unwrap()["cause"],
+                "spans-allocations"
+            );
             assert_eq!(pins_and_shares(), (1, 0));
 
             let (part, payload) = (Region::new(2 * MIB).unwrap(), bytes::noise(64));
@@ -108,7 +126,10 @@ scenarios! {
         drop(set_up());
         // SAFETY: This only makes the orphan our child, so that it can be waited for.
         assert_eq!(unsafe { libc::prctl(libc::PR_SET_CHILD_SUBREAPER, 1) }, 0);
-        let mut first = in_role("share-and-fork").stdin(Stdio::piped()).spawn().unwrap();
+        let mut first = in_role("share-and-fork")
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
         let heirs_input = first.stdin.take();
         assert!(first.wait().unwrap().success());
 
@@ -132,4 +153,4 @@ scenarios! {
         second.assert_is_current(&gpu);
         assert_eq!((pins_and_shares(), module::failures().len()), ((2, 0), 0));
     }
-}
+);

@@ -86,19 +86,32 @@ n1) kill -9 "$SLURM_TASK_PID" ;;
 n4) echo export SIM_CUDA_CORRUPTS=1 ;;
 esac"#;
 
-scenarios! {
+scenarios!(
     fn srun_names_the_node_that_corrupts_data_and_the_one_that_is_absent() {
         module::load();
         start_slurm(FAULTS);
         let (status, said) = run_the_manuals("--slurm", "--size=64K");
-        assert_says(&said, &["5 nodes: 6 of 6 pairs passed", "Every byte was right"]);
+        assert_says(
+            &said,
+            &["5 nodes: 6 of 6 pairs passed", "Every byte was right"],
+        );
         assert_eq!(status, 0, "{said}");
 
         // The absent node is the one that would have collected the results.
         fs::write("/tmp/faults", "").unwrap();
         let (status, said) = run_the_manuals("--slurm", "--size=64K --timeout=150");
-        assert_says(&said, &["suspect n1: it did not report", "suspect n4: ", "corrupted data"]);
-        assert!(status != 0 && said.matches("suspect").count() == 2, "{said}");
+        assert_says(
+            &said,
+            &[
+                "suspect n1: it did not report",
+                "suspect n4: ",
+                "corrupted data",
+            ],
+        );
+        assert!(
+            status != 0 && said.matches("suspect").count() == 2,
+            "{said}"
+        );
         assert!(!said.contains("<->") && !said.contains(" 0 of"), "{said}");
         stop_slurm();
     }
@@ -113,8 +126,15 @@ scenarios! {
         module::load();
         command("rs-peermem", &["snapshot", "/tmp/snapshots/n1.tar.gz"]).unwrap();
         let mut compare = Command::new("rs-peermem");
-        let said = compare.args(["compare", "/tmp/snapshots"]).output().unwrap().stdout;
-        assert_says(&String::from_utf8_lossy(&said), &["1 of 5 nodes differ: n1", "not loaded"]);
+        let said = compare
+            .args(["compare", "/tmp/snapshots"])
+            .output()
+            .unwrap()
+            .stdout;
+        assert_says(
+            &String::from_utf8_lossy(&said),
+            &["1 of 5 nodes differ: n1", "not loaded"],
+        );
         stop_slurm();
     }
 
@@ -130,7 +150,16 @@ scenarios! {
         hung.kill().unwrap();
         hung.wait().unwrap();
         let (status, said) = &results[0];
-        assert_says(said, &["3 of 6 pairs passed", "suspect 127.0.0.3: it did not report"]);
-        assert!(*status == 1 && said.matches("suspect").count() == 1, "{said}");
+        assert_says(
+            said,
+            &[
+                "3 of 6 pairs passed",
+                "suspect 127.0.0.3: it did not report",
+            ],
+        );
+        assert!(
+            *status == 1 && said.matches("suspect").count() == 1,
+            "{said}"
+        );
     }
-}
+);

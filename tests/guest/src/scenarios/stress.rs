@@ -4,7 +4,7 @@
 
 use crate::child::Victim;
 use crate::cuda::GpuBuffer;
-use crate::race::Core;
+use crate::race::{Core, PATIENCE};
 use crate::sim::{self, GPU, MIB, PAGE};
 use crate::{module, process};
 use std::collections::VecDeque;
@@ -40,10 +40,7 @@ pub fn cycles(role: &str, parameter: &str, count: u64) {
         if done > before {
             last_progress = Instant::now();
         }
-        assert!(
-            last_progress.elapsed() < Duration::from_secs(120),
-            "stuck at {done} cycles"
-        );
+        assert!(last_progress.elapsed() < PATIENCE, "stuck at {done} cycles");
     }
     drop(workers);
     module::assert_idle();
@@ -68,7 +65,7 @@ pub fn shared_cycles() {
     assert!(module::status().number("shared") > 1000);
 }
 
-scenarios! {
+scenarios!(
     fn shared_pins_last_10_000_cycles_among_frees_and_kills() {
         shared_cycles();
     }
@@ -114,4 +111,4 @@ scenarios! {
     fn persistent_pins_last_100_000_cycles_among_frees_and_kills() {
         cycles("churn", "persistent_api_support=1", CYCLES);
     }
-}
+);

@@ -9,10 +9,13 @@ use std::path::Path;
 
 const PRELOAD: &str = "/usr/lib/rs-peermem/librs_peermem_preload.so";
 
-scenarios! {
+scenarios!(
     fn a_boot_ends_as_the_step_expects() {
         let journal = command("journalctl", &["--boot", "--unit=rs-peermem"]).unwrap();
-        assert!(!journal.contains("building the"), "the module was not ready");
+        assert!(
+            !journal.contains("building the"),
+            "the module was not ready"
+        );
         let environment: &[_] = match &*setting("BACKEND") {
             "none" => {
                 assert!(!Path::new(module::PROC).exists());
@@ -33,10 +36,12 @@ scenarios! {
             let (gpu, range) = (GpuBuffer::new(2 * sim::MIB), 0..sim::MIB);
             let region = sim::offer(gpu.address, sim::MIB).unwrap();
             let write = |offset, bytes: &[u8]| region.write(offset, bytes);
-            bytes::check_with(&gpu, &[range], write, |offset, len| region.read(offset, len));
+            bytes::check_with(&gpu, &[range], write, |offset, len| {
+                region.read(offset, len)
+            });
             return assert_eq!(module::status().number("registered"), 1);
         }
         perftest::run_with("ib_write_bw", environment).unwrap();
         assert_eq!(module::status().number("registered"), 2);
     }
-}
+);

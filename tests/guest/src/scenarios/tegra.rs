@@ -71,7 +71,7 @@ pub fn register_and_exit() {
     std::mem::forget((memory.offer().unwrap(), memory));
 }
 
-scenarios! {
+scenarios!(
     fn jetsons_pages_are_reached_to_the_byte() {
         load();
         assert_eq!(&module::status()["pins"], "persistent");
@@ -183,4 +183,4 @@ scenarios! {
         sim::set(GPU, "map_nothing", 1);
         refused(memory.offer(), libc::EIO, "driver-error");
     }
-}
+);

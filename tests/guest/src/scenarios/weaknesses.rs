@@ -4,7 +4,7 @@
 
 use crate::harness::{expect_lasting_damage, nvidia_peermem_fails};
 
-scenarios! {
+scenarios!(
     fn nvidia_peermem_ignores_a_free_before_the_mapping_is_recorded() {
         nvidia_peermem_fails(
             "a_free_before_the_mapping_is_recorded_fails_the_registration",
@@ -34,7 +34,6 @@ scenarios! {
     }
 
     /// SLUB disables the corrupted slab, and then warns whenever anybody frees an object in it.
-    /// So this scenario must stay last.
     fn nvidia_peermem_writes_to_a_released_context() {
         expect_lasting_damage();
         nvidia_peermem_fails(
@@ -42,4 +41,4 @@ scenarios! {
             "Poison overwritten",
         );
     }
-}
+);

@@ -3,12 +3,13 @@
 //! Other projects' programs, over NVIDIA's real nv-p2p code and with each backend.
 
 use super::Cell;
-use crate::host::Host;
+use crate::cache::cached;
 use crate::machine::APPLICATIONS;
 use crate::provision;
-use crate::suite::{REAL, REAL_WITHOUT_OFED};
-use crate::task::{cached, run};
+use crate::scenarios;
+use crate::spec::{REAL, REAL_WITHOUT_OFED};
 use anyhow::Result;
+use check::command::run;
 use xshell::{cmd, Shell};
 
 /// The last release whose runtime API uses only the public functions of libcuda.
@@ -66,9 +67,7 @@ fn pip_install(dir: &str, package: &str) -> Result<()> {
 
 fn with_each_backend(scenario: &str) -> Result<()> {
     for spec in [REAL, REAL_WITHOUT_OFED] {
-        let host = Host::set_up(&spec)?;
-        APPLICATIONS.build(&host)?;
-        APPLICATIONS.run(&host, vec![scenario.into()])?;
+        APPLICATIONS.run(&APPLICATIONS.build(&spec)?, &scenarios::named(scenario)?)?;
     }
     Ok(())
 }

@@ -5,13 +5,14 @@
 use super::system::System;
 use super::Cell;
 use crate::arch::Arch;
-use crate::host::Host;
-use crate::install_checks;
+use crate::cache::cached;
+use crate::host::Scratch;
+use crate::machine::USUAL;
 use crate::provision::{self, NvidiaSource};
-use crate::suite::STOCK;
-use crate::task::{cached, expect_all, jobs, run, step};
-use crate::tools::Tools;
+use crate::spec::STOCK;
+use crate::tools::{self, Tools};
 use anyhow::{ensure, Context, Result};
+use check::command::{expect_all, jobs, run, step};
 use rs_peermem_host::ModuleFile;
 use std::path::Path;
 use xshell::{cmd, Shell};
@@ -33,13 +34,12 @@ pub fn cells() -> Vec<Cell> {
 }
 
 fn module_package() -> Result<String> {
-    let (sh, host) = (Shell::new()?, Host::set_up(&STOCK)?);
+    let (sh, host) = (Shell::new()?, Scratch::new(&STOCK)?);
     let (kernel, release, dist) = (
         &host.kernel,
         &host.kernel.release,
         host.checkout.join("dist"),
     );
-    sh.remove_path(&dist)?;
     let mut modules = Vec::new();
     for backend in [
         "BACKEND=dma-buf",
@@ -55,8 +55,9 @@ fn module_package() -> Result<String> {
         modules.push(new.context("a package has replaced another's file")?);
     }
     let module = &modules[2];
+    provision::install("lintian")?;
     run(cmd!(sh, "lintian --fail-on error {module}"))?;
-    let mut tools = install_checks::debs()?;
+    let mut tools = tools::debs()?;
     tools.retain(|deb| !deb.to_string_lossy().contains("dkms"));
 
     // The driver and OFED are prebuilt too.
@@ -91,18 +92,13 @@ fn module_package() -> Result<String> {
 fn rpms() -> Result<String> {
     let sh = Shell::new()?;
     provision::install("rpm rpmlint")?;
-    let (host, dist) = (
-        Host::set_up(&STOCK)?,
-        Tools::get(Arch::X86_64)?.checkout.join("dist"),
-    );
-    host.make(&[])?;
-    sh.copy_file(host.module(), &Tools::get(Arch::X86_64)?.checkout)?;
-    sh.remove_path(&dist)?;
+    let tools = Tools::new(Arch::X86_64)?;
+    sh.copy_file(USUAL.build(&STOCK)?.module(), tools.checkout())?;
     step("  make rpm rpm-module", || {
-        Tools::get(Arch::X86_64)?.make(&["rpm", "rpm-module"])
+        tools.make(&["rpm", "rpm-module"])
     })?;
 
-    let rpms = sh.read_dir(dist)?;
+    let rpms = sh.read_dir(tools.checkout().join("dist"))?;
     let source = rpms
         .iter()
         .find(|it| it.to_string_lossy().ends_with(".src.rpm"))
@@ -145,7 +141,7 @@ fn rpms() -> Result<String> {
 
 /// That driver does not load without a GPU, so nothing is booted.
 fn real_driver() -> Result<String> {
-    let (host, source) = (Host::set_up(&STOCK)?, NvidiaSource::fetch()?.dir);
+    let (host, source) = (Scratch::new(&STOCK)?, NvidiaSource::fetch()?.dir);
     let release = &host.kernel.release;
     let dir = cached(
         &format!("nvidia-{release}"),
@@ -174,11 +170,7 @@ fn real_driver() -> Result<String> {
     )?;
 
     let sh = Shell::new()?;
-    let installed = host
-        .kernel
-        .modules()
-        .join("updates/dkms/nvidia-current-open.ko.xz");
-    sh.copy_file(dir.join("nvidia.ko.xz"), installed)?;
+    sh.copy_file(dir.join("nvidia.ko.xz"), host.gpu_module_file())?;
     let symvers = sh.read_file(dir.join("Module.symvers"))?;
     for backend in ["BACKEND=peer-memory", "BACKEND=dma-buf"] {
         expect_all(&host.make(&[backend])?, &["each agrees with its provider"])?;

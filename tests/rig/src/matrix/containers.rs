@@ -3,13 +3,13 @@
 //! Jobs in a real container runtime, and images that cannot load the preload library.
 
 use super::Cell;
-use crate::host::Host;
+use crate::cache::cached;
 use crate::machine::APPLICATIONS;
-use crate::names;
 use crate::provision::{self, add_suite, unpack};
-use crate::suite::REAL_WITHOUT_OFED;
-use crate::task::{cached, jobs, run};
+use crate::scenarios;
+use crate::spec::REAL_WITHOUT_OFED;
 use anyhow::Result;
+use check::command::{jobs, run};
 use std::path::PathBuf;
 use xshell::{cmd, Shell};
 
@@ -18,12 +18,11 @@ pub fn cells() -> Vec<Cell> {
 }
 
 fn podman() -> Result<String> {
-    provision::install("podman crun musl-tools")?;
+    provision::install("autoconf automake crun musl-tools podman")?;
     old_glibc_image()?;
     musl_image()?;
-    let host = Host::set_up(&REAL_WITHOUT_OFED)?;
-    APPLICATIONS.build(&host)?;
-    APPLICATIONS.run(&host, names::scenarios("podman")?)?;
+    let host = APPLICATIONS.build(&REAL_WITHOUT_OFED)?;
+    APPLICATIONS.run(&host, &scenarios::named("podman")?)?;
     let sh = Shell::new()?;
     let version = run(cmd!(sh, "podman --version"))?;
     Ok(format!("Ran, with the bytes checked | {}", version.trim()))
@@ -46,7 +45,7 @@ fn musl_image() -> Result<PathBuf> {
         run(cmd!(sh, "ln -s usr/lib ."))?;
         let dir = sh.create_temp_dir()?;
         let _build = sh.push_dir(dir.path());
-        run(cmd!(sh, "apt-get source --tar-only dash"))?;
+        provision::apt(cmd!(sh, "apt-get source --tar-only dash"))?;
         let archive = "tar --strip-components=1 -xf dash_*.orig.tar.*z";
         run(cmd!(sh, "sh -c {archive}"))?;
         run(cmd!(sh, "autoreconf --install"))?;

@@ -5,11 +5,12 @@
 
 use super::{platforms, Cell};
 use crate::build_checks::expect_refusal;
-use crate::host::{Driver, Host, Spec};
-use crate::machine::{self, USUAL};
+use crate::host::Scratch;
 use crate::provision::NvidiaSource;
-use crate::suite::{REAL, STOCK};
+use crate::spec::{Driver, Spec, REAL, STOCK};
+use crate::testbeds::BENCH;
 use crate::variant::Variant;
+use crate::{groups, scenarios};
 use anyhow::{ensure, Result};
 
 const OLDEST_SUPPORTED: u32 = 470;
@@ -73,13 +74,12 @@ fn run_real_code(package: &str, series: &'static str) -> Result<String> {
             variant,
             ..REAL
         };
-        let host = Host::with_driver(&spec, source.clone())?;
-        USUAL.build(&host)?;
+        let host = Scratch::with_driver(&spec, source.clone())?;
+        host.make(&[])?;
         let ran = if host.kernel.rxe.is_some() {
-            for machine in &machine::ALL {
-                let scenarios = machine.scenarios(&spec)?;
-                if !scenarios.is_empty() {
-                    machine.run(&host, scenarios)?;
+            for testbed in groups::testbeds() {
+                if testbed.host == REAL.with(variant) && testbed != BENCH {
+                    testbed.machine.run(&host, &scenarios::on(&testbed)?)?;
                 }
             }
             "perftest, races"
@@ -114,14 +114,14 @@ fn try_branch(branch: u32, package: &str, spec: &Spec) -> Result<String> {
         };
         let given = format!("NVIDIA_SRC={}", source.dir.display());
         expect_refusal(
-            &Host::with_driver(spec, double)?,
+            &Scratch::with_driver(spec, double)?,
             &[&given],
             &["is too old", "or 470"],
         )?;
         return Ok(format!("Refused by `make` | The source of {version}"));
     }
-    let host = Host::with_driver(spec, source)?;
-    USUAL.build(&host)?;
+    let host = Scratch::with_driver(spec, source)?;
+    host.make(&[])?;
     platforms::boot(&host, "direct")?;
     Ok(format!("Ran, over the double | The headers of {version}"))
 }

@@ -2,15 +2,16 @@
 
 //! The Helm chart before a real API server, and the agent's image in a real container runtime.
 
-use super::{providers, Cell};
-use crate::host::{Driver, Host};
+use super::{providers, release, Cell};
+use crate::cache::CACHE;
+use crate::host::Scratch;
 use crate::machine::APPLICATIONS;
-use crate::names;
 use crate::provision::{self, NvidiaSource};
-use crate::suite::STOCK;
-use crate::task::{attempt, cached, expect_all, run, CACHE};
+use crate::scenarios;
+use crate::spec::{Driver, STOCK};
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
+use check::command::{attempt, expect_all, run};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use xshell::{cmd, Shell};
@@ -103,7 +104,7 @@ fn start_api_server(sh: &Shell, kubectl: &Path) -> Result<[Daemon; 2]> {
     )?;
     sh.set_var("KUBECONFIG", sh.current_dir().join("config"));
     let wait = "until $0 get namespace default; do sleep 1; done";
-    run(cmd!(sh, "timeout 120 sh -c {wait} {kubectl}")).map(|_| daemons)
+    run(cmd!(sh, "timeout 900 sh -c {wait} {kubectl}")).map(|_| daemons)
 }
 
 fn chart() -> Result<String> {
@@ -129,7 +130,7 @@ fn chart() -> Result<String> {
     run(cmd!(sh, "{kubectl} apply -f -").stdin(POD_MONITORS))?;
     run(cmd!(
         sh,
-        "{kubectl} wait --for=condition=Established crd --all"
+        "{kubectl} wait --for=condition=Established --timeout=15m crd --all"
     ))?;
     let others = "hostOfed=true,hostGpuDriver=true,podMonitor.enabled=true,moduleParameters.persistent_api_support=0";
     run(cmd!(sh, "{helm} install usual {CHART}"))?;
@@ -181,26 +182,18 @@ fn chart() -> Result<String> {
 fn operators() -> Result<String> {
     provision::install("buildah podman crun catatonit")?;
     let (sh, helm) = (Shell::new()?, program("kubernetes-helm", "helm")?);
-    let name = format!("images/{}", super::source::digest()?);
-    if !Path::new(CACHE).join(&name).exists() {
-        sh.remove_path(Path::new(CACHE).join("images"))?;
-    }
-    let image = cached(&name, "make image", |sh| {
-        run(cmd!(
-            sh,
-            "sh -c '/src/scripts/image $0 >image.tar' {VERSION}"
-        ))
-        .map(drop)
-    })?;
+    let image = release::image()?;
 
-    let (host, dir) = (Host::set_up(&STOCK)?, Path::new(CACHE).join("kubernetes"));
+    let (host, dir) = (Scratch::new(&STOCK)?, Path::new(CACHE).join("kubernetes"));
     sh.remove_path(&dir)?;
     sh.change_dir(sh.create_dir(&dir)?);
+    let ofed = host.ofed_dir();
+    run(cmd!(sh, "cp -R {ofed} ."))?;
     // The guest would take minutes to unpack it.
     run(cmd!(
         sh,
         "buildah --root {dir}/store --runroot /tmp/buildah --storage-driver overlay
-         --storage-opt overlay.skip_mount_home=true pull oci-archive:{image}/image.tar"
+         --storage-opt overlay.skip_mount_home=true pull oci-archive:{image}"
     ))?;
     let kbuild = std::fs::canonicalize(host.kernel.modules().join("build/scripts"))?;
     let paths = format!(
@@ -226,8 +219,8 @@ fn operators() -> Result<String> {
         )?;
     }
 
-    APPLICATIONS.build(&host)?;
-    APPLICATIONS.run(&host, names::scenarios("kubernetes")?)?;
+    host.make(&[])?;
+    APPLICATIONS.run(&host, &scenarios::named("kubernetes")?)?;
     let version = run(cmd!(sh, "podman --version"))?;
     Ok(format!(
         "Ran perftest after each step | `podman kube play`, {}",

@@ -14,19 +14,18 @@ mod providers;
 mod release;
 mod signing;
 mod slurm;
-mod source;
 mod system;
 mod toolchains;
 mod upgrades;
 
-use crate::tally::Tally;
-use crate::task::{outside, CACHE};
+use crate::cache::{digest, outside, CACHE};
 use anyhow::Result;
-use std::path::Path;
+use check::{Check, Runner};
+use std::path::{Path, PathBuf};
 use xshell::Shell;
 
 /// Returns its columns in the support table: how far it got, and with what.
-type Trial = Box<dyn Fn() -> Result<String>>;
+type Trial = Box<dyn Fn() -> Result<String> + Send>;
 
 struct Cell {
     name: String,
@@ -36,7 +35,7 @@ struct Cell {
 }
 
 impl Cell {
-    fn new(name: &str, title: &str, trial: impl Fn() -> Result<String> + 'static) -> Self {
+    fn new(name: &str, title: &str, trial: impl Fn() -> Result<String> + Send + 'static) -> Self {
         Self {
             name: name.into(),
             title: title.into(),
@@ -63,36 +62,69 @@ fn cells() -> Vec<Cell> {
     groups.iter().flat_map(|cells| cells()).collect()
 }
 
-/// Runs the cells whose names contain `filter`, but for those that this very source has passed.
-pub fn run(filter: &str) -> bool {
-    let mut tally = Tally::new(filter);
-    if let Err(error) = run_cells(&mut tally) {
-        tally.record("set-up", Err(error));
-    }
-    tally.finish()
+/// Runs the selected cells, one at a time, since they share ports and the systems' packages.
+pub fn run(runner: &mut Runner) {
+    runner.run("matrix", 1, |_| {
+        let check =
+            |Cell { name, trial, .. }| Check::new(name.clone(), move || try_once(&name, trial));
+        Ok(cells().into_iter().map(check).collect())
+    });
+    runner.run("matrix", 1, |_| write_table().map(|()| Vec::new()));
 }
 
-fn run_cells(tally: &mut Tally<'_>) -> Result<()> {
-    let (sh, source) = (Shell::new()?, source::digest()?);
-    sh.change_dir(sh.create_dir(Path::new(CACHE).join("matrix"))?);
+/// Changes with every file of the repository but the manual.
+fn source_digest() -> Result<String> {
+    let mut paths = Shell::new()?.read_dir("/src")?;
+    paths.retain(|path| {
+        !["Documentation", "README.md"]
+            .iter()
+            .any(|it| path.ends_with(it))
+    });
+    digest(&paths)
+}
+
+/// A cell's file has the source that it last ran on, and then what came of that.
+fn record_of(cell: &str) -> PathBuf {
+    Path::new(CACHE).join("matrix").join(cell)
+}
+
+/// Unless this very source has passed before.
+fn try_once(cell: &str, trial: Trial) -> Result<()> {
+    let (sh, record, source) = (Shell::new()?, record_of(cell), source_digest()?);
+    if sh
+        .read_file(&record)
+        .is_ok_and(|last| last.starts_with(&source))
+    {
+        println!("{cell} has passed before, with the same source");
+        return Ok(());
+    }
+    sh.write_file(&record, "-\nFailed | ")?;
+    Ok(sh.write_file(&record, format!("{source}\n{}", trial()?))?)
+}
+
+fn write_table() -> Result<()> {
+    let (sh, file) = (Shell::new()?, record_of("support.md"));
     let mut table = String::from("| Platform | Result | With | Cell |\n|---|---|---|---|\n");
-    for Cell { name, title, trial } in cells() {
-        // A cell's file has the source that it last ran on, and then what came of that.
-        tally.check(&name, || {
-            let last = sh.read_file(&name).unwrap_or_default();
-            if last.starts_with(&source) {
-                println!("{name} has passed before, with the same source");
-                return Ok(());
-            }
-            sh.write_file(&name, "-\nFailed | ")?;
-            Ok(sh.write_file(&name, format!("{source}\n{}", trial()?))?)
-        });
-        let last = sh.read_file(&name).unwrap_or_default();
+    for Cell { name, title, .. } in cells() {
+        let last = sh.read_file(record_of(&name)).unwrap_or_default();
         let columns = last.lines().nth(1).unwrap_or("Not tried | ");
         table += &format!("| {title} | {columns} | `{name}` |\n");
     }
-    sh.write_file("support.md", table)?;
-    let table = outside(&sh.current_dir().join("support.md"));
-    println!("The support table, with each cell's latest result, is in {table}");
+    sh.write_file(&file, table)?;
+    let file = outside(&file);
+    println!("The support table, with each cell's latest result, is in {file}");
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::groups::GROUPS;
+
+    #[test]
+    fn each_cell_that_the_table_of_groups_names_exists() {
+        let cells = super::cells();
+        for name in GROUPS.iter().filter_map(|group| group.cell) {
+            assert!(cells.iter().any(|cell| cell.name == name), "{name}");
+        }
+    }
 }

@@ -4,15 +4,17 @@
 
 use super::{platforms, system};
 use crate::arch::{Arch, Iommu};
-use crate::host::{Host, Spec};
-use crate::task::{cached, run, step};
+use crate::cache::cached;
+use crate::host::Scratch;
+use crate::spec::Spec;
 use crate::tools::Tools;
 use crate::vm::{Boot, Guest, Pcie};
 use crate::{mirror, provision};
 use anyhow::{ensure, Context, Result};
+use check::command::{run, step};
 use xshell::{cmd, Shell};
 
-const BUILD_SECONDS: usize = 3600;
+const BUILD_SECONDS: usize = 6 * 3600;
 
 /// conftest is the cross-built one, as cargo would take hours there.
 const INIT: &str = r#"#!/bin/sh
@@ -24,12 +26,11 @@ verdict=pass
 make -j2 -C /src CONFTEST=/opt/rs-peermem-conftest >/src/make.log 2>&1 || verdict=fail
 busybox sync
 { sed 's/^/say /' /src/make.log && echo "$verdict make"; } | busybox tee "$RIG_PORT"
-busybox sleep 2
 busybox poweroff -f
 "#;
 
 pub fn build(spec: &Spec) -> Result<String> {
-    let (sh, host, root) = (Shell::new()?, Host::set_up(spec)?, Arch::Arm64.root()?);
+    let (sh, host, root) = (Shell::new()?, Scratch::new(spec)?, Arch::Arm64.root()?);
     let release = &host.kernel.release;
     let base = release.trim_end_matches("-arm64");
     cached(
@@ -42,22 +43,19 @@ pub fn build(spec: &Spec) -> Result<String> {
     )?;
 
     // The root has all of these as a host would, and the doubles where their packages would be.
-    let (package, version) = (spec.gpu_module(), &host.nvidia.version);
     let paths = [
         format!("/usr/src/linux-headers-{release}"),
         format!("/usr/src/linux-headers-{base}-common"),
         format!("/usr/lib/modules/{release}/build"),
         format!("/usr/lib/modules/{release}/source"),
-        format!("/usr/lib/modules/{release}/updates"),
-        format!("/usr/src/{package}-{version}/"),
-        "/usr/src/ofa_kernel".into(),
     ];
     run(cmd!(sh, "rsync -aR {paths...} {root}"))?;
+    let doubles = host.own("usr");
+    run(cmd!(sh, "rsync -a --copy-links {doubles} {root}"))?;
     sh.change_dir(&root);
     mirror::checkout(&root.join("src"))?;
-    let conftest = Tools::get(Arch::Arm64)?
-        .checkout
-        .join("build/tools/rs-peermem-conftest");
+    let tools = Tools::new(Arch::Arm64)?;
+    let conftest = tools.checkout().join("build/tools/rs-peermem-conftest");
     sh.copy_file(conftest, sh.create_dir("opt")?)?;
     sh.write_file("usr/sbin/init", INIT)?;
     run(cmd!(sh, "chmod +x usr/sbin/init"))?;
@@ -69,6 +67,7 @@ pub fn build(spec: &Spec) -> Result<String> {
         kernel: host.kernel.image()?,
         arguments: String::new(),
         qemu_arguments: system::share_as_root(&root),
+        counts_instructions: false,
         iommu: Iommu::Off,
         pcie: Pcie::RootBus,
         memory: "3G",

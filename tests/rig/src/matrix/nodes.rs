@@ -5,12 +5,13 @@
 use super::providers::{self, OFED};
 use super::system::System;
 use super::{release, Cell};
-use crate::host::Driver;
+use crate::cache::cached;
 use crate::kernel::Kernel;
 use crate::provision;
-use crate::task::{cached, expect_all, run, step};
+use crate::spec::Driver;
 use crate::variant::Variant;
 use anyhow::{ensure, Context, Result};
+use check::command::{expect_all, run, step};
 use xshell::cmd;
 
 const FIRST_RELEASE: &str = "2861dca";
@@ -200,7 +201,7 @@ fn rpms() -> Result<String> {
 }
 
 fn upgrade() -> Result<String> {
-    provision::install("git")?;
+    provision::install("debhelper git")?;
     let old = cached("release-0.1.0", "Building the packages of 0.1.0", |sh| {
         run(cmd!(
             sh,

@@ -4,14 +4,15 @@
 
 use super::{native, Cell};
 use crate::build_checks::expect_refusal;
-use crate::host::{Host, Spec};
+use crate::cache::{cached, CACHE};
+use crate::host::{Host, Scratch};
 use crate::kernel;
 use crate::machine::USUAL;
-use crate::suite::{NEWEST, STOCK};
-use crate::task::{cached, jobs, run, step, CACHE};
+use crate::spec::{Spec, NEWEST, STOCK};
 use crate::variant::Variant;
-use crate::{codegen, names, provision};
+use crate::{codegen, provision, scenarios};
 use anyhow::{ensure, Result};
+use check::command::{jobs, run, step};
 use xshell::{cmd, Shell};
 
 const ARM64: Spec = Spec {
@@ -77,7 +78,7 @@ pub fn cells() -> Vec<Cell> {
 
 /// Builds the module and checks its code. Returns its protections, and adds the checksum of a
 /// freestanding Rust object to `digests`.
-fn build(host: &Host, digests: &mut Vec<String>) -> Result<String> {
+fn build(host: &Scratch, digests: &mut Vec<String>) -> Result<String> {
     let spec = &host.spec;
     let runtime = format!("RUNTIME={}", spec.runtime);
     let title = format!("Building rs_peermem for {}", spec.name());
@@ -95,7 +96,7 @@ fn same_object_as_on_other_kernels(host: &Host) -> Result<String> {
     let object = host.checkout.join("build/rust/portable.o");
     let digest = run(cmd!(sh, "sha256sum {object}"))?[..64].to_owned();
     let (source, arch, variant) = (
-        super::source::digest()?,
+        super::source_digest()?,
         spec.arch().name(),
         spec.variant.name(),
     );
@@ -111,7 +112,7 @@ fn same_object_as_on_other_kernels(host: &Host) -> Result<String> {
 }
 
 fn each_backend(spec: Spec) -> Result<String> {
-    let (host, mut digests) = (Host::set_up(&spec)?, Vec::new());
+    let (host, mut digests) = (Scratch::new(&spec)?, Vec::new());
     let protections = build(&host, &mut digests)?;
     let release = &host.kernel.release;
     let has_nic = host.kernel.rxe.is_some() && !spec.debug;
@@ -128,7 +129,7 @@ fn each_backend(spec: Spec) -> Result<String> {
         .others()
         .any(|it| it.ends_with("sim_importer.ko"));
     if has_importer && spec.variant != Variant::Tegra && !spec.debug {
-        let host = Host::set_up(&Spec {
+        let host = Scratch::new(&Spec {
             variant: Variant::NoOfed,
             ..spec
         })?;
@@ -150,12 +151,12 @@ fn each_backend(spec: Spec) -> Result<String> {
 
 /// With the module that is in the host's checkout.
 pub fn boot(host: &Host, groups: &str) -> Result<()> {
-    USUAL.run(host, names::scenarios(groups)?).map(drop)
+    USUAL.run(host, &scenarios::named(groups)?).map(drop)
 }
 
 /// A refusal needs no more of a kernel than its configuration and its generated headers.
 fn kcfi() -> Result<String> {
-    let host = Host::set_up(&STOCK)?;
+    let host = Scratch::new(&STOCK)?;
     provision::install("clang lld llvm")?;
     let dir = cached("linux-kcfi", "Configuring Linux with kCFI", |sh| {
         let (series, jobs) = (STOCK.series, jobs());

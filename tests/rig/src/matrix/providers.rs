@@ -3,21 +3,20 @@
 //! The GPU driver and OFED as DKMS packages, laid out as Debian's and NVIDIA's are. Their builds
 //! only copy the doubles.
 
+use crate::cache::CACHE;
 use crate::doubles::Doubles;
-use crate::host::{Driver, Spec};
 use crate::kernel::Kernel;
 use crate::provision::{self, NvidiaSource};
-use crate::suite::STOCK;
-use crate::task::{run, CACHE};
+use crate::spec::{Driver, Spec, STOCK};
 use crate::variant::Variant;
 use anyhow::Result;
+use check::command::run;
 use std::path::{Path, PathBuf};
 use xshell::{cmd, Shell};
 
 pub const OFED: &str = "mlnx-ofed-kernel-dkms";
 
 pub fn doubles(kernel: &Kernel, driver: Driver, variant: Variant) -> Result<Doubles> {
-    let debian = NvidiaSource::fetch()?;
     let series = if kernel.release.starts_with("7.") {
         "7.3"
     } else {
@@ -29,7 +28,7 @@ pub fn doubles(kernel: &Kernel, driver: Driver, variant: Variant) -> Result<Doub
         variant,
         ..STOCK
     };
-    Doubles::build(kernel, &spec, &debian, &variant.nvidia_source(&debian)?)
+    Doubles::build(kernel, &spec, &spec.nvidia_source()?)
 }
 
 /// Returns the package's file.

@@ -4,11 +4,12 @@
 
 use super::Cell;
 use crate::arch::Arch;
-use crate::provision;
-use crate::task::{cached, expect_all, run, CACHE};
+use crate::cache::{updated, CACHE};
 use crate::tools::Tools;
+use crate::{mirror, provision};
 use anyhow::{ensure, Context, Result};
-use std::path::{Path, PathBuf};
+use check::command::{expect_all, run};
+use std::path::PathBuf;
 use xshell::{cmd, Shell};
 
 const GLIBC_MINOR: u32 = 28;
@@ -23,17 +24,25 @@ pub fn cells() -> Vec<Cell> {
     ]
 }
 
-/// The files whose names end in `suffix`, with spaces between them. Each source is built once.
-pub fn paths(suffix: &str) -> Result<String> {
-    let name = format!("releases/{}", super::source::digest()?);
-    let (sh, dir) = (Shell::new()?, Path::new(CACHE).join(&name));
-    if !dir.exists() {
-        sh.remove_path(dir.with_file_name(""))?;
-    }
-    cached(&name, "make dist", |sh| {
-        run(cmd!(sh, "bash -o pipefail -c '/src/scripts/dist | tar -x'")).map(drop)
+/// The directory of what `make target` writes, in the release's own chroot as for any user.
+fn made_by(target: &str) -> Result<PathBuf> {
+    let title = format!("make {target}");
+    let dir = updated(&format!("releases/{target}"), &title, &["."], |sh| {
+        mirror::checkout(&sh.current_dir().join("checkout"))?;
+        sh.remove_path("checkout/dist")?;
+        sh.set_var("RIG_CACHE", CACHE);
+        run(cmd!(sh, "make -C checkout {target}")).map(drop)
     })?;
-    let files = sh.read_dir(dir)?;
+    Ok(dir.join("checkout/dist"))
+}
+
+pub fn image() -> Result<PathBuf> {
+    Ok(made_by("image")?.join(format!("{NAME}-image.tar")))
+}
+
+/// The files of `make dist` whose names end in `suffix`, with spaces between them.
+pub fn paths(suffix: &str) -> Result<String> {
+    let files = Shell::new()?.read_dir(made_by("dist")?)?;
     let mut files: Vec<_> = files.iter().map(|it| it.display().to_string()).collect();
     files.retain(|file| file.ends_with(suffix));
     ensure!(!files.is_empty(), "the release has no *{suffix}");
@@ -49,6 +58,7 @@ fn unpack(sh: &Shell, arch: Arch) -> Result<PathBuf> {
 }
 
 fn files() -> Result<String> {
+    provision::install("rpm")?;
     let (sh, sums) = (Shell::new()?, PathBuf::from(paths("SHA256SUMS")?));
     sh.change_dir(sums.with_file_name(""));
     let checked = run(cmd!(sh, "sha256sum --check SHA256SUMS"))?;
@@ -58,7 +68,8 @@ fn files() -> Result<String> {
         let dir = sh.create_temp_dir()?;
         sh.change_dir(dir.path());
         let built = unpack(&sh, arch)?;
-        let other_build = Tools::get(arch)?.checkout.join("build/tools/prebuilt");
+        let tools = Tools::new(arch)?;
+        let other_build = tools.checkout().join("build/tools/prebuilt");
         run(cmd!(sh, "diff -r {built}/prebuilt {other_build}"))?;
 
         for deb in paths(&format!("_{debian}.deb"))?.split(' ') {
@@ -147,7 +158,7 @@ fn old_glibc() -> Result<String> {
         ensure!(!loaded.contains("x86_64-linux-gnu/"), "{loaded}");
     }
     let doctor = under_it("./rs-peermem").arg("doctor").ignore_status();
-    let said = crate::task::attempt(doctor.env("LD_PRELOAD", format!("./{PRELOAD}")))?.1;
+    let said = check::command::attempt(doctor.env("LD_PRELOAD", format!("./{PRELOAD}")))?.1;
     ensure!(!said.contains("LD_PRELOAD"), "{said}");
     expect_all(&said, &["peer memory", "dma-buf"])?;
     run(under_it("./rs-peermem-conftest").arg("check-toolchain"))?;

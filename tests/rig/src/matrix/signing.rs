@@ -4,12 +4,13 @@
 
 use super::system::System;
 use super::{providers, release, Cell};
-use crate::host::Driver;
+use crate::cache::cached;
 use crate::kernel::Kernel;
 use crate::provision::{self, NvidiaSource};
-use crate::task::{cached, expect_all, run};
+use crate::spec::Driver;
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
+use check::command::{expect_all, run};
 use std::path::PathBuf;
 use xshell::{cmd, Shell};
 

@@ -3,12 +3,12 @@
 //! `selftest` and `snapshot` under a real slurmctld and five slurmd, which share one guest.
 
 use super::Cell;
-use crate::host::Host;
 use crate::machine::APPLICATIONS;
 use crate::provision;
-use crate::suite::REAL;
-use crate::task::run;
+use crate::scenarios;
+use crate::spec::REAL;
 use anyhow::Result;
+use check::command::run;
 use xshell::{cmd, Shell};
 
 pub fn cells() -> Vec<Cell> {
@@ -27,11 +27,10 @@ pub fn cells() -> Vec<Cell> {
     ]
 }
 
-fn under_slurm(scenarios: &[&str]) -> Result<String> {
+fn under_slurm(names: &[&str]) -> Result<String> {
     provision::install("munge slurm-client slurmctld slurmd")?;
-    let host = Host::set_up(&REAL)?;
-    APPLICATIONS.build(&host)?;
-    APPLICATIONS.run(&host, scenarios.iter().map(|name| (*name).into()).collect())?;
+    let host = APPLICATIONS.build(&REAL)?;
+    APPLICATIONS.run(&host, &scenarios::named(&names.join(" "))?)?;
     let sh = Shell::new()?;
     Ok(format!("Ran | {}", run(cmd!(sh, "slurmd -V"))?.trim()))
 }

@@ -6,21 +6,22 @@
 //! have the system's files over 9p.
 
 use crate::arch::{Arch, Iommu};
+use crate::cache::{cached, CACHE};
 use crate::doubles::Doubles;
 use crate::initramfs;
 use crate::kernel::Kernel;
 use crate::programs::Programs;
-use crate::provision;
-use crate::task::{cached, run, step, CACHE};
 use crate::vm::{Boot, Guest, Pcie};
+use crate::{provision, scenarios};
 use anyhow::{ensure, Context, Result};
+use check::command::{run, step};
 use std::path::{Path, PathBuf};
 use xshell::{cmd, Cmd, Shell, TempDir};
 
 /// It has no compiler.
 const PACKAGES: &str = "busybox,ca-certificates,ibverbs-providers,iproute2,kmod,libibumad3,\
                         libpci3,librdmacm1,linux-base,systemd-sysv,udev";
-const BOOT_SECONDS: usize = 600;
+const BOOT_SECONDS: usize = 3600;
 const SCENARIO: &str = "a_boot_ends_as_the_step_expects";
 
 /// Its changes are in memory, and end with it.
@@ -39,6 +40,7 @@ impl System {
     pub fn new(suite: &str) -> Result<Self> {
         let title = format!("Making a Debian {suite} system");
         let base = cached(&format!("system-{suite}"), &title, |sh| {
+            provision::install(provision::MMDEBSTRAP)?;
             let mirror = provision::mirror()?;
             let mut sources = vec![format!("deb {mirror} {suite} main")];
             sources.extend(
@@ -151,7 +153,7 @@ impl System {
     /// Adds what stands for hardware: the bus, the NIC, and the programs that use them.
     pub fn add_hardware(&self, kernel: &Kernel, doubles: &Doubles) -> Result<()> {
         let (sh, release) = (&self.sh, &kernel.release);
-        let programs = Programs::get(Arch::X86_64)?;
+        let programs = Programs::get(Arch::X86_64, scenarios::named(SCENARIO)?[0].group.needs)?;
         let modules =
             sh.create_dir(self.path(&format!("usr/lib/modules/{release}/updates/rig")))?;
         doubles
@@ -161,7 +163,7 @@ impl System {
         for program in &programs.others {
             sh.copy_file(program, &bin)?;
         }
-        self.add_scenarios(programs)?;
+        self.add_scenarios(&programs)?;
         sh.copy_file("/src/tests/guest/after-boot", &bin)?;
         sh.copy_file(
             "/src/tests/guest/rig.service",
@@ -219,6 +221,7 @@ impl System {
                 self.kernel_arguments
             ),
             qemu_arguments: [share_as_root(&self.root), self.qemu_arguments.clone()].concat(),
+            counts_instructions: false,
             iommu: Iommu::Translating,
             pcie: Pcie::RootBus,
             memory: "2G",

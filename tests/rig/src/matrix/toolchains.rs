@@ -3,14 +3,13 @@
 //! Other compilers than the root's own, which are the oldest rustc and the newest bindgen.
 
 use super::{platforms, Cell};
-use crate::arch::Arch;
+use crate::cache::cached;
 use crate::codegen;
-use crate::host::{Host, Spec};
-use crate::provision::{self, add_suite, update_lists};
-use crate::suite::{STOCK, STOCK_WITHOUT_OFED};
-use crate::task::{cached, run};
-use crate::tools::Tools;
+use crate::host::Scratch;
+use crate::provision::{self, add_suite, apt};
+use crate::spec::{Spec, STOCK, STOCK_WITHOUT_OFED};
 use anyhow::{Context, Result};
+use check::command::run;
 use std::path::PathBuf;
 use xshell::cmd;
 
@@ -46,13 +45,8 @@ pub fn cells() -> Vec<Cell> {
 fn build_with(tools: &str, specs: &[Spec]) -> Result<String> {
     let mut said = String::new();
     for spec in specs {
-        let host = Host::set_up(spec)?;
-        // cargo would otherwise build conftest again, with this compiler.
-        let conftest = format!(
-            "CONFTEST={}/build/tools/rs-peermem-conftest",
-            Tools::get(Arch::X86_64)?.checkout.display()
-        );
-        said = host.make(&tools.split(' ').chain([&*conftest]).collect::<Vec<_>>())?;
+        let host = Scratch::new(spec)?;
+        said = host.make(&tools.split(' ').collect::<Vec<_>>())?;
         codegen::check(&host)?;
         let groups = if spec.backend() == "dma-buf" {
             "exports"
@@ -73,7 +67,6 @@ fn build_with(tools: &str, specs: &[Spec]) -> Result<String> {
 /// A directory with `bin` and `lib`, as rustup would lay a toolchain out.
 pub fn newest_rust() -> Result<PathBuf> {
     let dir = cached("rust-newest", "Fetching the backported rustc", |sh| {
-        update_lists(sh)?;
         let mut packages = vec!["rustc".to_owned(), "rust-src".into()];
         while let Some(package) = packages.pop() {
             // LLVM may be of the release itself.
@@ -83,7 +76,7 @@ pub fn newest_rust() -> Result<PathBuf> {
                 "/trixie-backports"
             };
             let package = format!("{package}{suite}");
-            let needs = run(cmd!(sh, "apt-cache depends {package}"))?;
+            let needs = apt(cmd!(sh, "apt-cache depends {package}"))?;
             let needs = needs
                 .lines()
                 .filter_map(|line| line.strip_prefix("  Depends: "));

@@ -6,16 +6,16 @@ use super::providers::{self, OFED};
 use super::system::System;
 use super::{platforms, toolchains, Cell};
 use crate::arch::Arch;
-use crate::host::{Driver, Host, Spec};
-use crate::install_checks;
+use crate::cache::cached;
+use crate::host::Scratch;
 use crate::kernel::Kernel;
 use crate::mirror;
 use crate::provision;
-use crate::suite::STOCK_WITHOUT_OFED;
-use crate::task::{cached, expect_all, run, step};
-use crate::tools::Tools;
+use crate::spec::{Driver, Spec, STOCK_WITHOUT_OFED};
+use crate::tools::{self, Tools};
 use crate::variant::Variant;
 use anyhow::{ensure, Result};
+use check::command::{expect_all, run, step};
 use xshell::{cmd, Shell};
 
 const BUILDING: &str = "rs_peermem: building";
@@ -43,7 +43,7 @@ pub fn cells() -> Vec<Cell> {
 
 fn an_admins_year() -> Result<String> {
     let (old, new) = (&Kernel::install("6.12")?, &Kernel::install("7.3")?);
-    let ours: Vec<String> = install_checks::debs()?
+    let ours: Vec<String> = tools::debs()?
         .iter()
         .map(|it| it.display().to_string())
         .collect();
@@ -140,7 +140,7 @@ fn an_admins_year() -> Result<String> {
 fn from_a_clone() -> Result<String> {
     let dkms = cached("dkms-2.8", "Fetching Debian 11's DKMS", |sh| {
         provision::add_suite(sh, "bullseye")?;
-        run(cmd!(sh, "apt-get download dkms/bullseye")).map(drop)
+        provision::apt(cmd!(sh, "apt-get download dkms/bullseye")).map(drop)
     })?;
     let (kernel, system) = (Kernel::install("6.12")?, System::new("trixie")?);
     system.apt(&format!(
@@ -157,10 +157,11 @@ fn from_a_clone() -> Result<String> {
         providers::ofed(&[&kernel])?
     ))?;
 
-    let clone = Tools::get(Arch::X86_64)?.checkout.display();
+    let (sh, tools) = (Shell::new()?, Tools::new(Arch::X86_64)?);
+    let (checkout, clone) = (tools.checkout(), system.path("root/clone"));
     let install = |verb| {
-        let script =
-            format!("cp -a {clone} /root/clone; make -C /root/clone {verb}; rm -r /root/clone");
+        run(cmd!(sh, "cp -a {checkout} {clone}"))?;
+        let script = format!("make -C /root/clone {verb}; rm -r /root/clone");
         step(&format!("  make {verb}"), || system.run(&script))
     };
     system.run("echo RUSTC=/no/rustc >/etc/rs-peermem.conf")?;
@@ -208,7 +209,7 @@ fn debian_12() -> Result<String> {
         series: "6.1",
         ..STOCK_WITHOUT_OFED
     };
-    let (host, system) = (Host::set_up(&SPEC)?, System::new("bookworm")?);
+    let (host, system) = (Scratch::new(&SPEC)?, System::new("bookworm")?);
     let (kernel, release) = (&host.kernel, &host.kernel.release);
     let driver = providers::gpu_driver(&[kernel], Driver::Open, Variant::Debian)?;
     system.apt(&format!(

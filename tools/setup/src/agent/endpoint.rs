@@ -23,6 +23,10 @@ const METRICS_LIFE: Duration = Duration::from_secs(10);
 pub struct Readiness(Arc<Mutex<Result<String, String>>>);
 
 impl Readiness {
+    fn starting() -> Self {
+        Self(Arc::new(Mutex::new(Err("starting".into()))))
+    }
+
     /// Logs each change.
     pub fn set(&self, new: Result<String, String>) {
         let mut state = self.0.lock().expect("no holder panics");
@@ -52,11 +56,12 @@ pub fn serve(port: u16) -> Result<Readiness, Diagnostic> {
             "choose another with --port",
         )
     })?;
-    Ok(start(listener))
+    let readiness = Readiness::starting();
+    start(listener, &readiness);
+    Ok(readiness)
 }
 
-fn start(listener: TcpListener) -> Readiness {
-    let readiness = Readiness(Arc::new(Mutex::new(Err("starting".into()))));
+fn start(listener: TcpListener, readiness: &Readiness) {
     let server = Arc::new(Server {
         listener,
         readiness: readiness.clone(),
@@ -72,7 +77,6 @@ fn start(listener: TcpListener) -> Readiness {
                 .for_each(|stream| drop(server.answer(stream)))
         });
     }
-    readiness
 }
 
 impl Server {
@@ -160,12 +164,13 @@ mod tests {
 
     #[test]
     fn the_endpoint_is_read_only_and_bounded() {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let address = listener.local_addr().unwrap();
-        let readiness = start(listener);
+        let readiness = Readiness::starting();
+        // Each request is in its socket before the endpoint starts, and so cannot be late.
         let ask = |request: &str| {
-            let mut stream = TcpStream::connect(address).unwrap();
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            let mut stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
             stream.write_all(request.as_bytes()).unwrap();
+            start(listener, &readiness);
             io::read_to_string(stream).unwrap()
         };
         let endless = format!("GET /{}", "x".repeat(MAX_REQUEST_BYTES - 5));

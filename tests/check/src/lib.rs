@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The checks that need no root, no chroot and no guest. They run in the checkout's top directory.
+
+mod cargo;
+pub mod command;
+mod filter;
+mod lints;
+mod packages;
+mod plants;
+mod runner;
+mod tool;
+
+pub use filter::Filter;
+pub use runner::{cores, Check, Runner};
+
+use anyhow::Result;
+
+/// Runs the linters, and then the tests.
+pub fn run_all(runner: &mut Runner) {
+    runner.run("lint", cores(), |_| Ok(lints::checks()));
+    runner.run("cargo", cores(), tests);
+}
+
+fn tests(filter: &Filter) -> Result<Vec<Check>> {
+    let workspace = cargo::Workspace::read()?;
+    let mut checks = packages::checks(&workspace, filter)?;
+    checks.extend(plants::checks(&workspace)?);
+    // The model checker takes longest, and a long test that starts last leaves the other cores idle.
+    checks.sort_by_key(|check| !check.name.starts_with("model/"));
+    Ok(checks)
+}

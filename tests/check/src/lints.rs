@@ -22,7 +22,12 @@ fn rustfmt() -> Result<()> {
 }
 
 fn clippy() -> Result<()> {
-    require(&[tool::BINDGEN, tool::CLIPPY, tool::VERBS_HEADER])?;
+    require(&[
+        tool::BINDGEN,
+        tool::CLANG_HEADERS,
+        tool::CLIPPY,
+        tool::VERBS_HEADER,
+    ])?;
     let sh = Shell::new()?;
     let clippy = cargo::command(&sh, "clippy")?;
     run(clippy.args(["--workspace", "--all-targets", "--", "-Dwarnings"])).map(drop)

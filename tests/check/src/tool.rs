@@ -22,6 +22,11 @@ const fn tool(name: &'static str, debian_package: &'static str, probe: &'static 
 }
 
 pub const BINDGEN: Tool = tool("bindgen", "bindgen", "bindgen --version");
+pub const CLANG_HEADERS: Tool = tool(
+    "clang's own stddef.h, which bindgen reads,",
+    "clang",
+    "bindgen /dev/null -- -x c -include stddef.h",
+);
 pub const CLIPPY: Tool = tool("clippy", "rust-clippy", r#""$CARGO" clippy --version"#);
 pub const FLAKE8: Tool = tool("flake8", "flake8", "command -v flake8");
 pub const OPENSSL: Tool = tool("openssl", "openssl", "command -v openssl");

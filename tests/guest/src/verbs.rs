@@ -55,7 +55,7 @@ impl Mr {
             Some(range) => (IBV_REREG_MR_CHANGE_TRANSLATION, range, 0),
             None => (IBV_REREG_MR_CHANGE_ACCESS, (0, 0), IBV_ACCESS_LOCAL_WRITE),
         };
-        let (address, pd) = (address as *mut _, ptr::null_mut());
+        let (address, len, pd) = (address as *mut _, len as _, ptr::null_mut());
         // SAFETY: The region is live, and the kernel checks the range.
         match unsafe { ibv_rereg_mr(self.0, change as i32, pd, address, len, access as i32) } {
             0 => Ok(()),
@@ -173,7 +173,7 @@ impl Nic {
     /// The error is the errno of `ibv_reg_mr`.
     pub fn register(&self, address: u64, len: u64) -> Result<Mr, i32> {
         // SAFETY: The domain is live, and the kernel checks the range.
-        let mr = unsafe { ibv_reg_mr(self.pd, address as *mut _, len as usize, ACCESS as i32) };
+        let mr = unsafe { ibv_reg_mr(self.pd, address as *mut _, len as _, ACCESS as i32) };
         registered(mr)
     }
 
@@ -181,13 +181,13 @@ impl Nic {
     pub fn register_dma_buf(&self, buffer: &File, iova: u64, len: u64) -> Mr {
         let (fd, access) = (buffer.as_raw_fd(), ACCESS as i32);
         // SAFETY: The protection domain is live, and the kernel checks the rest.
-        registered(unsafe { ibv_reg_dmabuf_mr(self.pd, 0, len as usize, iova, fd, access) })
+        registered(unsafe { ibv_reg_dmabuf_mr(self.pd, 0, len as _, iova, fd, access) })
             .unwrap()
     }
 
     /// The same, by `ibv_reg_mr_iova` and by `ibv_reg_mr_iova2`.
     pub fn register_at(&self, address: u64, len: u64, iova: u64) -> [Result<Mr, i32>; 2] {
-        let (address, len) = (address as *mut _, len as usize);
+        let (address, len) = (address as *mut _, len as _);
         // SAFETY: The domain is live, and the kernel checks the range.
         unsafe {
             [

@@ -101,8 +101,7 @@ pub fn expect_refusal(host: &Scratch, arguments: &[&str], phrases: &[&str]) -> R
 }
 
 fn the_kernel_code_passes_clippy(spec: &Spec) -> Result<()> {
-    let host = &Scratch::new(spec)?;
-    let output = host.make(&["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"])?;
+    let output = Host::built(spec, &["CLIPPY=1", "KRUSTFLAGS=-Dwarnings"])?.make_log()?;
     expect_all(&output, &[&format!("runtime     {}", spec.runtime)])
 }
 

@@ -254,12 +254,12 @@ fn link(fabric: &Fabric<'_>, device: &PciDevice) -> [(&'static str, Option<Strin
             .chain([own])
             .min()
     };
-    let above = device
+    let mut above = device
         .above
         .iter()
         .filter_map(|address| fabric.bus.device(address));
     let counts = iter::once(device)
-        .chain(above.last())
+        .chain(above.next_back())
         .flat_map(PciDevice::error_counts);
     let speed = lowest(|it| it.speed).filter(|_| !device.is_gpu);
     [

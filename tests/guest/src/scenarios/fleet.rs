@@ -4,15 +4,14 @@
 
 use super::preload::assert_says;
 use crate::cuda::GpuBuffer;
-use crate::harness::setting;
 use crate::sim::{self, BUS, MIB};
 use crate::verbs::Nic;
-use crate::{bytes, module, race};
+use crate::{bytes, race};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 
-fn selftest(options: &str) -> Command {
+pub fn selftest(options: &str) -> Command {
     let mut command = Command::new("rs-peermem");
     command
         .args(["selftest", "--size=70001"])
@@ -32,7 +31,7 @@ pub fn finish(child: Child) -> (i32, String) {
 
 /// Both sides must exit with `status`, and say each of `phrases`.
 #[track_caller]
-fn expect_of_both(caller: &mut Command, status: i32, phrases: &[&str]) {
+pub fn expect_of_both(caller: &mut Command, status: i32, phrases: &[&str]) {
     let caller = caller.args(["--connect", "127.0.0.1"]).spawn().unwrap();
     for (found, said) in [selftest("--listen").spawn().unwrap(), caller].map(finish) {
         assert_eq!(found, status, "{said}");
@@ -65,21 +64,6 @@ fn number_after(key: &str, message: &str) -> u64 {
 }
 
 scenarios!(
-    fn two_nodes_move_gpu_memory_by_each_route_beside_host_memory() {
-        module::load();
-        let route = match &*setting("BACKEND") {
-            "dma-buf" => "dma-buf-module  passed",
-            _ => "peer-memory     passed",
-        };
-        let phrases = [
-            route,
-            "dma-buf-cuda    passed",
-            "host-memory     passed",
-            "Every byte",
-        ];
-        expect_of_both(&mut selftest(""), 0, &phrases);
-    }
-
     fn two_nodes_tell_a_slow_fabric_from_a_bad_gpu_path() {
         let slow = [
             "host-memory     FAILED in the fabric",

@@ -39,6 +39,7 @@ mod export_refusals;
 mod exports;
 mod failed_puts;
 mod fleet;
+mod fleet_routes;
 mod freed_memory;
 mod frees;
 mod heap_watcher;

@@ -46,7 +46,7 @@ impl Mr {
     /// What the program is told of it.
     pub fn range(&self) -> (u64, u64) {
         // SAFETY: The region is live.
-        unsafe { ((*self.0).addr as u64, (*self.0).length as u64) }
+        unsafe { ((*self.0).addr as u64, (*self.0).length as _) }
     }
 
     /// `ibv_rereg_mr`, to another range or else with other access. The error is an errno.
@@ -181,8 +181,7 @@ impl Nic {
     pub fn register_dma_buf(&self, buffer: &File, iova: u64, len: u64) -> Mr {
         let (fd, access) = (buffer.as_raw_fd(), ACCESS as i32);
         // SAFETY: The protection domain is live, and the kernel checks the rest.
-        registered(unsafe { ibv_reg_dmabuf_mr(self.pd, 0, len as _, iova, fd, access) })
-            .unwrap()
+        registered(unsafe { ibv_reg_dmabuf_mr(self.pd, 0, len as _, iova, fd, access) }).unwrap()
     }
 
     /// The same, by `ibv_reg_mr_iova` and by `ibv_reg_mr_iova2`.

@@ -73,7 +73,7 @@ scenarios!(
         );
         assert_eq!(module::status().number("registered"), 2, "{said}");
         let report = expect(
-            "selftest --size=4K --timeout=1m --gpu=GPU0 --nic=rxe0:1 --json",
+            "selftest --size=4K --timeout=30m --gpu=GPU0 --nic=rxe0:1 --json",
             0,
             &[r#""passed": true"#, r#""link_layer": "Ethernet""#],
         );

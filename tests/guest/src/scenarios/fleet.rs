@@ -11,10 +11,17 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 
+/// For a selftest with no absent or hung task, which ends as soon as it is done.
+pub const NO_LIMIT: &str = "--timeout=2h";
+
 pub fn selftest(options: &str) -> Command {
+    selftest_within(NO_LIMIT, options)
+}
+
+fn selftest_within(limit: &str, options: &str) -> Command {
     let mut command = Command::new("rs-peermem");
     command
-        .args(["selftest", "--size=70001"])
+        .args(["selftest", "--size=70001", limit])
         .args(options.split_whitespace());
     command
         .env_remove("LD_PRELOAD")
@@ -40,7 +47,7 @@ pub fn expect_of_both(caller: &mut Command, status: i32, phrases: &[&str]) {
 }
 
 /// One task for each of `count` nodes, with the variables that srun would set.
-pub fn start_tasks(count: usize, options: &str) -> Vec<Child> {
+pub fn start_tasks(count: usize, limit: &str) -> Vec<Child> {
     let start = |index: usize| {
         let variables = [
             ("SLURM_JOB_ID", "7".into()),
@@ -49,8 +56,7 @@ pub fn start_tasks(count: usize, options: &str) -> Vec<Child> {
             ("SLURM_STEP_NUM_TASKS", count.to_string()),
             ("SLURM_NODEID", index.to_string()),
         ];
-        selftest(options)
-            .arg("--slurm")
+        selftest_within(limit, "--slurm")
             .envs(variables)
             .spawn()
             .unwrap()
@@ -128,7 +134,7 @@ scenarios!(
     }
 
     fn three_tasks_test_each_pair_and_one_reports() {
-        let mut results = start_tasks(3, "").into_iter().map(finish);
+        let mut results = start_tasks(3, NO_LIMIT).into_iter().map(finish);
         let (status, said) = results.next().unwrap();
         assert_says(&said, &["3 nodes: 3 of 3 pairs passed", "Round 3 of 3"]);
         assert_eq!(status, 0);

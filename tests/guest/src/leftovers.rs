@@ -4,8 +4,10 @@
 
 use crate::harness::setting;
 use crate::sim::{self, BUS, CORE, GPU, HEAP};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
 
@@ -68,7 +70,9 @@ fn scan_for_leaks() -> Option<String> {
         thread::sleep(Duration::from_secs(6));
         fs::write(KMEMLEAK, "scan").unwrap();
     }
-    let report = fs::read_to_string(KMEMLEAK).unwrap();
+    // The rest of a long report would take the serial port hours.
+    let report = File::open(KMEMLEAK).unwrap().take(32 << 10);
+    let report = io::read_to_string(report).unwrap();
     fs::write(KMEMLEAK, "clear").unwrap();
     (!report.is_empty()).then_some(report)
 }

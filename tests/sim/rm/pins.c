@@ -23,6 +23,10 @@ struct rm_pin {
 
 static LIST_HEAD(rm_pins);
 
+/* Pins that a free has ended between the two trips of their get, which is still running */
+static LIST_HEAD(never_armed);
+COUNTER(tables_lost);
+
 /* Evaluates a status under the RM lock. */
 #define locked(expression) ({				\
 	NV_STATUS __status = NV_ERR_INVALID_STATE;	\
@@ -65,12 +69,17 @@ static struct rm_pin *find_pin(void *table, bool persistent)
 	return NULL;
 }
 
-static void end_pin(struct rm_pin *pin)
+static void unpin(struct rm_pin *pin)
 {
 	list_del(&pin->node);
 	counters.pins--;
 	counters.pinned_pages -= pin->pages;
 	put_allocation(pin->allocation);
+}
+
+static void end_pin(struct rm_pin *pin)
+{
+	unpin(pin);
 	kfree(pin);
 }
 
@@ -85,8 +94,11 @@ void revoke_callback_pins(struct allocation *allocation)
 		if (pin->callback) {
 			pin->callback(pin->data);
 			sim_pause("callback-done");
+			end_pin(pin);
+		} else {
+			unpin(pin);
+			list_add(&pin->node, &never_armed);
 		}
-		end_pin(pin);
 	}
 }
 
@@ -204,10 +216,31 @@ static NV_STATUS put_pin(struct rm_pin *pin)
 	return NV_OK;
 }
 
+/*
+ * A get that could not arm its pin puts it, and then leaks the table in the belief
+ * that a callback has freed it. No client has seen that table. The model counts
+ * and frees it, so that any block left over is a client's fault.
+ */
+static NV_STATUS put_callback_pin(void *table)
+{
+	struct rm_pin *pin;
+
+	list_for_each_entry(pin, &never_armed, node) {
+		if (pin->table != table)
+			continue;
+		list_del(&pin->node);
+		kfree(pin);
+		nv_p2p_free_platform_data(table);
+		add_to(&tables_lost, 1);
+		return NV_ERR_OBJECT_NOT_FOUND;
+	}
+	return put_pin(find_pin(table, false));
+}
+
 NV_STATUS NV_API_CALL rm_p2p_put_pages(nvidia_stack_t *stack, NvU64 token, NvU32 va_space,
 				       NvU64 address, void *table)
 {
-	return locked(put_pin(find_pin(table, false)));
+	return locked(put_callback_pin(table));
 }
 
 NV_STATUS NV_API_CALL rm_p2p_put_pages_persistent(nvidia_stack_t *stack, void *object, void *table)

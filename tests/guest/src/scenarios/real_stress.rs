@@ -18,6 +18,7 @@ scenarios!(
         sim::set(GPU, "run_pages", 1);
         module::load_for_callback_pins(0);
         let (gpu, maps) = (Gpu::new(), sim::count(GPU, "maps"));
+        let lost = sim::count(GPU, "tables_lost");
         let (mut hits, mut rounds) = (0, 0u64);
         while hits < FREES_DURING_A_MAP {
             rounds += 1;
@@ -44,7 +45,9 @@ scenarios!(
             maps,
             "the driver mapped a callback pin"
         );
+        let lost = sim::count(GPU, "tables_lost") - lost;
         println!("{rounds} frees, {hits} of them between the pin and the end of its map");
+        println!("{lost} came inside the get, and made the driver lose its table");
     }
 
     fn callback_pins_last_20_000_cycles_over_the_real_code() {

@@ -68,7 +68,11 @@ fn module_package() -> Result<String> {
     sh.copy_file(host.doubles.core(), &updates)?;
     sh.copy_file(&host.doubles.control, &updates)?;
     system.add_hardware(kernel, &host.doubles)?;
-    let install = |deb: &Path| system.apt(&format!("install {}", deb.display()));
+    let install = |deb: &Path| {
+        let name = deb.file_name().unwrap_or_default().to_string_lossy();
+        sh.copy_file(deb, system.path("root"))?;
+        system.apt(&format!("install /root/{name}"))
+    };
     install(&tools[0])?;
     expect_all(&install(&modules[0])?, &["-dma-buf-open-550."])?;
     expect_all(

@@ -70,7 +70,7 @@ fn scan_for_leaks() -> Option<String> {
         thread::sleep(Duration::from_secs(6));
         fs::write(KMEMLEAK, "scan").unwrap();
     }
-    // The rest of a long report would take the serial port hours.
+    // A whole kmemleak report can take hours to cross the guest's serial port.
     let report = File::open(KMEMLEAK).unwrap().take(32 << 10);
     let report = io::read_to_string(report).unwrap();
     fs::write(KMEMLEAK, "clear").unwrap();

@@ -23,7 +23,7 @@ struct rm_pin {
 
 static LIST_HEAD(rm_pins);
 
-/* Pins that a free has ended between the two trips of their get, which is still running */
+/* Pins whose memory was freed between rm_p2p_get_pages and rm_p2p_register_callback */
 static LIST_HEAD(never_armed);
 COUNTER(tables_lost);
 
@@ -217,9 +217,9 @@ static NV_STATUS put_pin(struct rm_pin *pin)
 }
 
 /*
- * A get that could not arm its pin puts it, and then leaks the table in the belief
- * that a callback has freed it. No client has seen that table. The model counts
- * and frees it, so that any block left over is a client's fault.
+ * If nvidia_p2p_get_pages cannot register the free callback, it puts the pin and
+ * leaks the page table. No peer-memory client has seen that table. The model
+ * counts and frees it, so that any block left over is a client's fault.
  */
 static NV_STATUS put_callback_pin(void *table)
 {

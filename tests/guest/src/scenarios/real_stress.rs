@@ -47,7 +47,7 @@ scenarios!(
         );
         let lost = sim::count(GPU, "tables_lost") - lost;
         println!("{rounds} frees, {hits} of them between the pin and the end of its map");
-        println!("{lost} came inside the get, and made the driver lose its table");
+        println!("{lost} frees came inside nvidia_p2p_get_pages, which leaked its page table");
     }
 
     fn callback_pins_last_20_000_cycles_over_the_real_code() {

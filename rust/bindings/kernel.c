@@ -14,7 +14,7 @@
 #define SAME(name) (RS_##name == name)
 _Static_assert(SAME(EPERM) && SAME(EIO) && SAME(E2BIG) && SAME(ENOMEM) && SAME(EFAULT) &&
 	       SAME(ENODEV) && SAME(EINVAL) && SAME(EMFILE) && SAME(EPROTO) && SAME(EOVERFLOW) &&
-	       SAME(EOPNOTSUPP) && SAME(ERESTARTSYS) && SAME(ENOTSUPP),
+	       SAME(EOPNOTSUPP) && SAME(ESTALE) && SAME(ERESTARTSYS) && SAME(ENOTSUPP),
 	       "this kernel's errnos are not those in bindings.h");
 
 bool rs_try_module_get(void)

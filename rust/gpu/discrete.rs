@@ -44,20 +44,28 @@ impl RawTable {
     /// Pins memory of the current process. With a `token` this is a callback pin, whose free
     /// callback may come even before the call returns.
     ///
+    /// `ESTALE` means that the memory was freed after the driver had pinned it, and before it had
+    /// armed the callback. The driver has then leaked the table.
+    ///
     /// # Safety
     ///
     /// `start` and `len` must be those of a `PageRange`, and this module must not be putting a
     /// callback pin. Such a put could end the new pin: see `Pinner::put_lock`.
     pub(super) unsafe fn get(start: u64, len: u64, token: Option<u64>) -> Result<Self, Errno> {
-        let mut raw = ptr::null_mut();
-        // SAFETY: `raw` is writable, and the driver checks the range. After a failure `raw` may
-        // dangle, and is not used.
-        Errno::check(unsafe {
-            match token {
-                Some(token) => bindings::rs_p2p_get_with_callback(start, len, &mut raw, token),
-                None => bindings::rs_p2p_get_persistent(start, len, &mut raw),
+        // SAFETY: The precondition is the same.
+        let raw = match unsafe { get_pages(start, len, token) } {
+            (Ok(()), raw) => raw,
+            (Err(errno), raw) if token.is_none() || errno == Errno::ENOMEM || !raw.is_null() => {
+                return Err(errno)
             }
-        })?;
+            // Drivers 470 to 595 clear the pointer only where they undo a pin. A later one might
+            // clear it after every failure.
+            // SAFETY: The range is one page, at an address that no process has.
+            (Err(errno), _) => match unsafe { get_pages(0, PAGE_SIZE, token) } {
+                (Err(Errno::EINVAL), raw) if raw.is_null() => return Err(errno),
+                _ => return Err(Errno::ESTALE),
+            },
+        };
         Ok(Self {
             raw,
             start,
@@ -163,6 +171,27 @@ impl RawTable {
             }
         })
     }
+}
+
+/// Returns the result, and the pointer that the driver left. After a failure that may dangle.
+///
+/// # Safety
+///
+/// As for [`RawTable::get`].
+unsafe fn get_pages(
+    start: u64,
+    len: u64,
+    token: Option<u64>,
+) -> (Result<(), Errno>, *mut nvidia_p2p_page_table) {
+    let mut raw = ptr::null_mut();
+    // SAFETY: `raw` is writable, and the driver checks the range.
+    let status = unsafe {
+        match token {
+            Some(token) => bindings::rs_p2p_get_with_callback(start, len, &mut raw, token),
+            None => bindings::rs_p2p_get_persistent(start, len, &mut raw),
+        }
+    };
+    (Errno::check(status), raw)
 }
 
 /// # Invariants

@@ -130,6 +130,7 @@ impl Pinner {
             Errno::EINVAL => Cause::SpansAllocations.into(),
             Errno::ENOMEM => Cause::Bar1Full.into(),
             Errno::EOPNOTSUPP => Cause::PinUnsupported.into(),
+            Errno::ESTALE => Cause::Revoked.into(),
             other => Failure::of_driver(other),
         })
     }
@@ -193,7 +194,11 @@ impl Pinner {
         recorder: &Recorder,
     ) -> Result<CallbackPin, Failure> {
         let pin = CallbackPin::arm(&self.callbacks, pages, recorder)?;
-        let table = self.get(pages, Some(pin.token()))?;
+        let table = self.get(pages, Some(pin.token())).inspect_err(|failure| {
+            if failure.cause == Cause::Revoked {
+                recorder.charge_leaked_table(pages.len());
+            }
+        })?;
         // SAFETY: The table is of `pages`, from the only get with this pin's token.
         unsafe { pin.adopt(table) }?;
         Ok(pin)

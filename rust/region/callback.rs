@@ -15,11 +15,13 @@ pub(crate) struct CallbackRegion {
 
 impl CallbackRegion {
     pub(crate) fn new(pinner: &Arc<Pinner>, recorder: &Recorder) -> Result<Self, Failure> {
+        if recorder.has_too_many_orphans() {
+            // Even a probe with a callback pin could make the driver leak a table.
+            let failure = Cause::TooManyOrphans.into();
+            return Err(explain(pinner, PinKind::Persistent, recorder, failure));
+        }
         let explain = |failure| explain(pinner, PinKind::Callback, recorder, failure);
         let pages = PageRange::covering(recorder.span()).map_err(explain)?;
-        if recorder.has_too_many_orphans() {
-            return Err(explain(Cause::TooManyOrphans.into()));
-        }
         let pin = pinner.pin_with_callback(pages, recorder).map_err(explain)?;
         pin.list()?;
         Ok(Self {

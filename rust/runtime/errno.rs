@@ -25,6 +25,7 @@ impl Errno {
     pub(crate) const EOVERFLOW: Self = Self(bindings::RS_EOVERFLOW);
     pub(crate) const EPERM: Self = Self(bindings::RS_EPERM);
     pub(crate) const EPROTO: Self = Self(bindings::RS_EPROTO);
+    pub(crate) const ESTALE: Self = Self(bindings::RS_ESTALE);
 
     /// Reads the result of a C function that returns zero or a negated error number.
     pub(crate) fn check(status: c_int) -> Result<(), Self> {

@@ -79,8 +79,9 @@ causes! {
          or localised memory on a coherent GPU; if no other kind served, upgrade the driver \
          or use ordinary device memory";
     TooManyOrphans, "too-many-orphans", ENOMEM,
-        "this user or container has too many callback pins that outlived their MRs, and gets only persistent \
-         pins until that GPU memory is freed; deregister each MR in the process that made it";
+        "this user or container has too many callback pins that outlived their MRs or were \
+         freed while being registered, and gets only persistent pins; \
+         deregister each MR in the process that made it, before its memory is freed";
     Revoked, "revoked", EFAULT,
         "the GPU memory was freed while it was being registered; free it only afterwards";
     NotPci, "not-pci", ENODEV,

@@ -3,7 +3,8 @@
 //! What the orphaned callback pins of each user and each container hold.
 //!
 //! The RDMA core refunds an MR's charge to `RLIMIT_MEMLOCK` when it is deregistered. An orphan stays
-//! pinned after that, with about 40 bytes of the GPU driver's for each page.
+//! pinned after that, with about 40 bytes of the GPU driver's for each page. A table that the
+//! driver has leaked is as large, and counts here until the module is unloaded.
 
 use crate::runtime::{IdTable, Process, Uid};
 

@@ -80,6 +80,13 @@ impl Recorder {
         self.stats.lock().orphans.is_at_limit(&self.request.process)
     }
 
+    /// Counts a page table that the driver has leaked as an orphan that never ends.
+    #[allow(dead_code)] // Likewise.
+    pub(crate) fn charge_leaked_table(&self, pinned_bytes: u64) {
+        let owner = &self.request.process;
+        self.stats.lock().orphans.add(owner, pinned_bytes);
+    }
+
     pub(crate) fn count_shared(&self) {
         self.stats.lock().counters.shared += 1;
     }

@@ -47,6 +47,37 @@ fn a_user_at_the_limit_of_orphans_gets_persistent_pins_until_the_memory_is_freed
 }
 
 #[test]
+fn a_user_can_make_the_driver_leak_only_so_many_tables() {
+    for (len, limit) in [(1, 4096), (4 * GIB, 256)] {
+        gpu::reset(&[GIB..5 * GIB, 0..0]);
+        gpu::state(|state| state.loses_tables = true);
+        let stats = Stats::new().unwrap();
+        let _module = Registration::new(stats.clone(), Settings::new(false, false)).unwrap();
+        drop(Claim::acquire(true, GIB, len));
+        assert_eq!(values(&read(Failures(stats), 0), "cause"), ["revoked"]);
+        for _ in 1..limit {
+            assert!(Claim::acquire(true, GIB, len).is_some());
+        }
+        for len in [len, 0, 1 << 50] {
+            assert!(Claim::acquire(true, GIB, len).is_none());
+        }
+        assert_eq!(gpu::state(|state| state.tables_lost), limit);
+        assert!(pin(GIB, len).is_ok());
+    }
+}
+
+#[test]
+fn a_range_that_the_driver_refuses_is_not_taken_for_a_leak() {
+    for always_clears in [false, true] {
+        gpu::reset(&[GIB..2 * GIB, 0..0]);
+        gpu::state(|state| state.always_clears = always_clears);
+        let _module = Registration::new(Stats::new().unwrap(), Settings::new(false, false));
+        assert!((0..600).all(|_| Claim::acquire(true, 2 * GIB, 4 * GIB).is_none()));
+        assert!(Claim::acquire(true, GIB, 1).unwrap().get_pages().is_ok());
+    }
+}
+
+#[test]
 fn orphans_count_against_both_their_user_and_their_container() {
     let as_owner = |user, container| {
         USER.set(user);

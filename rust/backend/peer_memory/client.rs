@@ -32,6 +32,8 @@ impl PeerClient for Client {
         match failure.cause {
             // The core then asks the client for the other kind of pin.
             Cause::PinUnsupported | Cause::TooManyOrphans if is_asked_first => {}
+            // Without a persistent pin to probe with, the range may be another client's.
+            Cause::TooManyOrphans if self.order == Order::CallbackOnly => {}
             // The persistent client is asked about every such range, and one record is enough.
             Cause::NotGpuMemory if is_second_record => return None,
             Cause::NotGpuMemory => {}

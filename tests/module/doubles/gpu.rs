@@ -62,6 +62,11 @@ pub(crate) struct State {
     /// For the next puts, last first.
     pub put_errors: Vec<Errno>,
     pub table_version: Option<u32>,
+    /// Whether each get of a callback pin meets a free before it arms the callback, and so leaks.
+    pub loses_tables: bool,
+    pub tables_lost: u64,
+    /// Whether a get that fails leaves a null pointer, as no known driver's does.
+    pub always_clears: bool,
     /// In bytes, whether or not it succeeded.
     pub longest_get: u64,
     last_serial: u32,
@@ -238,9 +243,16 @@ unsafe extern "C" fn rs_p2p_get_with_callback(
     token: u64,
 ) -> c_int {
     call(|state| {
-        state
-            .get(start, len, Some(token))
-            .map(|table| out.write(table))
+        let left = |serial| Table { address: 0, serial };
+        out.write(left(if state.always_clears { 0 } else { u32::MAX }));
+        out.write(state.get(start, len, Some(token))?);
+        if state.loses_tables {
+            state.pins.pop();
+            state.tables_lost += 1;
+            out.write(left(0));
+            return Err(Errno::EINVAL);
+        }
+        Ok(())
     })
 }
 

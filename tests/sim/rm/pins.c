@@ -186,6 +186,7 @@ NV_STATUS NV_API_CALL rm_p2p_register_callback(nvidia_stack_t *stack, NvU64 toke
 					       NvU64 length, void *table,
 					       void (*callback)(void *data), void *data)
 {
+	sim_pause("unarmed");
 	return locked(arm(find_pin(table, false), callback, data));
 }
 

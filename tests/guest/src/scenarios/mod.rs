@@ -46,6 +46,7 @@ mod heap_watcher;
 mod iommu;
 mod iommu_preload;
 mod kubernetes;
+mod leaked_tables;
 mod levels;
 mod lifetime;
 pub mod limits;

@@ -3,9 +3,9 @@
 //! `make stress`, over NVIDIA's real nv-p2p code, whose use after free KASAN would report.
 
 use super::stress::cycles;
-use crate::module;
 use crate::placed::{Gpu, Region, SIZE};
-use crate::sim::{self, GPU};
+use crate::sim::{self, GPU, PAGE};
+use crate::{module, race};
 use std::thread;
 use std::time::Duration;
 
@@ -48,6 +48,21 @@ scenarios!(
         let lost = sim::count(GPU, "tables_lost") - lost;
         println!("{rounds} frees, {hits} of them between the pin and the end of its map");
         println!("{lost} frees came inside nvidia_p2p_get_pages, which leaked its page table");
+    }
+
+    fn a_user_can_make_the_driver_leak_only_so_many_tables() {
+        module::load_for_callback_pins(0);
+        let (gpu, lost) = (Gpu::new(), sim::count(GPU, "tables_lost"));
+        for round in 0..4096 {
+            let result = race::at("unarmed", || Region::new(PAGE), || gpu.reallocate());
+            assert_eq!(result.err(), Some(libc::EFAULT));
+            if round % 256 == 0 {
+                std::fs::write("/dev/kmsg", format!("<4>guest: {round} leaks\n")).unwrap();
+            }
+        }
+        let _region = Region::new(PAGE).unwrap();
+        assert_eq!(&module::regions()[0]["pin"], "persistent");
+        assert_eq!(sim::count(GPU, "tables_lost") - lost, 4096);
     }
 
     fn callback_pins_last_20_000_cycles_over_the_real_code() {

@@ -13,6 +13,8 @@ mod doubles;
 #[path = "../model/explore.rs"]
 mod explore;
 mod kernel;
+#[path = "../model/stacks.rs"]
+mod stacks;
 
 use backend::{Registration, Settings};
 use doubles::gpu::{self as driver, PAGE_SIZE};

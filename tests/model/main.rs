@@ -13,6 +13,7 @@ include!("../module/module.rs");
 mod doubles;
 mod explore;
 mod peer_core;
+mod stacks;
 
 use doubles::core::Claim;
 use doubles::gpu::{self as driver, PAGE_SIZE};

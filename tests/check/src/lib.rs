@@ -16,6 +16,8 @@ pub use runner::{cores, Check, Runner};
 
 use anyhow::Result;
 
+const LONGEST: [&str; 2] = ["model/", "cli/topo::"];
+
 /// Runs the linters, and then the tests.
 pub fn run_all(runner: &mut Runner) {
     runner.run("lint", cores(), |_| Ok(lints::checks()));
@@ -26,7 +28,7 @@ fn tests(filter: &Filter) -> Result<Vec<Check>> {
     let workspace = cargo::Workspace::read()?;
     let mut checks = packages::checks(&workspace, filter)?;
     checks.extend(plants::checks(&workspace)?);
-    // The model checker takes longest, and a long test that starts last leaves the other cores idle.
-    checks.sort_by_key(|check| !check.name.starts_with("model/"));
+    // A long test that starts last leaves the other cores idle.
+    checks.sort_by_key(|check| !LONGEST.iter().any(|it| check.name.starts_with(it)));
     Ok(checks)
 }

@@ -44,8 +44,7 @@ fn list(program: &TestProgram, options: &[&str]) -> Result<Vec<String>> {
     Ok(names.map(Into::into).collect())
 }
 
-/// Each test gets a process, because loom maps stacks for each interleaving, and threads that do
-/// so slow each other down.
+/// Each test gets a process, so that the tests of all packages share one queue.
 fn one_test(program: &TestProgram, name: &str) -> Check {
     let (file, dir) = (program.file.clone(), program.package_dir.clone());
     let test = name.to_owned();

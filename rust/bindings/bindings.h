@@ -26,6 +26,7 @@ struct sg_table;
 /* kernel.c, which checks these against the kernel's */
 enum {
 	RS_EPERM = 1,
+	RS_EINTR = 4,
 	RS_EIO = 5,
 	RS_E2BIG = 7,
 	RS_ENOMEM = 12,
@@ -45,6 +46,10 @@ _Bool rs_try_module_get(void);
 void rs_module_put(void);
 void rs_msleep(unsigned int milliseconds);
 long long rs_unix_time(void);
+
+/* One reader-writer lock. A put is the writer. */
+void rs_put_lock(_Bool is_put);
+void rs_put_unlock(_Bool is_put);
 
 /* A scatterlist is its first entry and the number of entries. */
 struct scatterlist *rs_sg_alloc(unsigned int count);
@@ -107,6 +112,7 @@ struct rs_process {
 void rs_current_pid_namespace(struct rs_pid_namespace *pid_namespace);
 void rs_current_process(struct rs_process *process);
 _Bool rs_current_is_exiting(void);
+_Bool rs_current_is_killed(void);
 int rs_current_pid(void);
 int rs_current_tgid(void);
 

@@ -6,6 +6,7 @@
 #include <linux/errno.h>
 #include <linux/gfp.h>
 #include <linux/module.h>
+#include <linux/rwsem.h>
 #include <linux/scatterlist.h>
 #include <linux/timekeeping.h>
 
@@ -14,7 +15,8 @@
 #define SAME(name) (RS_##name == name)
 _Static_assert(SAME(EPERM) && SAME(EIO) && SAME(E2BIG) && SAME(ENOMEM) && SAME(EFAULT) &&
 	       SAME(ENODEV) && SAME(EINVAL) && SAME(EMFILE) && SAME(EPROTO) && SAME(EOVERFLOW) &&
-	       SAME(EOPNOTSUPP) && SAME(ESTALE) && SAME(ERESTARTSYS) && SAME(ENOTSUPP),
+	       SAME(EOPNOTSUPP) && SAME(ESTALE) && SAME(ERESTARTSYS) && SAME(ENOTSUPP) &&
+	       SAME(EINTR),
 	       "this kernel's errnos are not those in bindings.h");
 
 bool rs_try_module_get(void)
@@ -39,6 +41,24 @@ s64 rs_unix_time(void)
 	/* ktime_get_real_seconds() is GPL-only. */
 	ktime_get_real_ts64(&now);
 	return now.tv_sec;
+}
+
+static DECLARE_RWSEM(put_lock);
+
+void rs_put_lock(bool is_put)
+{
+	if (is_put)
+		down_write(&put_lock);
+	else
+		down_read(&put_lock);
+}
+
+void rs_put_unlock(bool is_put)
+{
+	if (is_put)
+		up_write(&put_lock);
+	else
+		up_read(&put_lock);
 }
 
 struct scatterlist *rs_sg_alloc(unsigned int count)

@@ -4,7 +4,7 @@
  */
 #include <linux/cred.h>
 #include <linux/pid_namespace.h>
-#include <linux/sched.h>
+#include <linux/sched/signal.h>
 #include <linux/string.h>
 
 #include "bindings.h"
@@ -44,6 +44,11 @@ void rs_current_process(struct rs_process *process)
 bool rs_current_is_exiting(void)
 {
 	return current->flags & PF_EXITING;
+}
+
+bool rs_current_is_killed(void)
+{
+	return fatal_signal_pending(current);
 }
 
 int rs_current_pid(void)

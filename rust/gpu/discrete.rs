@@ -50,7 +50,7 @@ impl RawTable {
     /// # Safety
     ///
     /// `start` and `len` must be those of a `PageRange`, and this module must not be putting a
-    /// callback pin. Such a put could end the new pin: see `Pinner::put_lock`.
+    /// callback pin. Such a put could end the new pin: see `put_lock.rs`.
     pub(super) unsafe fn get(start: u64, len: u64, token: Option<u64>) -> Result<Self, Errno> {
         // SAFETY: The precondition is the same.
         let raw = match unsafe { get_pages(start, len, token) } {

@@ -4,20 +4,28 @@
 
 use super::bar1::Bar1;
 use super::driver_mapping::DriverMapping;
-use super::own_mapping::OwnMapping;
+use super::own_mapping::{map_by_dma_api, map_for_device};
 use super::page_table::PageTable;
-use crate::runtime::{dma::MemoryKind, Arc, PciDevice};
-use crate::stats::Failure;
+use super::pieces::Pieces;
+use crate::runtime::dma::{DmaRuns, MemoryKind};
+use crate::runtime::{Arc, Array, List, PciDevice};
+use crate::stats::{Cause, Failure};
 
 /// Keeps the pages pinned. The device must have stopped using the addresses when this is dropped.
 pub(crate) struct Mapping(Source);
 
+/// The fields are dropped in order, so a mapping ends before its pins.
 enum Source {
     Driver(DriverMapping),
-    /// The fields are dropped in order, so the mapping ends before the pin.
     Own {
-        mapping: OwnMapping,
+        addresses: Array<u64>,
+        _runs: DmaRuns,
         _table: Arc<PageTable>,
+    },
+    Pieces {
+        addresses: Array<u64>,
+        _runs: List<DmaRuns>,
+        _pieces: Arc<Pieces>,
     },
 }
 
@@ -31,10 +39,47 @@ impl Mapping {
             return Ok(Self(Source::Driver(by_driver)));
         }
         drop(by_driver);
-        let pages = table.physical_addresses()?;
+        let mut addresses = table.pages().zero_for_each_page()?;
+        table.copy_physical_addresses(&mut addresses)?;
         Ok(Self(Source::Own {
-            mapping: OwnMapping::by_dma_api(pages, MemoryKind::Mmio, device)?,
+            _runs: map_by_dma_api(&mut addresses, MemoryKind::Mmio, device)?,
+            addresses,
             _table: table.clone(),
+        }))
+    }
+
+    /// The module maps the pieces itself, so that a run stays whole across a join, behind an IOMMU
+    /// too. `addresses` has a place for each page.
+    pub(super) fn of_pieces(
+        pieces: &Arc<Pieces>,
+        mut addresses: Array<u64>,
+        device: &PciDevice,
+    ) -> Result<Self, Failure> {
+        let (mut runs, mut tables) = (List::new(), pieces.iter().peekable());
+        let (mut start, mut end) = (0, 0usize);
+        while let Some(table) = tables.next() {
+            let first = end;
+            end = end.saturating_add(table.pages().page_count());
+            table.copy_physical_addresses(part(&mut addresses, first, end)?)?;
+            if tables
+                .peek()
+                .is_some_and(|next| next.gpu_uuid() == table.gpu_uuid())
+            {
+                continue;
+            }
+            // This asks the driver whether the device may reach that GPU.
+            drop(DriverMapping::new(table, device.clone())?);
+            let pages = part(&mut addresses, start, end)?;
+            let bar1 = pages.first().and_then(|first| Bar1::containing(*first));
+            if let Some(mapped) = map_for_device(pages, bar1.as_ref(), device)? {
+                runs.push(mapped).map_err(|_| Cause::NoMemory)?;
+            }
+            start = end;
+        }
+        Ok(Self(Source::Pieces {
+            addresses,
+            _runs: runs,
+            _pieces: pieces.clone(),
         }))
     }
 
@@ -42,9 +87,13 @@ impl Mapping {
     pub(crate) fn addresses(&self) -> Result<&[u64], Failure> {
         match &self.0 {
             Source::Driver(mapping) => mapping.addresses(),
-            Source::Own { mapping, .. } => Ok(mapping.addresses()),
+            Source::Own { addresses, .. } | Source::Pieces { addresses, .. } => Ok(addresses),
         }
     }
+}
+
+fn part(addresses: &mut [u64], start: usize, end: usize) -> Result<&mut [u64], Cause> {
+    addresses.get_mut(start..end).ok_or(Cause::PageCount)
 }
 
 /// The driver treats all of a table's pages alike, so the first tells whether it has mapped them.

@@ -4,9 +4,9 @@
 //! in `Drop`. What a device does with its addresses is beyond these types.
 //!
 //! A pin keeps GPU pages in place and visible in BAR1, and the [`Pinner`] makes all of them. A
-//! mapping gives one PCI device their DMA addresses. A [`PersistentPin`] lasts until it is dropped.
-//! A `CallbackPin` also ends when the program frees the memory, and only the peer-memory backend
-//! has those.
+//! mapping gives one PCI device their DMA addresses. A [`PersistentPin`] lasts until it is dropped,
+//! and may be of several pieces. A `CallbackPin` also ends when the program frees the memory, and
+//! only the peer-memory backend has those.
 
 mod bar1;
 #[cfg(rs_backend = "peer_memory")]
@@ -19,7 +19,9 @@ mod nv_p2p;
 mod own_mapping;
 mod page_table;
 mod persistent;
+mod pieces;
 mod pinner;
+mod put_lock;
 mod range;
 mod segment;
 mod sharing;

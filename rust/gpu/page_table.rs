@@ -3,8 +3,9 @@
 //! The page table of a persistent pin.
 
 use super::nv_p2p::{page_size, RawTable};
+use super::put_lock::PutLock;
 use super::range::PageRange;
-use crate::runtime::Array;
+use crate::runtime::{Arc, Errno};
 use crate::stats::{Cause, Failure, PinKind, Recorder, RegionState, Step};
 
 /// Where a pinned page lies. No other memory can lie there while the pin lasts.
@@ -19,7 +20,7 @@ pub(super) struct PhysicalPage {
 ///
 /// # Invariants
 ///
-/// `raw` is a live persistent pin of `pages`, which this value owns. Outside [`Self::new`], it has
+/// `raw` is a live persistent pin of `pages`, which this value owns. Outside [`Self::get`], it has
 /// passed its check.
 pub(super) struct PageTable {
     raw: RawTable,
@@ -29,15 +30,11 @@ pub(super) struct PageTable {
 }
 
 impl PageTable {
-    /// # Safety
-    ///
-    /// `raw` must be a live persistent pin of `pages`.
-    pub(super) unsafe fn new(
-        raw: RawTable,
-        pages: PageRange,
-        recorder: &Recorder,
-    ) -> Result<Self, Failure> {
-        // INVARIANT: The caller vouches for the pin, and it is returned only if the check passes.
+    /// Pins memory of the current process.
+    pub(super) fn get(pages: PageRange, recorder: &Recorder) -> Result<Self, Failure> {
+        let raw = get_raw_table(pages, None)?;
+        // INVARIANT: A get with no token makes a persistent pin, which is returned only if the
+        // check passes.
         let table = Self {
             raw,
             pages,
@@ -46,6 +43,20 @@ impl PageTable {
         // SAFETY: By the type invariant, the table is live.
         unsafe { table.raw.check() }?;
         Ok(table)
+    }
+
+    #[inline(never)] // to keep the table out of the caller's stack frame
+    pub(super) fn get_counted(pages: PageRange, recorder: &Recorder) -> Result<Arc<Self>, Failure> {
+        Arc::new(Self::get(pages, recorder)?).map_err(|_| Cause::NoMemory.into())
+    }
+
+    pub(super) fn pages(&self) -> PageRange {
+        self.pages
+    }
+
+    pub(super) fn gpu_uuid(&self) -> Option<[u8; 16]> {
+        // SAFETY: By the type invariant, the table is live and has passed its check.
+        unsafe { self.raw.gpu_uuid() }
     }
 
     /// The table is live, and has passed its check, for as long as it is borrowed.
@@ -58,12 +69,9 @@ impl PageTable {
         let offset = address.checked_sub(self.pages.start())?;
         let index = usize::try_from(offset.checked_div(page_size())?).ok()?;
         // SAFETY: By the type invariant, the table is live and has passed its check.
-        unsafe {
-            Some(PhysicalPage {
-                gpu_uuid: self.raw.gpu_uuid()?,
-                address: self.raw.physical_address(index)?,
-            })
-        }
+        let address = unsafe { self.raw.physical_address(index) }?;
+        let gpu_uuid = self.gpu_uuid()?;
+        Some(PhysicalPage { gpu_uuid, address })
     }
 
     /// `None` on Jetson, whose driver does not tell.
@@ -72,12 +80,9 @@ impl PageTable {
         unsafe { self.raw.physical_address(0) }
     }
 
-    pub(super) fn physical_addresses(&self) -> Result<Array<u64>, Cause> {
-        let mut copy =
-            Array::from_fn(self.pages.page_count(), |_| 0).map_err(|_| Cause::NoMemory)?;
+    pub(super) fn copy_physical_addresses(&self, copy: &mut [u64]) -> Result<(), Cause> {
         // SAFETY: By the type invariant, the table is live and has passed its check.
-        unsafe { copy_physical_addresses(&self.raw, &mut copy) }?;
-        Ok(copy)
+        unsafe { copy_physical_addresses(&self.raw, copy) }
     }
 
     /// Lists the request as an orphan. Even a pin of one page keeps its whole buffer from being
@@ -102,6 +107,21 @@ impl Drop for PageTable {
             self.record_leak(Failure::of_driver(errno));
         }
     }
+}
+
+/// With a `token`, the pin is a callback pin. The driver gives `EINVAL` both for a range that leaves
+/// its allocation and for memory that is not its own. `region` tells the two apart.
+pub(super) fn get_raw_table(pages: PageRange, token: Option<u64>) -> Result<RawTable, Failure> {
+    let _put_lock = PutLock::for_get();
+    // SAFETY: The range is a `PageRange`, and the lock excludes this module's puts of callback pins.
+    let table = unsafe { RawTable::get(pages.start(), pages.len(), token) };
+    table.map_err(|errno| match errno {
+        Errno::EINVAL => Cause::SpansAllocations.into(),
+        Errno::ENOMEM => Cause::Bar1Full.into(),
+        Errno::EOPNOTSUPP => Cause::PinUnsupported.into(),
+        Errno::ESTALE => Cause::Revoked.into(),
+        other => Failure::of_driver(other),
+    })
 }
 
 /// # Safety

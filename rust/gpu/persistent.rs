@@ -4,26 +4,33 @@
 
 use super::mapping::Mapping;
 use super::page_table::PageTable;
+use super::pieces::Pieces;
+use super::range::PageRange;
 use super::sharing::Offer;
 use crate::runtime::{Arc, PciDevice};
 use crate::stats::Failure;
 
-/// Memory that its process had at these addresses when the pin was made. Other pins may share the
-/// page table, which is put when the last of them and the last of their mappings are gone.
-pub(crate) struct PersistentPin {
-    _offer: Option<Offer>,
-    table: Arc<PageTable>,
+/// Memory that its process had at these addresses when the pin was made. A page table is put when
+/// the last pin and the last mapping that use it are gone.
+pub(crate) struct PersistentPin(pub(super) Tables);
+
+pub(super) enum Tables {
+    /// Other pins may share the table.
+    One {
+        _offer: Option<Offer>,
+        table: Arc<PageTable>,
+    },
+    /// Never shared: a program may replace a piece in the middle, which no probe of the ends shows.
+    Pieces(PageRange, Arc<Pieces>),
 }
 
 impl PersistentPin {
-    pub(super) fn new(table: Arc<PageTable>, offer: Option<Offer>) -> Self {
-        Self {
-            _offer: offer,
-            table,
-        }
-    }
-
     pub(crate) fn map(&self, device: &PciDevice) -> Result<Mapping, Failure> {
-        Mapping::new(&self.table, device)
+        match &self.0 {
+            Tables::One { table, .. } => Mapping::new(table, device),
+            Tables::Pieces(pages, pieces) => {
+                Mapping::of_pieces(pieces, pages.zero_for_each_page()?, device)
+            }
+        }
     }
 }

@@ -2,31 +2,26 @@
 
 //! Makes every pin.
 
-use super::nv_p2p::RawTable;
 use super::page_table::{PageTable, PhysicalPage};
-use super::persistent::PersistentPin;
+use super::persistent::{PersistentPin, Tables};
+use super::pieces;
 use super::range::PageRange;
 use super::sharing::SharedTables;
-use crate::runtime::{Arc, Errno, LockClass, Mutex};
+use crate::runtime::{Arc, Errno};
 use crate::stats::{Cause, Failure, PinKind, Recorder};
 #[cfg(rs_backend = "peer_memory")]
 use {
     super::bar1::Bar1,
     super::callback::{CallbackPin, CallbackTable},
     super::driver_mapping::DriverMapping,
-    super::own_mapping::OwnMapping,
+    super::own_mapping::{map_for_device, OwnMapping},
+    super::page_table::get_raw_table,
     super::table_checks::driver_checks_chipset,
     crate::runtime::{peer_route::common_bridge, PciDevice},
 };
 
 /// Pins memory of the current process. A build with callback pins has at most one.
 pub(crate) struct Pinner {
-    /// Held across each of this module's gets, and each of its puts of a callback pin.
-    ///
-    /// RM finds a pin by the address of its page table. If a put loses the race with the free
-    /// callback, and a new pin's table gets the same address first, the put ends the new pin, even
-    /// a persistent one. The lock does not cover the pins of the GPU driver's other clients.
-    put_lock: Arc<Mutex<()>>,
     shared: SharedTables,
     #[cfg(rs_backend = "peer_memory")]
     callbacks: Arc<CallbackTable>,
@@ -35,16 +30,14 @@ pub(crate) struct Pinner {
 impl Pinner {
     /// Fails with `EBUSY` if there may be only one, and there is one already.
     pub(crate) fn new() -> Result<Self, Errno> {
-        let put_lock = Arc::new(Mutex::new((), LockClass::Put)?)?;
         Ok(Self {
             shared: SharedTables::new()?,
             #[cfg(rs_backend = "peer_memory")]
-            callbacks: Arc::new(CallbackTable::new(put_lock.clone())?)?,
-            put_lock,
+            callbacks: Arc::new(CallbackTable::new()?)?,
         })
     }
 
-    /// Shares the page table of a live pin, if the process has one of that very memory.
+    /// Of one piece. Shares the page table of a live pin, if the process has one of that very memory.
     pub(crate) fn pin_persistent(
         &self,
         pages: PageRange,
@@ -54,14 +47,28 @@ impl Pinner {
             Some(table) => table,
             None => {
                 self.probe_prefixes(PinKind::Persistent, pages, recorder)?;
-                self.get_counted_table(pages, recorder)?
+                PageTable::get_counted(pages, recorder)?
             }
         };
-        let offer = self.shared.offer(pages, &table);
-        Ok(PersistentPin::new(table, offer))
+        let _offer = self.shared.offer(pages, &table);
+        Ok(PersistentPin(Tables::One { _offer, table }))
     }
 
-    /// Whether the driver would make such a pin. It makes one, which is put at once.
+    pub(crate) fn pin_pieces(
+        &self,
+        pages: PageRange,
+        recorder: &Recorder,
+    ) -> Result<PersistentPin, Failure> {
+        // Jetson's driver gives no physical addresses, from which pieces are mapped.
+        if cfg!(rs_tegra) {
+            return Err(Cause::SpansAllocations.into());
+        }
+        let pieces = Arc::new(pieces::pin(pages, recorder)?).map_err(|_| Cause::NoMemory)?;
+        Ok(PersistentPin(Tables::Pieces(pages, pieces)))
+    }
+
+    /// Whether the driver would make such a pin. It makes one, which is put at once. That one is
+    /// persistent if it can be, because the put of a callback pin waits for every get.
     #[inline(never)] // to keep the pin out of the caller's stack frame
     pub(crate) fn probe(
         &self,
@@ -69,10 +76,13 @@ impl Pinner {
         pages: PageRange,
         recorder: &Recorder,
     ) -> Result<(), Failure> {
-        match kind {
+        let result = PageTable::get(pages, recorder).map(drop);
+        match (kind, result.map_err(|failure| failure.cause)) {
             #[cfg(rs_backend = "peer_memory")]
-            PinKind::Callback => self.get_with_callback(pages, recorder).map(drop),
-            _ => self.get_table(pages, recorder).map(drop),
+            (PinKind::Callback, Err(Cause::PinUnsupported)) => {
+                self.get_with_callback(pages, recorder).map(drop)
+            }
+            _ => result,
         }
     }
 
@@ -101,38 +111,7 @@ impl Pinner {
     /// Asks the driver where the process's `page` lies now.
     #[inline(never)] // to keep the pin out of the caller's stack frame
     fn locate(&self, page: PageRange, recorder: &Recorder) -> Option<PhysicalPage> {
-        self.get_table(page, recorder).ok()?.page_at(page.start())
-    }
-
-    #[inline(never)] // to keep the table out of the caller's stack frame
-    fn get_counted_table(
-        &self,
-        pages: PageRange,
-        recorder: &Recorder,
-    ) -> Result<Arc<PageTable>, Failure> {
-        Arc::new(self.get_table(pages, recorder)?).map_err(|_| Cause::NoMemory.into())
-    }
-
-    fn get_table(&self, pages: PageRange, recorder: &Recorder) -> Result<PageTable, Failure> {
-        let raw = self.get(pages, None)?;
-        // SAFETY: The get had no token, so this is a persistent pin, and nothing else has it.
-        unsafe { PageTable::new(raw, pages, recorder) }
-    }
-
-    /// The driver gives `EINVAL` both for a range that leaves its allocation and for memory that is
-    /// not its own. `region` tells the two apart.
-    fn get(&self, pages: PageRange, token: Option<u64>) -> Result<RawTable, Failure> {
-        let _put_lock = self.put_lock.lock();
-        // SAFETY: The range is a `PageRange`. Each of this module's puts of a callback pin holds
-        // the `put_lock` of the only `Pinner`.
-        let table = unsafe { RawTable::get(pages.start(), pages.len(), token) };
-        table.map_err(|errno| match errno {
-            Errno::EINVAL => Cause::SpansAllocations.into(),
-            Errno::ENOMEM => Cause::Bar1Full.into(),
-            Errno::EOPNOTSUPP => Cause::PinUnsupported.into(),
-            Errno::ESTALE => Cause::Revoked.into(),
-            other => Failure::of_driver(other),
-        })
+        PageTable::get(page, recorder).ok()?.page_at(page.start())
     }
 }
 
@@ -158,13 +137,14 @@ impl Pinner {
         device: &PciDevice,
         recorder: &Recorder,
     ) -> Result<OwnMapping, Failure> {
-        let pages = pin.physical_addresses()?;
-        let bar1 = pages.first().and_then(|first| Bar1::containing(*first));
+        let mut addresses = pin.physical_addresses()?;
+        let bar1 = addresses.first().and_then(|first| Bar1::containing(*first));
         let crosses_root_complex = |bar1: &Bar1| common_bridge(device, &bar1.gpu).is_none();
         if driver_checks_chipset() && bar1.as_ref().is_some_and(crosses_root_complex) {
             self.check_chipset(pin.pages(), device, recorder)?;
         }
-        Ok(OwnMapping::new(pages, bar1.as_ref(), device)?)
+        let _runs = map_for_device(&mut addresses, bar1.as_ref(), device)?;
+        Ok(OwnMapping { addresses, _runs })
     }
 
     /// Has the driver map a persistent pin of one page, since only its map knows the chipsets whose
@@ -177,7 +157,7 @@ impl Pinner {
         recorder: &Recorder,
     ) -> Result<(), Failure> {
         let [first, _] = pages.first_and_last_page();
-        match self.get_counted_table(first, recorder) {
+        match PageTable::get_counted(first, recorder) {
             Ok(table) => DriverMapping::new(&table, device.clone()).map(drop),
             Err(failure) => match failure.cause {
                 // The driver cannot be asked about a GPU that has no persistent pins.
@@ -194,7 +174,7 @@ impl Pinner {
         recorder: &Recorder,
     ) -> Result<CallbackPin, Failure> {
         let pin = CallbackPin::arm(&self.callbacks, pages, recorder)?;
-        let table = self.get(pages, Some(pin.token())).inspect_err(|failure| {
+        let table = get_raw_table(pages, Some(pin.token())).inspect_err(|failure| {
             if failure.cause == Cause::Revoked {
                 recorder.charge_leaked_table(pages.len());
             }

@@ -3,6 +3,7 @@
 //! Address ranges, as the GPU driver takes them.
 
 use super::nv_p2p::{max_pin_bytes, page_size};
+use crate::runtime::Array;
 use crate::stats::{Cause, Failure, Span};
 
 /// The longest range that the driver is asked for unseen. It allocates 16 bytes for each page before
@@ -48,9 +49,19 @@ impl PageRange {
 
     pub(super) fn first_and_last_page(self) -> [Self; 2] {
         let len = page_size();
-        let last = self.start.wrapping_add(self.len).wrapping_sub(len);
+        let last = self.end().wrapping_sub(len);
         // INVARIANT: Each is one whole page of this range.
         [self.start, last].map(|start| Self { start, len })
+    }
+
+    /// `None` unless that is one or more whole pages of this range.
+    pub(super) fn part(self, start: u64, end: u64) -> Option<Self> {
+        let is_within = self.start <= start && start < end && end <= self.end();
+        // INVARIANT: Both ends are those of pages, and the part is no longer than the whole.
+        (is_within && align_down(start | end) == start | end).then(|| Self {
+            start,
+            len: end.wrapping_sub(start),
+        })
     }
 
     /// The ranges to pin before this one, so that a wild length fails on a short one. All start
@@ -70,12 +81,26 @@ impl PageRange {
         self.len.wrapping_shr(page_size().trailing_zeros()) as usize
     }
 
+    pub(super) fn zero_for_each_page(self) -> Result<Array<u64>, Cause> {
+        Array::from_fn(self.page_count(), |_| 0).map_err(|_| Cause::NoMemory)
+    }
+
+    pub(super) fn end(self) -> u64 {
+        self.start.wrapping_add(self.len)
+    }
+
     pub(crate) fn start(self) -> u64 {
         self.start
     }
 
     pub(crate) fn len(self) -> u64 {
         self.len
+    }
+}
+
+impl From<PageRange> for Span {
+    fn from(PageRange { start, len }: PageRange) -> Self {
+        Self { start, len }
     }
 }
 

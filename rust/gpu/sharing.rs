@@ -10,8 +10,8 @@ use super::range::PageRange;
 use crate::runtime::{Arc, Array, Errno, IdTable, LockClass, Mutex, Process};
 
 /// Sharing trades one get and put of the range for two of a page. Below this size, the extra trips
-/// through the RM lock could cost more than the pages do.
-const MIN_SHARED_BYTES: u64 = 64 << 20;
+/// through the RM lock cost more than the pages do.
+const MIN_SHARED_BYTES: u64 = 256 << 20;
 
 const BUCKET_BITS: u32 = 6;
 

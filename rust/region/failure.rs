@@ -17,18 +17,33 @@ pub(super) fn explain(
     if matches!(failure.cause, Cause::Revoked | Cause::PinUnsupported) {
         return failure;
     }
-    let span = recorder.span();
-    let Ok(first_page) = PageRange::covering(Span { len: 1, ..span }) else {
-        return Cause::NotGpuMemory.into();
-    };
     // A single page cannot leave its allocation, so there that refusal means other memory.
-    let is_one_page = PageRange::covering(span) == Ok(first_page);
-    let refusal_of_first_page = match is_one_page && failure.cause != Cause::TooManyOrphans {
-        true => Some(failure),
-        false => pinner.probe(kind, first_page, recorder).err(),
-    };
-    match refusal_of_first_page.map(|refusal| refusal.cause) {
-        Some(Cause::SpansAllocations) => Cause::NotGpuMemory.into(),
-        _ => failure,
+    let is_one_page = PageRange::covering(recorder.span()).ok() == first_page(recorder);
+    match failure.cause {
+        Cause::SpansAllocations if is_one_page => Cause::NotGpuMemory.into(),
+        _ => match probe_first_page(pinner, kind, recorder) {
+            Err(refusal) if refusal.cause == Cause::NotGpuMemory => refusal,
+            _ => failure,
+        },
     }
+}
+
+/// Whether the request starts in memory that takes such a pin. The cost does not depend on its length.
+pub(crate) fn probe_first_page(
+    pinner: &Pinner,
+    kind: PinKind,
+    recorder: &Recorder,
+) -> Result<(), Failure> {
+    let page = first_page(recorder).ok_or(Cause::NotGpuMemory)?;
+    pinner
+        .probe(kind, page, recorder)
+        .map_err(|failure| match failure.cause {
+            Cause::SpansAllocations => Cause::NotGpuMemory.into(),
+            _ => failure,
+        })
+}
+
+fn first_page(recorder: &Recorder) -> Option<PageRange> {
+    let start = recorder.span().start;
+    PageRange::covering(Span { start, len: 1 }).ok()
 }

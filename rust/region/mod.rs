@@ -13,4 +13,6 @@ mod persistent;
 
 #[cfg(rs_backend = "peer_memory")]
 pub(crate) use callback::CallbackRegion;
+#[cfg(rs_backend = "peer_memory")]
+pub(crate) use failure::probe_first_page;
 pub(crate) use persistent::PersistentRegion;

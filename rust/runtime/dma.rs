@@ -48,19 +48,24 @@ impl DmaRuns {
         })
     }
 
-    /// Maps `physical`, and returns its DMA address. `None` if the DMA API refuses, or this is full.
-    pub(crate) fn push(&mut self, physical: Segment) -> Option<u64> {
+    /// Maps `physical`. `None` if the DMA API refuses, or this is full.
+    pub(crate) fn push(&mut self, physical: Segment) -> Option<()> {
         let slot = self.runs.get_mut(self.len)?;
         *slot = map(&self.device, self.kind, physical)?;
         // INVARIANT: The slot now has a live mapping.
         self.len = self.len.wrapping_add(1);
-        Some(slot.address)
+        Some(())
+    }
+
+    /// Each run, at its DMA address.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Segment> {
+        self.runs.iter().take(self.len)
     }
 }
 
 impl Drop for DmaRuns {
     fn drop(&mut self) {
-        for run in self.runs.iter().take(self.len) {
+        for run in self.iter() {
             // SAFETY: By the type invariant the mapping is live and ours, and this is its last use.
             unsafe { unmap(&self.device, self.kind, *run) };
         }

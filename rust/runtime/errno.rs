@@ -16,6 +16,7 @@ pub(crate) struct Errno(u32);
 impl Errno {
     pub(crate) const E2BIG: Self = Self(bindings::RS_E2BIG);
     pub(crate) const EFAULT: Self = Self(bindings::RS_EFAULT);
+    pub(crate) const EINTR: Self = Self(bindings::RS_EINTR);
     pub(crate) const EINVAL: Self = Self(bindings::RS_EINVAL);
     pub(crate) const EIO: Self = Self(bindings::RS_EIO);
     pub(crate) const EMFILE: Self = Self(bindings::RS_EMFILE);

@@ -119,7 +119,6 @@ pub(crate) type MutexGuard<'a, T> = sync::MutexGuard<'a, T>;
 impl<T> Mutex<T> {
     pub(crate) fn new(value: T, class: LockClass) -> Result<Self, Errno> {
         let key = match class {
-            LockClass::Put => static_lock_class!(),
             LockClass::Invalidation => static_lock_class!(),
             LockClass::Pin => static_lock_class!(),
             LockClass::CallbackTable => static_lock_class!(),

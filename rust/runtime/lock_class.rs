@@ -8,7 +8,7 @@
 ///
 /// 1. the core's `peer_memory_mutex`, held across `acquire`
 /// 2. the core's `mapping_lock` of an MR that is *not* mapped
-/// 3. `Put`
+/// 3. `PutLock`, which is in `gpu`
 /// 4. the GPU driver's RM lock, held across the free callback
 /// 5. `Invalidation`
 /// 6. the core's `mapping_lock` of an MR that *is* mapped
@@ -20,17 +20,16 @@
 /// Both decide under `Pin`. `release` takes `Invalidation`, and the core does not hold
 /// `mapping_lock` there.
 ///
-/// With the dma-buf backend the order is `handler_lock` (in `dma_buf.c`), `Put`, the RM lock,
+/// With the dma-buf backend the order is `handler_lock` (in `dma_buf.c`), `PutLock`, the RM lock,
 /// `Export`, and then `SharedTables` or `Stats`. Only `Stats` is taken under a dma-buf's reservation
 /// lock.
 ///
 /// A cgroup can make its tasks' allocations wait. So nothing that is charged is allocated under a
-/// lock that the free callback takes, or under `Put`. `acquire` cannot avoid a few small allocations
-/// under `peer_memory_mutex`.
+/// lock that the free callback takes, or under `PutLock`. `acquire` cannot avoid a few small
+/// allocations under `peer_memory_mutex`.
 #[derive(Clone, Copy)]
 #[allow(dead_code)] // Each backend uses only its own.
 pub(crate) enum LockClass {
-    Put,
     Invalidation,
     Pin,
     CallbackTable,

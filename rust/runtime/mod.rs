@@ -18,6 +18,7 @@ mod id_table;
 #[cfg(rs_backend = "peer_memory")]
 mod invalidation;
 mod level;
+mod list;
 mod lock_class;
 #[cfg(rs_backend = "dma_buf")]
 pub(crate) mod memlock;
@@ -31,7 +32,6 @@ pub(crate) mod peer_route;
 mod process;
 mod procfs;
 mod scatterlist;
-#[cfg(rs_backend = "peer_memory")]
 pub(crate) mod task;
 mod time;
 
@@ -41,6 +41,7 @@ pub(crate) use id_table::IdTable;
 #[cfg(rs_backend = "peer_memory")]
 pub(crate) use invalidation::{Invalidations, Invalidator};
 pub(crate) use level::Level;
+pub(crate) use list::List;
 pub(crate) use lock_class::LockClass;
 pub(crate) use parameter::{parameters, persistent_api_default};
 pub(crate) use pci::{PciAddress, PciDevice};

@@ -69,8 +69,14 @@ causes! {
     RangeTooLong, "range-too-long", E2BIG,
         "the range is longer than max_region_bytes; check the length, or register it in parts";
     SpansAllocations, "spans-allocations", EINVAL,
-        "the range starts in a GPU allocation and runs past its end; \
-         check the length, or register each allocation by itself";
+        "the range starts in GPU memory, and runs past its end or into a hole or a piece that is \
+         not RDMA-capable; check the length and each cuMemCreate, or with driver 470, MIG before \
+         555 or Jetson register each allocation by itself";
+    TooManyPieces, "too-many-pieces", E2BIG,
+        "the range lies in more than 262144 allocations; register it in parts";
+    Killed, "killed", EINTR,
+        "the process was killed while the pieces of its buffer were being pinned; \
+         nothing was left pinned";
     Bar1Full, "bar1-full", ENOMEM,
         "the GPU driver is out of BAR1 space or of host memory (on Grace, always the latter); \
          see nvidia-smi -q -d MEMORY, and register less at a time";
@@ -140,15 +146,29 @@ causes! {
 pub(crate) struct Failure {
     pub(crate) cause: Cause,
     pub(super) errno: Errno,
+    evidence: Option<Evidence>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Evidence {
     /// The value in the driver's table that was wrong.
-    found: Option<u32>,
+    Found(u32),
+    /// The address of the piece that could not be pinned.
+    At(u64),
 }
 
 impl Failure {
     pub(crate) fn with_value(cause: Cause, found: u32) -> Self {
         Self {
-            found: Some(found),
+            evidence: Some(Evidence::Found(found)),
             ..cause.into()
+        }
+    }
+
+    pub(crate) fn at(self, address: u64) -> Self {
+        Self {
+            evidence: self.evidence.or(Some(Evidence::At(address))),
+            ..self
         }
     }
 
@@ -165,7 +185,7 @@ impl From<Cause> for Failure {
         Self {
             cause,
             errno: cause.errno(),
-            found: None,
+            evidence: None,
         }
     }
 }
@@ -174,8 +194,9 @@ impl From<Cause> for Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.cause.explanation())?;
-        match self.found {
-            Some(found) => write!(f, " (found {found:#x})"),
+        match self.evidence {
+            Some(Evidence::Found(found)) => write!(f, " (found {found:#x})"),
+            Some(Evidence::At(address)) => write!(f, " (at {address:#x})"),
             None => Ok(()),
         }
     }

@@ -27,6 +27,13 @@ impl Recorder {
         }
     }
 
+    /// For the same process.
+    pub(crate) fn for_part(&self, span: Span) -> Self {
+        let mut part = self.clone();
+        part.request.span = span;
+        part
+    }
+
     pub(crate) fn span(&self) -> Span {
         self.request.span
     }

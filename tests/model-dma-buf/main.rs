@@ -27,14 +27,16 @@ use std::ops::Range;
 use std::rc::Rc;
 
 /// Large enough for its pin to be shared.
-const BUFFER: Range<u64> = 64 << 20..128 << 20;
+const BUFFER: Range<u64> = 256 << 20..512 << 20;
+
+const NEXT_PIECE: Range<u64> = BUFFER.end..BUFFER.end + PAGE_SIZE;
 
 fn explore(program: fn()) {
     explore_with(None, program);
 }
 
 fn explore_with(preemptions: Option<usize>, program: fn()) {
-    explore::explore(&[BUFFER], preemptions, move || {
+    explore::explore(&[BUFFER, NEXT_PIECE], preemptions, move || {
         let _module = Registration::new(Stats::new().unwrap(), Settings::new(false, true)).unwrap();
         program();
         assert_eq!(PINNED_VM.get(), 0, "a charge is left");
@@ -114,5 +116,17 @@ fn an_export_may_be_released_while_another_comes_to_share_its_pin() {
         assert_eq!(second.attach(NIC, true).unwrap().map(), BUFFER.start);
         drop(second);
         leaver.join().unwrap();
+    });
+}
+
+#[test]
+fn a_piece_may_be_freed_at_any_moment_of_an_exports_life() {
+    explore(|| {
+        let freer = thread::spawn(|| driver::free(NEXT_PIECE.start));
+        let start = NEXT_PIECE.start - PAGE_SIZE;
+        if let Ok(buffer) = DmaBuf::export(start, 2 * PAGE_SIZE) {
+            assert_eq!(buffer.attach(NIC, true).unwrap().map(), start);
+        }
+        freer.join().unwrap();
     });
 }

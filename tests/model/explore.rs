@@ -23,6 +23,7 @@ pub fn explore(
         counter.fetch_add(1, Ordering::Relaxed);
         PID.set(1);
         THREADS.take();
+        kernel::PUT_LOCK.set(Box::default());
         gpu::reset(allocations);
 
         program();

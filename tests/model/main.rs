@@ -28,8 +28,11 @@ use std::ops::Range;
 const FIRST: u64 = PAGE_SIZE;
 const SECOND: u64 = 4 * PAGE_SIZE;
 
+/// A piece that joins the first allocation.
+const NEXT_PIECE: Range<u64> = FIRST + PAGE_SIZE..FIRST + 2 * PAGE_SIZE;
+
 /// A buffer that is large enough for its pin to be shared.
-const LARGE: Range<u64> = 64 << 20..128 << 20;
+const LARGE: Range<u64> = 256 << 20..512 << 20;
 
 const GENERATIONS: [Generation; 3] = [Generation::A, Generation::WithoutFlag, Generation::WithFlag];
 
@@ -53,8 +56,12 @@ fn explore(
     preemptions: Option<usize>,
     program: impl Fn() + Send + Sync + 'static,
 ) {
-    const ALLOCATIONS: &[Range<u64>] =
-        &[FIRST..FIRST + PAGE_SIZE, SECOND..SECOND + PAGE_SIZE, LARGE];
+    const ALLOCATIONS: &[Range<u64>] = &[
+        FIRST..FIRST + PAGE_SIZE,
+        NEXT_PIECE,
+        SECOND..SECOND + PAGE_SIZE,
+        LARGE,
+    ];
     explore::explore(ALLOCATIONS, preemptions, move || {
         World::reset(generation);
         program();
@@ -147,6 +154,36 @@ fn a_persistent_pin_takes_no_notice_of_a_free() {
             register_and_deregister(PinKind::Persistent, Setback::None, || PID.set(2))
         });
     }
+}
+
+#[test]
+fn a_piece_may_be_freed_at_any_moment_of_a_regions_life() {
+    for (revocable, piece) in [(false, FIRST), (true, FIRST), (true, NEXT_PIECE.start)] {
+        explore(Generation::WithFlag, None, move || {
+            let freer = thread::spawn(move || driver::free(piece));
+            if let Some(mut claim) = Claim::acquire(revocable, FIRST, 2 * PAGE_SIZE) {
+                if claim.get_pages().is_ok() {
+                    let segments = claim.dma_map().unwrap();
+                    assert_eq!(
+                        (segments[0].address, segments[0].len.into()),
+                        (FIRST, 2 * PAGE_SIZE)
+                    );
+                }
+            }
+            freer.join().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_free_may_come_between_acquire_and_the_pin_of_a_large_buffer() {
+    explore(Generation::WithFlag, None, || {
+        let freer = thread::spawn(|| driver::free(LARGE.start));
+        if let Some(mut claim) = Claim::acquire(true, LARGE.start, LARGE.end - LARGE.start) {
+            assert!(matches!(claim.get_pages(), Ok(()) | Err(Errno::EFAULT)));
+        }
+        freer.join().unwrap();
+    });
 }
 
 /// Returns the region, and the bus address at which it starts.

@@ -213,7 +213,7 @@ impl Mr {
         gpu::state(|state| {
             match state
                 .pins
-                .iter_mut()
+                .values_mut()
                 .find(|pin| pin.range.start == self.start)
             {
                 Some(pin) => pin.key_is_live = live,

@@ -7,6 +7,7 @@ use crate::bindings::rs_pid_namespace;
 use crate::doubles::core::Claim;
 use crate::doubles::gpu::{self, PAGE_SIZE};
 use crate::doubles::kernel::{self, CONTAINER, PID, PID_NAMESPACE, USER};
+use crate::runtime::Errno;
 use crate::stats::{Failures, Regions, Stats};
 use crate::support::{pin, read, values, with_gpu_memory};
 use proptest::prelude::*;
@@ -16,7 +17,10 @@ const GIB: u64 = 1 << 30;
 /// Registers with the callback client, and has another process deregister. False if declined.
 fn make_an_orphan(len: u64) -> bool {
     PID.set(1);
-    let claim = Claim::acquire(true, 0, len);
+    let mut claim = Claim::acquire(true, 0, len);
+    claim
+        .iter_mut()
+        .for_each(|claim| claim.get_pages().unwrap());
     PID.set(2);
     claim.is_some()
 }
@@ -53,10 +57,11 @@ fn a_user_can_make_the_driver_leak_only_so_many_tables() {
         gpu::state(|state| state.loses_tables = true);
         let stats = Stats::new().unwrap();
         let _module = Registration::new(stats.clone(), Settings::new(false, false)).unwrap();
-        drop(Claim::acquire(true, GIB, len));
+        let leak = || Claim::acquire(true, GIB, len).unwrap().get_pages();
+        assert_eq!(leak(), Err(Errno::EFAULT));
         assert_eq!(values(&read(Failures(stats), 0), "cause"), ["revoked"]);
         for _ in 1..limit {
-            assert!(Claim::acquire(true, GIB, len).is_some());
+            assert_eq!(leak(), Err(Errno::EFAULT));
         }
         for len in [len, 0, 1 << 50] {
             assert!(Claim::acquire(true, GIB, len).is_none());
@@ -72,7 +77,10 @@ fn a_range_that_the_driver_refuses_is_not_taken_for_a_leak() {
         gpu::reset(&[GIB..2 * GIB, 0..0]);
         gpu::state(|state| state.always_clears = always_clears);
         let _module = Registration::new(Stats::new().unwrap(), Settings::new(false, false));
-        assert!((0..600).all(|_| Claim::acquire(true, 2 * GIB, 4 * GIB).is_none()));
+        for _ in 0..600 {
+            let mut claim = Claim::acquire(true, GIB, 4 * GIB).unwrap();
+            assert_eq!(claim.get_pages(), Err(Errno::EINVAL));
+        }
         assert!(Claim::acquire(true, GIB, 1).unwrap().get_pages().is_ok());
     }
 }

@@ -14,6 +14,7 @@ mod doubles;
 mod iommu;
 mod limits;
 mod misuse;
+mod pieces;
 mod pins;
 mod ranges;
 mod records;

@@ -88,7 +88,7 @@ fn a_page_table_that_was_not_verified_for_sharing_is_out_of_reach() {
         "let _: gpu::Pinner;",
         &[
             ("let _: gpu::sharing::Candidate;", "E0603"),
-            ("let _ = PersistentPin::new;", "E0624"),
+            ("let _ = PersistentPin;", "E0423"),
         ],
     );
 }
@@ -100,7 +100,7 @@ fn a_persistent_pin_cannot_be_put_twice() {
         &[
             ("drop(pin); drop(pin);", "E0382"),
             ("drop(pin.clone()); drop(pin);", "E0599"),
-            ("drop(pin.table);", "E0616"),
+            ("drop(pin.0);", "E0616"),
         ],
     );
 }

@@ -38,7 +38,7 @@ fn a_page_table_is_put_when_its_pin_and_its_last_mapping_are_gone() {
     let [first, second, third] = [(); 3].map(|()| pin.map(&device()).unwrap());
     drop((first, pin));
     assert_eq!(second.addresses(), Ok(&[PAGE_SIZE][..]));
-    assert_eq!(gpu::state(|state| state.pins[0].mappings.len()), 2);
+    assert_eq!(gpu::state(|state| state.pins[&0].mappings.len()), 2);
     assert_eq!(DEVICE_REFERENCES.get(), 2);
 
     drop((second, third, pinner, recorder));

@@ -5,7 +5,7 @@
 use crate::bindings::{rs_pid_namespace, rs_reader};
 use crate::doubles::gpu::{self, PAGE_SIZE};
 use crate::doubles::kernel::{
-    COMM, HOST_NAMESPACE, LOG, NO_SCATTERLIST, OUT_OF_MEMORY, PID, PID_NAMESPACE, USER,
+    ALLOCATIONS_LEFT, COMM, HOST_NAMESPACE, LOG, NO_SCATTERLIST, PID, PID_NAMESPACE, USER,
 };
 use crate::runtime::{Errno, Process};
 use crate::stats::state::Outcome;
@@ -211,7 +211,7 @@ fn the_manual_has_each_cause_with_the_modules_errno_and_words_and_no_other() {
 fn a_table_that_cannot_grow_refuses_the_newcomer_and_keeps_the_rest() {
     let (stats, _module) = with_gpu_memory(0..PAGE_SIZE);
     let _regions: Vec<_> = (0..16).map(|_| pin(0, 1).unwrap()).collect();
-    OUT_OF_MEMORY.set(true);
+    ALLOCATIONS_LEFT.set(0);
     assert_eq!(pin(0, 1).err(), Some(Refusal::Failed(Errno::ENOMEM)));
     assert_eq!(
         (pins().len(), read(Regions(stats), 0).lines().count()),

@@ -8,14 +8,14 @@ use crate::runtime::Errno;
 use crate::stats::Regions;
 use crate::support::{pin, pins, read, values, with_gpu_memory};
 
-const LARGE: u64 = 64 << 20;
+const LARGE: u64 = 256 << 20;
 
 #[test]
 fn the_same_physical_address_on_another_gpu_is_other_memory() {
     let _module = with_gpu_memory(0..LARGE);
     let _regions = [pin(0, LARGE).unwrap(), pin(0, LARGE).unwrap()];
     assert_eq!(pins().len(), 1);
-    gpu::state(|state| state.is_second_gpu = true);
+    gpu::state(|state| state.second_gpu_from = Some(0));
     let _other = pin(0, LARGE).unwrap();
     assert_eq!(pins().len(), 2);
 }

@@ -49,7 +49,10 @@ pub(crate) fn pin(start: u64, len: u64) -> Result<Claim, Refusal> {
 }
 
 pub fn pins() -> Vec<Range<u64>> {
-    gpu::state(|state| state.pins.iter().map(|pin| pin.range.clone()).collect())
+    let mut pins: Vec<_> =
+        gpu::state(|state| state.pins.values().map(|pin| pin.range.clone()).collect());
+    pins.sort_by_key(|range| range.start);
+    pins
 }
 
 /// A whole file, as the user `euid` on the host would get it.

@@ -15,7 +15,10 @@
 /* How long a test waits for an event. It only ends a hang: no slow or busy host comes near it. */
 #define SIM_PATIENCE_SECONDS 600
 
-/* /dev/sim_gpu. Only the copies and the import use host. */
+/*
+ * /dev/sim_gpu. Only the copies, the import and the alias use host. A mapping of the
+ * device is of the allocation at the same address, and cannot be pinned.
+ */
 struct sim_gpu_range {
 	__u64 address;
 	__u64 size;
@@ -32,6 +35,10 @@ enum sim_gpu_ioctl {
 	SIM_GPU_SHORTEN = _IOW('G', 6, struct sim_gpu_range),
 	/* Attaches to the dma-buf whose descriptor is in host, with the RM lock held as RM does. */
 	SIM_GPU_IMPORT = _IOW('G', 7, struct sim_gpu_range),
+	/* Makes an allocation of the same memory as the one at host. */
+	SIM_GPU_ALIAS = _IOW('G', 8, struct sim_gpu_range),
+	/* Hides an allocation from nv-p2p, as one that libcuda has not registered is. */
+	SIM_GPU_HIDE = _IOW('G', 9, struct sim_gpu_range),
 };
 
 /*

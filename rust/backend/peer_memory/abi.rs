@@ -35,6 +35,9 @@ pub(super) trait PeerClient: Send + Sync + 'static {
 
 /// The client's side of one MR. `release` drops it.
 pub(super) trait PeerRegion: Send {
+    /// Does what `acquire` left undone. The task is the same, and other MRs no longer wait for it.
+    fn pin(&mut self) -> Result<(), Errno>;
+
     /// `device` is `None` for a NIC that is not on PCI. A revocable client gets an `invalidator`.
     fn map(
         &mut self,
@@ -198,7 +201,7 @@ unsafe extern "C" fn acquire<T: PeerClient>(
     true
 }
 
-unsafe extern "C" fn get_pages<R>(
+unsafe extern "C" fn get_pages<R: PeerRegion>(
     _address: u64,
     _size: u64,
     _write: c_int,
@@ -212,7 +215,7 @@ unsafe extern "C" fn get_pages<R>(
         if let Some(invalidator) = &mut context.invalidator {
             invalidator.core_context = core_context;
         }
-        0
+        context.region.pin().map_or_else(Errno::status, |()| 0)
     })
 }
 

@@ -4,9 +4,13 @@
 
 use super::abi::PeerRegion;
 use crate::gpu::{Mapping, Pinner, Segments};
-use crate::region::{CallbackRegion, PersistentRegion};
+use crate::region::{probe_first_page, CallbackRegion, PersistentRegion};
 use crate::runtime::{Arc, Errno, Invalidator, PciAddress, PciDevice, Scatterlist};
 use crate::stats::{Cause, Failure, MappingInfo, PinKind, Recorder, Step};
+
+/// The core holds a machine-wide mutex across `acquire`. From this size only the first page is
+/// pinned there. Below it, that probe would cost more than it saves.
+const MIN_DEFERRED_BYTES: u64 = 256 << 20;
 
 /// Dropping it undoes whatever is left, so the core may stop after any step.
 pub(super) struct Region {
@@ -15,10 +19,51 @@ pub(super) struct Region {
 }
 
 enum Pinned {
+    /// The range starts in GPU memory, and `get_pages` is to pin it.
+    Later(Arc<Pinner>, Plan),
     Persistent(Option<Mapping>, PersistentRegion),
     Callback(CallbackRegion),
     /// A persistent pin after `put_pages`.
     Nothing,
+}
+
+#[derive(Clone, Copy)]
+enum Plan {
+    TryOnePiece(PinKind),
+    Pieces,
+}
+
+impl Pinned {
+    fn one_piece(
+        pinner: &Arc<Pinner>,
+        kind: PinKind,
+        recorder: &Recorder,
+    ) -> Result<Self, Failure> {
+        match kind {
+            PinKind::Persistent => PersistentRegion::of_one_piece(pinner, recorder)
+                .map(|it| Self::Persistent(None, it)),
+            PinKind::Callback => CallbackRegion::new(pinner, recorder).map(Self::Callback),
+        }
+    }
+
+    /// Pieces get persistent pins under either client, since a callback get searches all of the
+    /// process's allocations.
+    #[inline(never)] // to keep the stack frame of `get_pages` small
+    fn by_plan(pinner: &Arc<Pinner>, plan: Plan, recorder: &Recorder) -> Result<Self, Failure> {
+        let region = match plan {
+            Plan::TryOnePiece(PinKind::Persistent) => PersistentRegion::new(pinner, recorder),
+            Plan::TryOnePiece(PinKind::Callback) => match CallbackRegion::new(pinner, recorder) {
+                // It is too late to leave a user with too many orphans to the persistent client.
+                Err(Failure {
+                    cause: Cause::SpansAllocations | Cause::TooManyOrphans,
+                    ..
+                }) => PersistentRegion::of_pieces(pinner, recorder),
+                result => return result.map(Self::Callback),
+            },
+            Plan::Pieces => PersistentRegion::of_pieces(pinner, recorder),
+        };
+        region.map(|it| Self::Persistent(None, it))
+    }
 }
 
 impl Region {
@@ -28,11 +73,17 @@ impl Region {
         kind: PinKind,
         recorder: Recorder,
     ) -> Result<Self, Failure> {
-        let pinned = match kind {
-            PinKind::Persistent => {
-                Pinned::Persistent(None, PersistentRegion::new(pinner, &recorder)?)
+        let is_refused = || kind == PinKind::Callback && recorder.has_too_many_orphans();
+        let pinned = if recorder.span().len >= MIN_DEFERRED_BYTES && !is_refused() {
+            probe_first_page(pinner, kind, &recorder)?;
+            Pinned::Later(pinner.clone(), Plan::TryOnePiece(kind))
+        } else {
+            match Pinned::one_piece(pinner, kind, &recorder) {
+                Err(failure) if failure.cause == Cause::SpansAllocations => {
+                    Pinned::Later(pinner.clone(), Plan::Pieces)
+                }
+                result => result?,
             }
-            PinKind::Callback => Pinned::Callback(CallbackRegion::new(pinner, &recorder)?),
         };
         Ok(Self { pinned, recorder })
     }
@@ -77,6 +128,17 @@ fn copy_segments(
 }
 
 impl PeerRegion for Region {
+    fn pin(&mut self) -> Result<(), Errno> {
+        if let Pinned::Later(pinner, plan) = &self.pinned {
+            let pinned = Pinned::by_plan(pinner, *plan, &self.recorder);
+            self.pinned = pinned.map_err(|failure| match failure.cause {
+                Cause::NotGpuMemory => self.recorder.fail(Step::Pin, Cause::Revoked),
+                _ => self.recorder.fail(Step::Pin, failure),
+            })?;
+        }
+        Ok(())
+    }
+
     fn map(
         &mut self,
         device: Option<PciDevice>,
@@ -90,7 +152,7 @@ impl PeerRegion for Region {
         match &mut self.pinned {
             Pinned::Persistent(mapping, _) => *mapping = None,
             Pinned::Callback(region) => _ = region.pin.unmap(),
-            Pinned::Nothing => {}
+            Pinned::Later(..) | Pinned::Nothing => {}
         }
     }
 

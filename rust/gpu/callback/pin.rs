@@ -7,6 +7,7 @@ use super::table::CallbackTable;
 use crate::gpu::nv_p2p::RawTable;
 use crate::gpu::own_mapping::OwnMapping;
 use crate::gpu::page_table::copy_physical_addresses;
+use crate::gpu::put_lock::PutLock;
 use crate::gpu::range::PageRange;
 use crate::runtime::{task, Arc, Array, Errno, Invalidator, LockClass, Mutex, MutexGuard};
 use crate::stats::{Cause, Failure, MappingInfo, PinKind, Recorder, Step};
@@ -94,8 +95,7 @@ impl CallbackPin {
 
     /// A copy, which is stale as soon as the pin is revoked.
     pub(in crate::gpu) fn physical_addresses(&self) -> Result<Array<u64>, Cause> {
-        let mut copy =
-            Array::from_fn(self.pages.page_count(), |_| 0).map_err(|_| Cause::NoMemory)?;
+        let mut copy = self.pages.zero_for_each_page()?;
         let pin = self.lock_unrevoked()?;
         let State::Pinned(table) = &pin.state else {
             return Err(Cause::OutOfOrder);
@@ -144,7 +144,7 @@ impl CallbackPin {
 
     /// Ends the mapping and the pin, if they are still there.
     pub(crate) fn put(&mut self) {
-        // An invalidation may call this under the RM lock, and must not wait for `put_lock` there.
+        // An invalidation may call this under the RM lock, and must not wait for `PutLock` there.
         if mem::replace(&mut self.was_put, true) || !self.unmap() {
             return;
         }
@@ -161,7 +161,7 @@ impl CallbackPin {
     /// Returns whether the pin is now an orphan. An error means that the state is `Pinned` again,
     /// for another attempt.
     fn try_put(&self, is_last_attempt: bool) -> Result<bool, Errno> {
-        let _put_lock = self.callbacks.put_lock.lock();
+        let _put_lock = PutLock::for_put();
         let mut pin = self.entry.lock();
         let Some(mut table) = pin.take_table() else {
             return Ok(false);
@@ -172,7 +172,7 @@ impl CallbackPin {
             return Ok(true);
         }
         drop(pin);
-        // SAFETY: The table was live after we took `put_lock`, which excludes this module's gets.
+        // SAFETY: The table was live after we took `PutLock`, which excludes this module's gets.
         let result = unsafe { table.put() };
 
         let Ok(mut pin) = self.lock_unrevoked() else {

@@ -43,21 +43,18 @@ type Slots = IdTable<Armed>;
 /// The C side's free handler is [`on_free`], with `slots` as its data.
 pub(in crate::gpu) struct CallbackTable {
     slots: ManuallyDrop<Box<Mutex<Slots>>>,
-    /// The `Pinner`'s.
-    pub(super) put_lock: Arc<Mutex<()>>,
     ever_armed: AtomicBool,
 }
 
 impl CallbackTable {
     /// Fails with `EBUSY` if there is one already.
-    pub(in crate::gpu) fn new(put_lock: Arc<Mutex<()>>) -> Result<Self, Errno> {
+    pub(in crate::gpu) fn new() -> Result<Self, Errno> {
         let slots = Box::new(Mutex::new(Slots::new(), LockClass::CallbackTable)?)?;
         let data = ptr::from_ref::<Mutex<_>>(&slots).cast();
         // SAFETY: `data` is what `on_free` expects, and `drop` frees it only after the last callback.
         Errno::check(unsafe { bindings::rs_p2p_set_free_handler(Some(on_free), data) })?;
         Ok(Self {
             slots: ManuallyDrop::new(slots),
-            put_lock,
             ever_armed: AtomicBool::new(false),
         })
     }

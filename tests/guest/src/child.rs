@@ -77,7 +77,9 @@ pub fn play(role: &str) {
         "tegra" => crate::scenarios::tegra::register_and_exit(),
         "share-and-fork" => crate::scenarios::sharing::register_and_fork(),
         "share-and-check" => crate::scenarios::sharing::register_and_check(),
-        "churn-shared" => churn_shared(),
+        "pieces" => crate::scenarios::pieces::register_many(),
+        "churn-shared" => churn_stamped(&Gpu::new(), SIZE, Gpu::reallocate),
+        "churn-pieces" => churn_pieces(),
         "churn" => churn(|address, len| sim::offer(address, len).err()),
         "churn-dma-bufs" => churn(|address, len| {
             let buffer = dma_buf::export(address / 4096 * 4096, len.next_multiple_of(4096));
@@ -169,19 +171,29 @@ fn churn(without_a_nic: fn(u64, u64) -> Option<i32>) {
     }
 }
 
-/// Two threads register one large buffer, while a third keeps replacing its memory. Each new memory
-/// is stamped with its number, and a region must show the stamp that was current when it was made.
-fn churn_shared() {
+/// The buffer has four pieces, and the third is the one that is replaced.
+fn churn_pieces() {
+    const PIECE: u64 = 2 * MIB;
+    let gpu = Gpu::in_pieces(4, PIECE);
+    churn_stamped(&gpu, 4 * PIECE, |gpu| {
+        gpu.free(2 * PIECE);
+        gpu.allocate(2 * PIECE, PIECE);
+    });
+}
+
+/// Two threads register one buffer, while a third keeps replacing the memory in its middle. Each new
+/// memory is stamped with its number, and a region must show the stamp that was current when it was made.
+fn churn_stamped(gpu: &Gpu, size: u64, replace: fn(&Gpu)) {
     /// Odd while the memory is being replaced.
     static STAMP: AtomicU64 = AtomicU64::new(1);
     static CHECKED: AtomicU64 = AtomicU64::new(0);
-    let register = || {
+    let register = move || {
         let mut _previous = None;
         loop {
             let before = STAMP.load(Ordering::SeqCst);
-            let region = Region::new(SIZE);
+            let region = Region::new(size);
             if before % 2 == 0 && before == STAMP.load(Ordering::SeqCst) {
-                let found = region.as_ref().map(|region| region.read(SIZE / 2, 8));
+                let found = region.as_ref().map(|region| region.read(size / 2, 8));
                 if found != Ok(before.to_le_bytes().to_vec()) {
                     eprintln!("a region of memory {before} gave {found:?}");
                     process::exit(1);
@@ -191,18 +203,15 @@ fn churn_shared() {
             _previous = region.ok();
         }
     };
-    let (gpu, _threads) = (
-        Gpu::new(),
-        [thread::spawn(register), thread::spawn(register)],
-    );
+    let _threads = [thread::spawn(register), thread::spawn(register)];
     for stamp in (2u64..).step_by(2) {
-        gpu.write(SIZE / 2, &stamp.to_le_bytes());
+        gpu.write(size / 2, &stamp.to_le_bytes());
         STAMP.store(stamp, Ordering::SeqCst);
         let enough = CHECKED.load(Ordering::Relaxed) + 1 + stamp % 7;
         while CHECKED.load(Ordering::Relaxed) < enough {
             thread::sleep(Duration::from_millis(5));
         }
         STAMP.store(stamp + 1, Ordering::SeqCst);
-        gpu.reallocate();
+        replace(gpu);
     }
 }

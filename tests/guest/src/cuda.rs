@@ -15,6 +15,7 @@ extern "C" {
     fn cuCtxSetCurrent(context: *mut c_void) -> c_int;
     fn cuMemAlloc_v2(address: *mut u64, size: usize) -> c_int;
     fn cuMemAllocAsync(address: *mut u64, size: usize, stream: *mut c_void) -> c_int;
+    fn cuMemAllocManaged(address: *mut u64, size: usize, flags: c_uint) -> c_int;
     fn cuMemFreeAsync(address: u64, stream: *mut c_void) -> c_int;
     fn cuMemFree_v2(address: u64) -> c_int;
     fn cuMemAddressReserve(
@@ -27,6 +28,9 @@ extern "C" {
     fn cuMemCreate(handle: *mut u64, size: usize, properties: *const [u32; 8], flags: u64)
         -> c_int;
     fn cuMemMap(address: u64, size: usize, offset: usize, handle: u64, flags: u64) -> c_int;
+    fn cuMemUnmap(address: u64, size: usize) -> c_int;
+    fn cuMemRelease(handle: u64) -> c_int;
+    fn cuMemAddressFree(address: u64, size: usize) -> c_int;
     fn cuMemGetHandleForAddressRange(
         fd: *mut c_int,
         address: u64,
@@ -51,7 +55,7 @@ fn enter_context() {
     }
 }
 
-/// One allocation.
+/// One allocation, or a reservation and its pieces.
 pub struct GpuBuffer {
     pub address: u64,
     pub size: u64,
@@ -97,6 +101,15 @@ impl GpuBuffer {
         Self { address, size }
     }
 
+    pub fn managed(size: u64) -> Self {
+        enter_context();
+        let mut address = 0;
+        // SAFETY: `address` is what the function writes.
+        let result = unsafe { cuMemAllocManaged(&mut address, size as usize, 1) };
+        assert_eq!(result, 0);
+        Self { address, size }
+    }
+
     /// Addresses with no memory behind them yet.
     pub fn reserve(size: u64) -> Self {
         enter_context();
@@ -107,24 +120,32 @@ impl GpuBuffer {
         Self { address, size }
     }
 
-    /// Puts a VMM piece of 2 MiB into a reservation. It lasts until the process ends.
-    pub fn map_piece(&self, offset: u64) {
+    /// Puts a VMM piece into a reservation.
+    pub fn map_piece(&self, offset: u64, size: u64, is_rdma_capable: bool) {
         // A CUmemAllocationProp for pinned memory on device 0
-        const PROPERTIES: [u32; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
-        const PIECE: usize = 2 << 20;
-        let (start, mut handle) = (self.address_of(offset, PIECE as u64), 0);
+        let properties = [1, 0, 1, 0, 0, 0, u32::from(is_rdma_capable) << 8, 0];
+        let (start, mut handle) = (self.address_of(offset, size), 0);
         // SAFETY: `handle` is what the first function writes.
         unsafe {
-            assert_eq!(cuMemCreate(&mut handle, PIECE, &PROPERTIES, 0), 0);
-            assert_eq!(cuMemMap(start, PIECE, 0, handle, 0), 0);
+            assert_eq!(cuMemCreate(&mut handle, size as usize, &properties, 0), 0);
+            assert_eq!(cuMemMap(start, size as usize, 0, handle, 0), 0);
+            assert_eq!(cuMemRelease(handle), 0);
         }
     }
 
-    /// Two VMM pieces, side by side.
-    pub fn in_two_pieces() -> Self {
-        let buffer = Self::reserve(4 << 20);
-        buffer.map_piece(0);
-        buffer.map_piece(2 << 20);
+    pub fn unmap(&self, offset: u64, size: u64) {
+        // SAFETY: No reference points into GPU memory.
+        let result = unsafe { cuMemUnmap(self.address_of(offset, size), size as usize) };
+        assert_eq!(result, 0);
+    }
+
+    /// VMM pieces of these sizes, side by side.
+    pub fn in_pieces(sizes: &[u64]) -> Self {
+        let (buffer, mut offset) = (Self::reserve(sizes.iter().sum()), 0);
+        for size in sizes {
+            buffer.map_piece(offset, *size, true);
+            offset += size;
+        }
         buffer
     }
 
@@ -154,10 +175,12 @@ impl GpuBuffer {
 impl Drop for GpuBuffer {
     fn drop(&mut self) {
         enter_context();
-        // SAFETY: Nothing uses the buffer after this. libcuda refuses to free VMM pieces.
+        let (address, size) = (self.address, self.size as usize);
+        // SAFETY: Nothing uses the buffer after this. Each call refuses the other kinds of memory.
         unsafe {
-            if cuMemFree_v2(self.address) != 0 {
-                cuMemFreeAsync(self.address, ptr::null_mut());
+            if cuMemFree_v2(address) != 0 && cuMemFreeAsync(address, ptr::null_mut()) != 0 {
+                cuMemUnmap(address, size);
+                cuMemAddressFree(address, size);
             }
         }
     }

@@ -13,7 +13,7 @@ use std::os::fd::AsRawFd;
 /// The same in every process.
 pub const ADDRESS: u64 = 0x6000_0000_0000;
 /// The least whose pin is shared.
-pub const SIZE: u64 = 64 * MIB;
+pub const SIZE: u64 = 256 * MIB;
 
 /// The GPU's device, without libcuda. Closing it frees its memory. Offsets are from [`ADDRESS`].
 pub struct Gpu(File);
@@ -21,8 +21,12 @@ pub struct Gpu(File);
 impl Gpu {
     /// Allocates [`SIZE`] bytes.
     pub fn new() -> Self {
+        Self::in_pieces(1, SIZE)
+    }
+
+    pub fn in_pieces(count: u64, size: u64) -> Self {
         let gpu = Self(File::open("/dev/sim_gpu").unwrap());
-        gpu.allocate(0, SIZE);
+        (0..count).for_each(|index| gpu.allocate(index * size, size));
         gpu
     }
 
@@ -30,8 +34,18 @@ impl Gpu {
         self.call(bindings::SIM_GPU_ALLOCATE, offset, size, &mut []);
     }
 
+    /// Allocates the memory of the allocation at `of` once more.
+    pub fn alias(&self, offset: u64, of: u64) {
+        self.try_call(bindings::SIM_GPU_ALIAS, offset, 1, ADDRESS + of)
+            .unwrap();
+    }
+
+    pub fn free(&self, offset: u64) {
+        self.call(bindings::SIM_GPU_FREE, offset, 0, &mut []);
+    }
+
     pub fn reallocate(&self) {
-        self.call(bindings::SIM_GPU_FREE, 0, 0, &mut []);
+        self.free(0);
         self.allocate(0, SIZE);
     }
 

@@ -3,6 +3,6 @@
 # Test: holders_of_a_shared_pin
 s/^impl PersistentPin {/\
 impl Drop for PersistentPin {\
-    fn drop(\&mut self) { let _ = unsafe { core::ptr::read(self.table.raw()).put() }; }\
+    fn drop(\&mut self) { if let Tables::One { table, .. } = \&self.0 { let _ = unsafe { core::ptr::read(table.raw()).put() }; } }\
 }\
 &/

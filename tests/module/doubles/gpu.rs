@@ -9,6 +9,7 @@ use crate::bindings::rs_p2p_free_handler;
 use crate::runtime::Errno;
 use crate::sync::Mutex;
 use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::rc::Rc;
@@ -50,12 +51,20 @@ pub struct Pin {
 
 #[derive(Default)]
 pub(crate) struct State {
+    /// In the order of their addresses.
     pub allocations: Vec<Range<u64>>,
     /// How far new pins' pages lie from their virtual addresses. A change stands for other memory.
     pub physical_offset: u64,
-    /// Whether new pins are on another GPU.
-    pub is_second_gpu: bool,
-    pub pins: Vec<Pin>,
+    /// New pins from this address on are on another GPU.
+    pub second_gpu_from: Option<u64>,
+    /// The start of an allocation, and what each get in it returns.
+    pub refused_piece: Option<(u64, Errno)>,
+    /// By the address of their table.
+    pub pins: BTreeMap<u32, Pin>,
+    free_addresses: BTreeSet<u32>,
+    /// Calls so far.
+    pub gets: u64,
+    pub maps: u64,
     /// What the next mapping returns. By default, the pages' bus addresses.
     pub dma_addresses: Option<Vec<u64>>,
     pub map_error: Option<Errno>,
@@ -92,7 +101,8 @@ fn driver() -> Rc<Driver> {
 pub fn reset(allocations: &[Range<u64>]) {
     DRIVER.set(Rc::default());
     bus(|bus| *bus = Bus::default());
-    state(|state| state.allocations = allocations.to_vec());
+    let allocations = allocations.iter().filter(|it| !it.is_empty());
+    state(|state| state.allocations = allocations.cloned().collect());
 }
 
 pub(crate) fn state<T>(access: impl FnOnce(&mut State) -> T) -> T {
@@ -108,7 +118,7 @@ fn peek<T>(access: impl FnOnce(&mut State) -> T) -> T {
 
 pub fn has_live_key(physical_address: u64) -> bool {
     let is_live = |pin: &Pin| pin.physical_address == physical_address && pin.key_is_live;
-    peek(|state| state.pins.iter().any(is_live))
+    peek(|state| state.pins.values().any(is_live))
 }
 
 pub fn under_rm_lock<T>(work: impl FnOnce() -> T) -> T {
@@ -128,7 +138,7 @@ pub fn free(start: u64) {
             state
                 .allocations
                 .retain(|allocation| allocation.start != start);
-            let pins = state.pins.iter().filter(|pin| pin.range.start == start);
+            let pins = state.pins.values().filter(|pin| pin.range.start == start);
             pins.filter_map(|pin| Some((pin.table, pin.token?)))
                 .collect()
         });
@@ -139,25 +149,31 @@ pub fn free(start: u64) {
             );
             let (handler, data) = HANDLER.get();
             unsafe { handler.unwrap()(data, token) };
-            let pin = state(|state| state.pins.remove(state.index_of(table).unwrap()));
+            let pin = state(|state| state.remove(table.address));
             assert!(!pin.key_is_live, "memory was freed under a live key");
         }
     });
 }
 
 impl State {
-    fn index_of(&self, table: Table) -> Option<usize> {
-        self.pins.iter().position(|pin| pin.table == table)
+    fn find(&mut self, table: Table) -> Option<&mut Pin> {
+        self.pins
+            .get_mut(&table.address)
+            .filter(|pin| pin.table == table)
     }
 
-    fn read(&self, table: Table) -> &Pin {
-        &self.pins[self
-            .index_of(table)
-            .expect("a table was read after it was freed")]
+    fn read(&mut self, table: Table) -> &Pin {
+        self.find(table)
+            .expect("a table was read after it was freed")
+    }
+
+    fn remove(&mut self, address: u32) -> Pin {
+        self.free_addresses.insert(address);
+        self.pins.remove(&address).unwrap()
     }
 
     fn addresses(&self, mapping: u64) -> &[u64] {
-        let mut all = self.pins.iter().flat_map(|pin| &pin.mappings);
+        let mut all = self.pins.values().flat_map(|pin| &pin.mappings);
         let found = all.find(|(serial, _)| *serial == mapping);
         &found.expect("a mapping was read after it was freed").1
     }
@@ -167,47 +183,53 @@ impl State {
             len > 0 && (start | len) % PAGE_SIZE == 0,
             "a pin of {len:#x} at {start:#x}"
         );
+        self.gets += 1;
         self.longest_get = self.longest_get.max(len);
         let range = start..start.checked_add(len).expect("no overflow");
-        let holds =
-            |allocation: &&Range<u64>| allocation.start <= start && range.end <= allocation.end;
-        self.allocations.iter().find(holds).ok_or(Errno::EINVAL)?;
-        let mut is_used = vec![false; self.pins.len() + 1];
-        for pin in &self.pins {
-            if let Some(slot) = is_used.get_mut(pin.table.address as usize) {
-                *slot = true;
-            }
+        let index = self.allocations.partition_point(|it| it.end <= start);
+        let holds = |it: &&Range<u64>| it.start <= start && range.end <= it.end;
+        let allocation = self
+            .allocations
+            .get(index)
+            .filter(holds)
+            .ok_or(Errno::EINVAL)?;
+        if let Some((_, errno)) = self.refused_piece.filter(|it| it.0 == allocation.start) {
+            return Err(errno);
         }
-        let address = is_used.iter().position(|is_used| !is_used).unwrap() as u32;
+        let address = self
+            .free_addresses
+            .pop_first()
+            .unwrap_or(self.pins.len() as u32);
         self.last_serial += 1;
         let table = Table {
             address,
             serial: self.last_serial,
         };
-        self.pins.push(Pin {
-            table,
-            pid: PID.get(),
-            range,
-            physical_address: start + self.physical_offset,
-            gpu_uuid: if self.is_second_gpu {
-                &[2; 16]
-            } else {
-                &[1; 16]
+        self.pins.insert(
+            address,
+            Pin {
+                table,
+                pid: PID.get(),
+                range,
+                physical_address: start + self.physical_offset,
+                gpu_uuid: if self.second_gpu_from.is_some_and(|from| start >= from) {
+                    &[2; 16]
+                } else {
+                    &[1; 16]
+                },
+                token,
+                mappings: Vec::new(),
+                key_is_live: false,
             },
-            token,
-            mappings: Vec::new(),
-            key_is_live: false,
-        });
+        );
         Ok(table)
     }
 
     fn put(&mut self, table: Table) -> Result<(), Errno> {
         self.put_errors.pop().map_or(Ok(()), Err)?;
-        let is_found = |pin: &Pin| {
-            pin.table.address == table.address && (pin.token.is_none() || pin.pid == PID.get())
-        };
-        if let Some(index) = self.pins.iter().position(is_found) {
-            let pin = self.pins.remove(index);
+        let is_found = |pin: &Pin| pin.token.is_none() || pin.pid == PID.get();
+        if self.pins.get(&table.address).is_some_and(is_found) {
+            let pin = self.remove(table.address);
             assert!(pin.table == table, "a put ended another pin");
             assert!(!pin.key_is_live, "a pin was put under a live key");
             assert!(pin.mappings.is_empty(), "a pin was put before its unmap");
@@ -245,9 +267,10 @@ unsafe extern "C" fn rs_p2p_get_with_callback(
     call(|state| {
         let left = |serial| Table { address: 0, serial };
         out.write(left(if state.always_clears { 0 } else { u32::MAX }));
-        out.write(state.get(start, len, Some(token))?);
+        let table = state.get(start, len, Some(token))?;
+        out.write(table);
         if state.loses_tables {
-            state.pins.pop();
+            state.remove(table.address);
             state.tables_lost += 1;
             out.write(left(0));
             return Err(Errno::EINVAL);
@@ -273,10 +296,11 @@ extern "C" fn rs_p2p_put_with_callback(_start: u64, table: Table) -> c_int {
 #[no_mangle]
 unsafe extern "C" fn rs_p2p_map(_device: *mut c_void, table: Table, out: *mut u64) -> c_int {
     call(|state| {
-        let index = state.index_of(table).expect("a map of a freed table");
-        assert!(state.pins[index].token.is_none(), "a map of a callback pin");
+        let pin = state.find(table).expect("a map of a freed table");
+        assert!(pin.token.is_none(), "a map of a callback pin");
+        state.maps += 1;
         state.map_error.take().map_or(Ok(()), Err)?;
-        let pin = &mut state.pins[index];
+        let pin = state.pins.get_mut(&table.address).unwrap();
         let pages =
             (pin.physical_address + bus(|bus| bus.bus_offset)..).step_by(PAGE_SIZE as usize);
         let own = || {
@@ -295,10 +319,10 @@ unsafe extern "C" fn rs_p2p_map(_device: *mut c_void, table: Table, out: *mut u6
 #[no_mangle]
 extern "C" fn rs_p2p_unmap(_device: *mut c_void, table: Table, mapping: u64) -> c_int {
     state(|state| {
-        let index = state
-            .index_of(table)
-            .expect("a mapping was unmapped after it was freed");
-        let mappings = &mut state.pins[index].mappings;
+        let pin = state.find(table);
+        let mappings = &mut pin
+            .expect("a mapping was unmapped after it was freed")
+            .mappings;
         let index = mappings.iter().position(|(serial, _)| *serial == mapping);
         mappings.remove(index.expect("an unmap of another pin's mapping"));
     });

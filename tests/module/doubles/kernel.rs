@@ -4,9 +4,11 @@
 
 use crate::bindings::{rs_pid_namespace, rs_process};
 use crate::runtime::{LockClass, Segment};
-use crate::sync::{Mutex, MutexGuard};
+use crate::sync::{Mutex, MutexGuard, RwLock};
 use crate::thread::{self, ThreadId};
+use std::any::Any;
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ffi::{c_char, c_void, CStr};
 use std::ptr;
 
@@ -16,7 +18,6 @@ pub const HOST_NAMESPACE: rs_pid_namespace = rs_pid_namespace {
 };
 
 struct Block {
-    address: *mut c_void,
     bytes: usize,
     is_charged: bool,
     free: Box<dyn FnOnce()>,
@@ -31,38 +32,45 @@ thread_local! {
     pub static MODULE_REFERENCES: Cell<u32> = const { Cell::new(0) };
     pub static DEVICE_REFERENCES: Cell<u32> = const { Cell::new(0) };
     pub static LOG: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
-    pub static OUT_OF_MEMORY: Cell<bool> = const { Cell::new(false) };
+    pub static ALLOCATIONS_LEFT: Cell<u64> = const { Cell::new(u64::MAX) };
     pub static NO_SCATTERLIST: Cell<bool> = const { Cell::new(false) };
+    /// The task is killed once it has looked this many times.
+    pub static KILLED_AFTER: Cell<u32> = const { Cell::new(u32::MAX) };
     static HOLDS_STATS: Cell<bool> = const { Cell::new(false) };
-    static BLOCKS: RefCell<Vec<Block>> = const { RefCell::new(Vec::new()) };
+    static BLOCKS: RefCell<BTreeMap<*mut c_void, Block>> = const { RefCell::new(BTreeMap::new()) };
+    /// Each run of the model has a new one.
+    pub static PUT_LOCK: RefCell<Box<RwLock<()>>> = RefCell::default();
+    static PUT_GUARDS: RefCell<Vec<Box<dyn Any>>> = const { RefCell::new(Vec::new()) };
     /// A thread's pid is its place here. Each run of the model has new threads.
     pub static THREADS: RefCell<Vec<ThreadId>> = const { RefCell::new(Vec::new()) };
 }
 
 pub fn live_blocks() -> usize {
-    BLOCKS.with_borrow(Vec::len)
+    BLOCKS.with_borrow(BTreeMap::len)
 }
 
 /// The live bytes that are charged to a cgroup, or those that are not.
 pub fn bytes(is_charged: bool) -> usize {
     let size = |block: &Block| block.bytes * usize::from(block.is_charged == is_charged);
-    BLOCKS.with_borrow(|blocks| blocks.iter().map(size).sum())
+    BLOCKS.with_borrow(|blocks| blocks.values().map(size).sum())
 }
 
 fn allocate<T: ?Sized + 'static>(value: Box<T>, is_charged: bool) -> *mut c_void {
-    if OUT_OF_MEMORY.get() {
+    if ALLOCATIONS_LEFT.replace(ALLOCATIONS_LEFT.get().saturating_sub(1)) == 0 {
         return ptr::null_mut();
     }
     let bytes = size_of_val(&*value);
     let raw = Box::into_raw(value);
     let free = move || drop(unsafe { Box::from_raw(raw) });
     BLOCKS.with_borrow_mut(|blocks| {
-        blocks.push(Block {
-            address: raw.cast(),
-            bytes,
-            is_charged,
-            free: Box::new(free),
-        })
+        blocks.insert(
+            raw.cast(),
+            Block {
+                bytes,
+                is_charged,
+                free: Box::new(free),
+            },
+        )
     });
     raw.cast()
 }
@@ -77,10 +85,8 @@ extern "C" fn rs_kvmalloc_array(count: usize, size: usize, is_charged: bool) -> 
 
 #[no_mangle]
 extern "C" fn rs_kvfree(block: *mut c_void) {
-    let Block { free, .. } = BLOCKS.with_borrow_mut(|blocks| {
-        let index = blocks.iter().rposition(|other| other.address == block);
-        blocks.swap_remove(index.expect("a free of what is not allocated"))
-    });
+    let block = BLOCKS.with_borrow_mut(|blocks| blocks.remove(&block));
+    let Block { free, .. } = block.expect("a free of what is not allocated");
     free();
 }
 
@@ -121,6 +127,24 @@ extern "C" fn rs_mutex_unlock(this: &'static KernelMutex) {
         None => HOLDS_STATS.replace(false),
     };
     assert!(was_held, "an unlock of a free mutex");
+}
+
+#[no_mangle]
+extern "C" fn rs_put_lock(is_put: bool) {
+    assert!(!HOLDS_STATS.get(), "a lock was taken under Stats");
+    let lock: &'static _ = unsafe { &*PUT_LOCK.with_borrow(|lock| ptr::from_ref(&**lock)) };
+    let guard: Box<dyn Any> = match is_put {
+        true => Box::new(lock.write().unwrap()),
+        false => Box::new(lock.read().unwrap()),
+    };
+    PUT_GUARDS.with_borrow_mut(|guards| guards.push(guard));
+}
+
+/// One reader's guard is as good as another's.
+#[no_mangle]
+extern "C" fn rs_put_unlock(_is_put: bool) {
+    let guard = PUT_GUARDS.with_borrow_mut(Vec::pop);
+    drop(guard.expect("an unlock of a free lock"));
 }
 
 #[no_mangle]
@@ -190,6 +214,11 @@ extern "C" fn rs_current_pid() -> i32 {
 #[no_mangle]
 extern "C" fn rs_current_is_exiting() -> bool {
     false
+}
+
+#[no_mangle]
+extern "C" fn rs_current_is_killed() -> bool {
+    KILLED_AFTER.replace(KILLED_AFTER.get().saturating_sub(1)) == 0
 }
 
 #[no_mangle]

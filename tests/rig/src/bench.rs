@@ -21,6 +21,18 @@ const CASES: [Case; 5] = [
     ("1 GiB", 1 << 30, 1),
     ("1 GiB, 8 NICs", 1 << 30, 8),
 ];
+const MUTEX_CASES: [Case; 4] = [
+    CASES[2],
+    ("256 MiB", 256 << 20, 1),
+    CASES[3],
+    ("4 GiB", 4 << 30, 1),
+];
+const PIECES_CASES: [Case; 3] = [
+    ("10 GiB", 10 << 30, 1),
+    ("20 GiB", 20 << 30, 1),
+    ("40 GiB", 40 << 30, 1),
+];
+const KINDS: [&str; 2] = ["persistent", "callback"];
 /// Each is a kind of pin and a layout of the pages.
 const SERIES: [&str; 4] = [
     "persistent contiguous",
@@ -100,8 +112,54 @@ impl Figures {
         let worst = slowdowns.into_iter().flatten().fold(0.0, f64::max);
         format!(
             "Pairs are {THEIRS} / {OURS}.\n\n{work}\n{memory}\nWith 10,000 other regions live, \
-             a cycle takes at most {worst:.2} times the instructions that it takes with none.\n"
+             a cycle takes at most {worst:.2} times the instructions that it takes with none.\n\n{}\n{}",
+            self.mutex_table(),
+            self.pieces_table(),
         )
+    }
+
+    fn mutex_table(&self) -> String {
+        let mut table = String::from(
+            "| Pin | Size | Instructions under the core's mutex | Share |\n|---|---|--:|--:|\n",
+        );
+        for (kind, case) in KINDS
+            .iter()
+            .flat_map(|it| MUTEX_CASES.map(|case| (it, case)))
+        {
+            let series = format!("{kind} mutex");
+            let pair =
+                [THEIRS, OURS].map(|it| grouped(self.get(&series, case, it, "instructions")));
+            let share = 100.0 * self.ratio(&series, case, "instructions");
+            table += &format!(
+                "| {kind} | {} | {} | {share:.2}% |\n",
+                case.0,
+                pair.join(" / ")
+            );
+        }
+        table
+    }
+
+    fn pieces_table(&self) -> String {
+        let mut table = String::from(
+            "| Client | In 20 MiB pieces | nv-p2p calls | Instructions per piece | Kernel memory per piece, bytes |\n\
+             |---|---|--:|--:|--:|\n",
+        );
+        for (kind, case) in KINDS
+            .iter()
+            .flat_map(|it| PIECES_CASES.map(|case| (it, case)))
+        {
+            let get = |key| self.get(&format!("{kind} pieces"), case, OURS, key);
+            let pieces = case.1 / (20 << 20);
+            table += &format!(
+                "| {kind} | {}, {} pieces | {} | {} | {} |\n",
+                case.0,
+                grouped(pieces),
+                grouped(get("calls")),
+                grouped(get("instructions") / pieces),
+                grouped(get("bytes") / pieces),
+            );
+        }
+        table
     }
 }
 

@@ -65,6 +65,8 @@ pub static GROUPS: &[Group] = &[
     // Both backends
     smoke("mapping", &[], &[OPEN, CRATE, PROPRIETARY, PROPRIETARY_NEWEST, DMA_BUF, DMA_BUF_CRATE]),
     group("iommu", &[Perftest], &[REAL_ROOT_PORTS, REAL_SWITCH, REAL_DMA_BUF_ROOT_PORTS, REAL_DMA_BUF_SWITCH]),
+    smoke("pieces", &[], &[OPEN, CRATE, PROPRIETARY, DMA_BUF, REAL_ROOT_PORTS, REAL_DMA_BUF_ROOT_PORTS]),
+    group("page_sizes", &[], &[CRATE, REAL_PASSTHROUGH, REAL_ROOT_PORTS, REAL_DMA_BUF_ROOT_PORTS]),
     group("sharing", &[], &[CRATE, REAL_PASSTHROUGH, REAL_DMA_BUF_PASSTHROUGH]),
     group("failed_puts", &[], &[OPEN, CRATE, DMA_BUF, REAL_PASSTHROUGH, REAL_DMA_BUF_PASSTHROUGH]),
     group("limits", &[], &[OPEN, CRATE, DMA_BUF]),

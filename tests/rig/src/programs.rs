@@ -12,11 +12,12 @@ use check::command::{jobs, run};
 use std::path::{Path, PathBuf};
 use xshell::cmd;
 
-const BESIDE_LIBCUDA: [&str; 4] = [
+const BESIDE_LIBCUDA: [&str; 5] = [
     "application-facts",
     "cuda-facts",
     "preload-facts",
     "verbs-callers",
+    "vmm-facts",
 ];
 
 pub struct Programs {

@@ -2,8 +2,10 @@
 /*
  * The list of peer clients.
  */
+#include <linux/kobject.h>
 #include <linux/module.h>
 #include <linux/slab.h>
+#include <linux/timex.h>
 #include <linux/wait.h>
 
 #include "core.h"
@@ -38,6 +40,41 @@ static DEFINE_MUTEX(clients_lock);
 static LIST_HEAD(client_list);
 static DECLARE_WAIT_QUEUE_HEAD(released);
 
+/* /sys/kernel/mm/memory_peers, where NCCL looks for a client. */
+static struct kobject *directory;
+
+static ssize_t version_show(struct kobject *object, struct kobj_attribute *attribute, char *text)
+{
+	struct client *client;
+
+	guard(mutex)(&clients_lock);
+	list_for_each_entry(client, &client_list, node)
+		if (client->directory == object)
+			return sysfs_emit(text, "%s\n", client->ops->version);
+	return -ENODEV;
+}
+
+static struct kobj_attribute version = __ATTR_RO(version);
+
+/* Under clients_lock, in the last registration of sim_core_cycle */
+static unsigned long acquire_instructions;
+module_param(acquire_instructions, ulong, 0444);
+
+int publish_clients(void)
+{
+	/* Recent kernels do not export mm_kobj. */
+	struct kernfs_node *mm = sysfs_get_dirent(kernel_kobj->sd, "mm");
+
+	directory = mm ? kobject_create_and_add("memory_peers", mm->priv) : NULL;
+	sysfs_put(mm);
+	return directory ? 0 : -ENOMEM;
+}
+
+void unpublish_clients(void)
+{
+	kobject_put(directory);
+}
+
 static bool is_well_formed(const struct peer_memory_client *ops)
 {
 	return !violated(!memchr(ops->name, 0, sizeof(ops->name)) ||
@@ -66,6 +103,12 @@ void *ib_register_peer_memory_client(const struct peer_memory_client *ops,
 	client = kzalloc(sizeof(*client), GFP_KERNEL);
 	if (!client)
 		return NULL;
+	client->directory = kobject_create_and_add(ops->name, directory);
+	if (!client->directory || sysfs_create_file(client->directory, &version.attr)) {
+		kobject_put(client->directory);
+		kfree(client);
+		return NULL;
+	}
 	client->ops = ops;
 	client->snapshot = *ops;
 	client->generation = generation[0];
@@ -96,6 +139,7 @@ void ib_unregister_peer_memory_client(void *handle)
 	flagged_clients -= client->unmaps_itself;
 	mutex_unlock(&clients_lock);
 
+	kobject_put(client->directory);
 	wait_event(released, !atomic_read(&client->contexts));
 	violated(memcmp(client->ops, &client->snapshot, sizeof(client->snapshot)),
 		 "client changed while it was registered");
@@ -159,6 +203,7 @@ static int lean_register(struct lean_region *region, u64 address, u64 size, bool
 
 	*region = (struct lean_region){};
 	mutex_lock(&clients_lock);
+	acquire_instructions = get_cycles();
 	list_for_each_entry(client, &client_list, node) {
 		if (client->invalidates == revocable &&
 		    client->ops->acquire(address, size, NULL, NULL, &region->context)) {
@@ -166,6 +211,7 @@ static int lean_register(struct lean_region *region, u64 address, u64 size, bool
 			break;
 		}
 	}
+	acquire_instructions = get_cycles() - acquire_instructions;
 	mutex_unlock(&clients_lock);
 	if (!region->ops)
 		return -ENXIO;

@@ -22,6 +22,7 @@ struct client {
 	bool unmaps_itself; /* PEER_MEM_INVALIDATE_UNMAPS, if the core honours it */
 	atomic_t contexts;
 	struct mutex lock; /* A */
+	struct kobject *directory;
 };
 
 struct sim_region {
@@ -76,6 +77,8 @@ int sim_core_ready(struct sim_region *region);
 void sim_core_put(struct sim_region *region);
 
 /* clients.c */
+int publish_clients(void);
+void unpublish_clients(void);
 struct client *find_owner(u64 address, u64 size, bool revocable, void **context);
 void release_context(struct sim_region *region);
 

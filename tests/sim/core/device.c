@@ -94,7 +94,23 @@ static struct miscdevice core_device = {
 	.fops = &core_operations,
 	.mode = 0666,
 };
-module_misc_device(core_device);
+
+static int __init core_init(void)
+{
+	int error = publish_clients() ?: misc_register(&core_device);
+
+	if (error)
+		unpublish_clients();
+	return error;
+}
+module_init(core_init);
+
+static void __exit core_exit(void)
+{
+	misc_deregister(&core_device);
+	unpublish_clients();
+}
+module_exit(core_exit);
 
 MODULE_DESCRIPTION("A peer-memory core, for testing rs_peermem");
 MODULE_LICENSE("Dual MIT/GPL");

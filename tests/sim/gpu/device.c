@@ -3,6 +3,7 @@
  * A stand-in for nvidia.ko: the module, and the device that libcuda uses.
  */
 #include <linux/miscdevice.h>
+#include <linux/mm.h>
 #include <linux/module.h>
 #include <linux/proc_fs.h>
 #include <linux/seq_file.h>
@@ -44,6 +45,15 @@ static long run_ioctl(struct file *file, unsigned int command, const struct sim_
 			return -EINVAL;
 		free_allocation(allocation);
 		return 0;
+	case SIM_GPU_ALIAS:
+		allocation = find_allocation(range->host, range->size);
+		return allocation ? alias(allocation, range->address) : -EINVAL;
+	case SIM_GPU_HIDE:
+		allocation = find_allocation(range->address, 1);
+		if (!allocation)
+			return -EINVAL;
+		allocation->hidden = true;
+		return 0;
 	case SIM_GPU_SHORTEN:
 		allocation = find_allocation(range->address, range->size);
 		if (!allocation)
@@ -76,6 +86,21 @@ static long gpu_ioctl(struct file *file, unsigned int command, unsigned long arg
 	return result;
 }
 
+static int gpu_mmap(struct file *file, struct vm_area_struct *vma)
+{
+	struct allocation *allocation;
+	int error;
+
+	driver_lock();
+	allocation = find_allocation(vma->vm_start, vma->vm_end - vma->vm_start);
+	error = allocation ? 0 : -EINVAL;
+	for (u64 address = vma->vm_start; !error && address < vma->vm_end; address += SIM_GPU_PAGE)
+		error = remap_pfn_range(vma, address, PHYS_PFN(physical_address(allocation, address)),
+					SIM_GPU_PAGE, vma->vm_page_prot);
+	driver_unlock();
+	return error;
+}
+
 static int gpu_open(struct inode *inode, struct file *file)
 {
 	driver_lock();
@@ -96,6 +121,7 @@ static int gpu_release(struct inode *inode, struct file *file)
 static const struct file_operations gpu_operations = {
 	.owner = THIS_MODULE,
 	.unlocked_ioctl = gpu_ioctl,
+	.mmap = gpu_mmap,
 	.open = gpu_open,
 	.release = gpu_release,
 };

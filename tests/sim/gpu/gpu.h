@@ -11,7 +11,7 @@
 
 #include "../sim.h"
 
-/* One cuMemAlloc's worth of memory. Persistent pins keep it past its free. */
+/* One cuMemAlloc's or cuMemMap's worth of memory. Persistent pins keep it past its free. */
 struct allocation {
 	struct kref ref;
 	struct list_head node; /* in allocations, until freed */
@@ -23,6 +23,8 @@ struct allocation {
 	u64 first_frame;
 	void *ram; /* of a coherent GPU, in place of the frames */
 	u64 run; /* this many pages in a row are adjacent in the BAR */
+	struct allocation *backing; /* of an alias, which has no frames of its own */
+	bool hidden; /* from nv-p2p */
 };
 
 /*
@@ -35,10 +37,12 @@ void driver_unlock(void);
 int memory_init(void);
 void memory_exit(void);
 int allocate(struct file *owner, u64 address, u64 size);
+int alias(struct allocation *backing, u64 address);
 void free_allocation(struct allocation *allocation);
 void free_allocations_of(struct file *owner);
 void put_allocation(struct allocation *allocation);
 struct allocation *find_allocation(u64 address, u64 size);
+struct allocation *find_pinnable(u64 address, u64 size);
 phys_addr_t physical_address(const struct allocation *allocation, u64 address);
 void *kernel_address(const struct allocation *allocation, u64 address);
 

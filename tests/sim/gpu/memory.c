@@ -68,7 +68,10 @@ void *kernel_address(const struct allocation *allocation, u64 address)
 	return allocation->ram ? phys_to_virt(physical) : bar_mapping + (physical - bar);
 }
 
-/* Like the real driver, this goes by the thread group, and not by the mm. */
+/*
+ * Like the real driver, this goes by the thread group, and not by the mm. The next
+ * search starts where this one ends, so a walk over many pieces takes linear time.
+ */
 struct allocation *find_allocation(u64 address, u64 size)
 {
 	struct allocation *allocation;
@@ -77,10 +80,19 @@ struct allocation *find_allocation(u64 address, u64 size)
 		u64 offset = address - allocation->mapped_start;
 		u64 bytes = allocation->mapped_bytes;
 
-		if (allocation->tgid == current->tgid && offset < bytes && size <= bytes - offset)
-			return allocation;
+		if (allocation->tgid == current->tgid && offset < bytes) {
+			list_rotate_to_front(&allocation->node, &allocations);
+			return size <= bytes - offset ? allocation : NULL;
+		}
 	}
 	return NULL;
+}
+
+struct allocation *find_pinnable(u64 address, u64 size)
+{
+	struct allocation *allocation = find_allocation(address, size);
+
+	return allocation && !allocation->hidden ? allocation : NULL;
 }
 
 int allocate(struct file *owner, u64 address, u64 size)
@@ -114,7 +126,23 @@ int allocate(struct file *owner, u64 address, u64 size)
 		return -ENOMEM;
 	}
 	bitmap_set(sim_frames_used, allocation->first_frame, frames);
-	list_add(&allocation->node, &allocations);
+	list_add_tail(&allocation->node, &allocations);
+	return 0;
+}
+
+int alias(struct allocation *backing, u64 address)
+{
+	struct allocation *allocation = kmemdup(backing, sizeof(*backing), GFP_KERNEL);
+
+	if (!allocation)
+		return -ENOMEM;
+	kref_init(&allocation->ref);
+	kref_get(&backing->ref);
+	allocation->backing = backing;
+	allocation->address = address;
+	allocation->mapped_start = address;
+	allocation->hidden = false;
+	list_add_tail(&allocation->node, &allocations);
 	return 0;
 }
 
@@ -122,8 +150,11 @@ static void release_allocation(struct kref *ref)
 {
 	struct allocation *allocation = container_of(ref, struct allocation, ref);
 
-	bitmap_clear(sim_frames_used, allocation->first_frame, frames_of(allocation));
-	if (allocation->ram)
+	if (allocation->backing)
+		put_allocation(allocation->backing);
+	else
+		bitmap_clear(sim_frames_used, allocation->first_frame, frames_of(allocation));
+	if (allocation->ram && !allocation->backing)
 		free_pages_exact(allocation->ram, frames_of(allocation) * SIM_GPU_PAGE);
 	kfree(allocation);
 }

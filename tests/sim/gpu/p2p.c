@@ -113,7 +113,7 @@ static int make_pin(struct pin *pin, u64 address, u64 length)
 	if (violated(!length || !IS_ALIGNED(address | length, SIM_GPU_PAGE) ||
 		     address + length < address, "get of %#llx bytes at %#llx", length, address))
 		return -EINVAL;
-	pin->allocation = find_allocation(address, length);
+	pin->allocation = find_pinnable(address, length);
 	if (!pin->allocation)
 		return -EINVAL;
 	if (knobs.refuse_persistent && !pin->callback)

@@ -6,7 +6,7 @@
 CFLAGS := -std=gnu11 -O2 -Wall -Wextra -Wno-unused-parameter -Werror -I.. -isystem $(CUDA_INCLUDE)
 MOCK_CFLAGS := $(CFLAGS) -Wno-missing-field-initializers -isystem $(KERNEL_INCLUDE) -Wl,-z,now
 
-all: application-facts cuda-facts preload-facts verbs-callers libnvidia-ml.so.1
+all: application-facts cuda-facts preload-facts vmm-facts verbs-callers libnvidia-ml.so.1
 
 # METHODS is the directory of the methods.h that declarations.c needs.
 commands: ../verbs/commands.c ../verbs/declarations.c $(METHODS)/methods.h libibverbs-mock.so
@@ -31,6 +31,9 @@ application-facts: application_facts.c facts.h cudart.h libcudart.so.12
 cuda-facts: facts.c facts.h libcuda.so
 	$(CC) $(CFLAGS) -o $@ $< -L. -lcuda
 
+vmm-facts: vmm_facts.c facts.h libcuda.so
+	$(CC) $(CFLAGS) -o $@ $< -L. -lcuda
+
 preload-facts: preload_facts.c facts.h libcuda.so libibverbs-mock.so
 	$(CC) $(MOCK_CFLAGS) -o $@ $< -L. -lcuda -libverbs-mock
 
@@ -44,6 +47,6 @@ libnvidia-ml.so.1: nvml.c
 	$(CC) $(CFLAGS) -shared -fPIC -Wl,-soname,$@ -o $@ $<
 
 # A program that hooks some of its functions must not see the calls among them.
-libcuda.so: context.c copy.c device.c lookup.c memory.c pointer.c unsupported.c libcuda.h ../sim.h
+libcuda.so: context.c copy.c device.c lookup.c memory.c pointer.c unsupported.c vmm.c libcuda.h ../sim.h
 	$(CC) $(CFLAGS) -pthread -shared -fPIC -Wl,-Bsymbolic,-soname,$@.1 -o $@.1 $(filter %.c,$^)
 	ln -sf $@.1 $@

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
- * Prints the answers to the calls that cuda-python and UCX add to those of facts.c.
+ * Prints the answers to the calls that cuda-python, UCX and NCCL add to those of facts.c.
  * application_facts.txt is its output on an H100 with open driver 580.178.04 and
- * libcudart 12.9, which the simulation must reproduce.
+ * libcudart 12.9, which the simulation must reproduce. The answers to the calls
+ * cuCtxGetFlags, cuCtxGetId and those of NCCL are an H200's.
  */
 #include <string.h>
 
 #include "cudart.h"
 #include "facts.h"
 
-#define SHOW(call) printf("%s: %d\n", #call, call)
 #define CHECK(condition) printf("%s: %s\n", #condition, (condition) ? "yes" : "no")
 
 static void look_up(const char *name, int version, void *expected)
@@ -113,12 +113,18 @@ static void use_the_runtime(void)
 {
 	CUcontext current, primary;
 	void *gpu, *managed;
-	char text[4] = "";
+	char text[4] = "", id[16];
 	int count;
 
 	SHOW(cudaGetDeviceCount(&count));
 	SHOW(cudaSetDevice(99));
 	SHOW(cudaSetDevice(0));
+	SHOW(cudaGetDevice(&count));
+	CHECK(count == 0);
+	SHOW(cudaDeviceGetAttribute(&count, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED, 0));
+	CHECK(count == 1);
+	SHOW(cudaDeviceGetPCIBusId(id, sizeof(id), 0));
+	SHOW(cudaDeviceGetPCIBusId(id, sizeof(id), 99));
 	SHOW(cudaFree(NULL));
 	MUST(cuCtxGetCurrent(&current));
 	MUST(cuDevicePrimaryCtxRetain(&primary, 0));
@@ -137,7 +143,8 @@ static void use_the_runtime(void)
 
 int main(void)
 {
-	unsigned int version;
+	unsigned long long id, again;
+	unsigned int version, flags;
 	CUcontext context;
 	CUdeviceptr gpu;
 	CUdevice device;
@@ -153,11 +160,17 @@ int main(void)
 	MUST(cuInit(0));
 	describe_device();
 	SHOW(cuCtxGetDevice(&device));
+	SHOW(cuCtxGetFlags(&flags));
+	SHOW(cuCtxGetId(NULL, &id));
 	SHOW(cuMemGetAddressRange(NULL, NULL, 0));
 	MUST(cuCtxCreate(&context, CU_CTX_MAP_HOST, 0));
 	SHOW(cuCtxGetDevice(&device));
 	SHOW(cuCtxGetApiVersion(context, &version));
-	printf("device=%d version=%u\n", device, version);
+	SHOW(cuCtxGetFlags(&flags));
+	printf("device=%d version=%u flags=%#x\n", device, version, flags);
+	SHOW(cuCtxGetId(NULL, &id));
+	SHOW(cuCtxGetId(context, &again));
+	CHECK(id == again && id != 0);
 
 	MUST(cuMemAlloc(&gpu, 3 * MIB));
 	describe_pointers(gpu);

@@ -4,15 +4,19 @@
  */
 #include <fcntl.h>
 #include <sys/ioctl.h>
+#include <sys/mman.h>
 
 #include "libcuda.h"
 
 struct CUctx_st {
 	bool exists;
+	unsigned int flags;
 	_Atomic int primary_references;
 };
 
 static int gpu = -1;
+/* The child of a process that has initialised CUDA can never use it. */
+static bool is_forked;
 static struct CUctx_st context;
 static _Thread_local CUcontext current, below[8];
 static _Thread_local size_t depth;
@@ -24,7 +28,7 @@ CUcontext the_context(void)
 
 CUresult need_init(void)
 {
-	return gpu < 0 ? CUDA_ERROR_NOT_INITIALIZED : CUDA_SUCCESS;
+	return gpu < 0 || is_forked ? CUDA_ERROR_NOT_INITIALIZED : CUDA_SUCCESS;
 }
 
 CUresult need_context(void)
@@ -46,13 +50,29 @@ int gpu_ioctl(enum sim_gpu_ioctl command, CUdeviceptr address, size_t size, cons
 	return ioctl(gpu, command, &range);
 }
 
+bool map_for_the_cpu(CUdeviceptr address, size_t size)
+{
+	return mmap((void *)address, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, gpu, 0) !=
+	       MAP_FAILED;
+}
+
+static void in_child(void)
+{
+	is_forked = true;
+	reset_buffers_lock();
+}
+
 CUresult cuInit(unsigned int flags)
 {
 	if (flags)
 		return CUDA_ERROR_INVALID_VALUE;
+	if (gpu >= 0)
+		return need_init();
+	gpu = open("/dev/sim_gpu", O_RDWR | O_CLOEXEC);
 	if (gpu < 0)
-		gpu = open("/dev/sim_gpu", O_RDWR | O_CLOEXEC);
-	return gpu < 0 ? CUDA_ERROR_NO_DEVICE : CUDA_SUCCESS;
+		return CUDA_ERROR_NO_DEVICE;
+	pthread_atfork(NULL, NULL, in_child);
+	return CUDA_SUCCESS;
 }
 
 CUresult cuCtxSynchronize(void)
@@ -66,6 +86,7 @@ CUresult cuCtxCreate(CUcontext *created, unsigned int flags, CUdevice device)
 	if (context.exists)
 		return CUDA_ERROR_NOT_SUPPORTED;
 	context.exists = true;
+	context.flags = flags;
 	current = &context;
 	*created = current;
 	return CUDA_SUCCESS;
@@ -87,6 +108,18 @@ CUresult cuCtxGetDevice(CUdevice *device)
 {
 	*device = 0;
 	return need_context();
+}
+
+CUresult cuCtxGetFlags(unsigned int *flags)
+{
+	*flags = context.flags;
+	return need_context();
+}
+
+CUresult cuCtxGetId(CUcontext asked, unsigned long long *id)
+{
+	*id = 1;
+	return asked ? need_init() : need_context();
 }
 
 CUresult cuCtxGetApiVersion(CUcontext asked, unsigned int *version)

@@ -13,11 +13,11 @@ static CUresult transfer(enum sim_gpu_ioctl direction, CUdeviceptr address, void
 {
 	LOCK_BUFFERS();
 	struct buffer *buffer = find_buffer(address);
+	struct buffer *range = buffer && buffer->reservation ? buffer->reservation : buffer;
 
-	if (buffer && size > buffer->address + buffer->size - address)
+	if (range && size > range->address + range->size - address)
 		return CUDA_ERROR_INVALID_VALUE;
-	if (buffer &&
-	    (buffer->kind == DEVICE || buffer->kind == POOLED || buffer->kind == RESERVED))
+	if (range && range->kind != HOST && range->kind != REGISTERED)
 		return gpu_ioctl(direction, address, size, bytes) ? CUDA_ERROR_INVALID_VALUE :
 								    CUDA_SUCCESS;
 	if (direction == SIM_GPU_COPY_IN)

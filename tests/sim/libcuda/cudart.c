@@ -24,6 +24,22 @@ int cudaGetDeviceCount(int *count)
 	return cuInit(0) ?: cuDeviceGetCount(count);
 }
 
+int cudaGetDevice(int *device)
+{
+	*device = 0;
+	return cuInit(0);
+}
+
+int cudaDeviceGetAttribute(int *value, int attribute, int device)
+{
+	return cuInit(0) ?: cuDeviceGetAttribute(value, attribute, device);
+}
+
+int cudaDeviceGetPCIBusId(char *id, int size, int device)
+{
+	return cuInit(0) ?: cuDeviceGetPCIBusId(id, size, device);
+}
+
 int cudaSetDevice(int ordinal)
 {
 	CUdevice device;

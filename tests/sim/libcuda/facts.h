@@ -10,6 +10,7 @@
 #define KIB 1024UL
 #define MIB (1024 * KIB)
 #define MUST(call) must(call, #call)
+#define SHOW(call) printf("%s: %d\n", #call, (int)(call))
 
 static void must(CUresult result, const char *call)
 {
@@ -19,15 +20,25 @@ static void must(CUresult result, const char *call)
 	}
 }
 
-static inline CUdeviceptr two_pieces(bool rdma_capable)
+static inline CUmemAllocationProp device_memory(bool rdma_capable)
 {
-	CUmemLocation device = { .type = CU_MEM_LOCATION_TYPE_DEVICE };
-	CUmemAccessDesc access = { device, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
-	CUmemAllocationProp properties = {
+	return (CUmemAllocationProp){
 		.type = CU_MEM_ALLOCATION_TYPE_PINNED,
-		.location = device,
+		.location.type = CU_MEM_LOCATION_TYPE_DEVICE,
 		.allocFlags.gpuDirectRDMACapable = rdma_capable,
 	};
+}
+
+static inline CUresult allow_access(CUdeviceptr address, size_t size)
+{
+	CUmemAccessDesc access = { device_memory(true).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE };
+
+	return cuMemSetAccess(address, size, &access, 1);
+}
+
+static inline CUdeviceptr two_pieces(bool rdma_capable)
+{
+	CUmemAllocationProp properties = device_memory(rdma_capable);
 	CUmemGenericAllocationHandle piece;
 	CUdeviceptr address;
 
@@ -36,6 +47,6 @@ static inline CUdeviceptr two_pieces(bool rdma_capable)
 		MUST(cuMemCreate(&piece, 2 * MIB, &properties, 0));
 		MUST(cuMemMap(address + offset, 2 * MIB, 0, piece, 0));
 	}
-	MUST(cuMemSetAccess(address, 4 * MIB, &access, 1));
+	MUST(allow_access(address, 4 * MIB));
 	return address;
 }

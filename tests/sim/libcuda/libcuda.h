@@ -21,14 +21,15 @@ CUresult need_device(CUdevice device);
 CUresult need_context(void);
 CUcontext the_context(void);
 int gpu_ioctl(enum sim_gpu_ioctl command, CUdeviceptr address, size_t size, const void *host);
+bool map_for_the_cpu(CUdeviceptr address, size_t size);
 
 /* memory.c */
 #define GRANULE (2UL << 20)
 #define POOL_MAPPING (32UL << 20)
 
-enum kind { DEVICE, HOST, MANAGED, POOLED, REGISTERED, RESERVED };
+enum kind { DEVICE, HOST, MANAGED, PIECE, POOLED, REGISTERED, RESERVED };
 
-/* What one call allocated, registered, or reserved for cuMemMap */
+/* What one call allocated, registered, reserved or mapped */
 struct buffer {
 	struct buffer *next;
 	enum kind kind;
@@ -37,6 +38,9 @@ struct buffer {
 	size_t mapping_size;
 	unsigned long long id;
 	bool rdma_capable;
+	/* Of a piece */
+	struct buffer *reservation;
+	struct handle *handle;
 };
 
 /* Holds the lock on the buffers for the rest of the block. */
@@ -45,12 +49,25 @@ struct buffer {
 
 pthread_mutex_t *lock_buffers(void);
 void unlock_buffers(pthread_mutex_t **held);
+/* In a forked child, whose parent may have held it */
+void reset_buffers_lock(void);
+/* A piece is found before its reservation. */
 struct buffer *find_buffer(CUdeviceptr address);
+/* One that overlaps the range */
+struct buffer *find_piece(CUdeviceptr address, size_t size);
+struct buffer *add_buffer(enum kind kind, CUdeviceptr address, size_t size);
+void release(struct buffer *doomed);
+CUdeviceptr reserve(size_t size);
+void unreserve(CUdeviceptr address, size_t size);
+bool allocate_unpinnable(CUdeviceptr address, size_t size);
 bool covers_a_buffer(CUdeviceptr address, size_t size);
 CUdeviceptr mapping_start(const struct buffer *buffer, CUdeviceptr address);
 /* It is 0 outside the pool. */
 size_t offset_in_pool_mapping(CUdeviceptr address);
 void free_all_buffers(void);
+
+/* vmm.c */
+void forget_piece(struct buffer *piece);
 
 #pragma GCC visibility pop
 

@@ -9,6 +9,7 @@
 
 #include "libcuda.h"
 
+#define ANONYMOUS (MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE)
 #define SMALL_ALIGNMENT 512
 #define POOL_SIZE (8 * POOL_MAPPING)
 
@@ -22,10 +23,22 @@ static CUdeviceptr shared_granule;
 static CUdeviceptr pool;
 static size_t pool_used, pool_mapped;
 
+/* Addresses that were given back. A reservation of the same size takes the latest. */
+static struct vacancy {
+	struct vacancy *next;
+	CUdeviceptr address;
+	size_t size;
+} *vacancies;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+
+void reset_buffers_lock(void)
+{
+	pthread_mutex_init(&lock, NULL);
+}
+
 pthread_mutex_t *lock_buffers(void)
 {
-	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-
 	pthread_mutex_lock(&lock);
 	return &lock;
 }
@@ -42,6 +55,15 @@ struct buffer *find_buffer(CUdeviceptr address)
 	while (buffer && address - buffer->address >= buffer->size)
 		buffer = buffer->next;
 	return buffer;
+}
+
+struct buffer *find_piece(CUdeviceptr address, size_t size)
+{
+	for (struct buffer *buffer = buffers; buffer; buffer = buffer->next)
+		if (buffer->kind == PIECE && buffer->address < address + size &&
+		    address < buffer->address + buffer->size)
+			return buffer;
+	return NULL;
 }
 
 bool covers_a_buffer(CUdeviceptr address, size_t size)
@@ -64,23 +86,49 @@ size_t offset_in_pool_mapping(CUdeviceptr address)
 	return address - pool < pool_mapped ? (address - pool) % POOL_MAPPING : 0;
 }
 
-static CUdeviceptr reserve(size_t size, int protection)
+CUdeviceptr reserve(size_t size)
 {
-	void *area = mmap(NULL, size + GRANULE, protection,
-			  MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+	void *area;
 
+	for (struct vacancy **link = &vacancies; *link; link = &(*link)->next) {
+		struct vacancy found = **link;
+
+		if (found.size == size) {
+			free(*link);
+			*link = found.next;
+			return found.address;
+		}
+	}
+	area = mmap(NULL, size + GRANULE, PROT_NONE, ANONYMOUS, -1, 0);
 	return area == MAP_FAILED ? 0 : roundup((CUdeviceptr)area, GRANULE);
+}
+
+void unreserve(CUdeviceptr address, size_t size)
+{
+	struct vacancy *vacancy = malloc(sizeof(*vacancy));
+
+	mmap((void *)address, size, PROT_NONE, ANONYMOUS | MAP_FIXED, -1, 0);
+	if (vacancy) {
+		*vacancy = (struct vacancy){ vacancies, address, size };
+		vacancies = vacancy;
+	}
+}
+
+bool allocate_unpinnable(CUdeviceptr address, size_t size)
+{
+	return !gpu_ioctl(SIM_GPU_ALLOCATE, address, size, NULL) &&
+	       !gpu_ioctl(SIM_GPU_HIDE, address, 0, NULL);
 }
 
 static CUdeviceptr place_in_pool(size_t size)
 {
 	size_t start = pool_used;
 
-	pool = pool ?: reserve(POOL_SIZE, PROT_NONE);
+	pool = pool ?: reserve(POOL_SIZE);
 	if (!pool || size > POOL_SIZE - start)
 		return 0;
 	for (; pool_mapped < start + size; pool_mapped += POOL_MAPPING)
-		if (gpu_ioctl(SIM_GPU_ALLOCATE, pool + pool_mapped, POOL_MAPPING, NULL))
+		if (!allocate_unpinnable(pool + pool_mapped, POOL_MAPPING))
 			return 0;
 	pool_used += roundup(size, SMALL_ALIGNMENT);
 	return pool + start;
@@ -102,39 +150,50 @@ static CUdeviceptr first_gap(size_t size)
 	return address + size <= shared_granule + GRANULE ? address : 0;
 }
 
+/* A real kernel refuses a long-term pin of managed memory, with EFAULT. So does this one. */
+static bool put_memory_at(enum kind kind, CUdeviceptr address, size_t size)
+{
+	if (kind == HOST)
+		return !mprotect((void *)address, size, PROT_READ | PROT_WRITE);
+	if (kind == MANAGED)
+		return allocate_unpinnable(address, size) && map_for_the_cpu(address, size);
+	return !gpu_ioctl(SIM_GPU_ALLOCATE, address, size, NULL);
+}
+
 static CUdeviceptr place(enum kind kind, size_t size)
 {
 	size_t mapping_size = roundup(size, GRANULE);
-	bool small = size <= GRANULE / 2;
+	bool small = kind == DEVICE && size <= GRANULE / 2;
 	CUdeviceptr address;
 
 	if (kind == POOLED)
 		return place_in_pool(size);
-	if (kind != DEVICE)
-		return reserve(mapping_size, kind == RESERVED ? PROT_NONE : PROT_READ | PROT_WRITE);
 	address = small && shared_granule ? first_gap(size) : 0;
 	if (address)
 		return address;
-	address = reserve(mapping_size, PROT_NONE);
-	if (!address || gpu_ioctl(SIM_GPU_ALLOCATE, address, mapping_size, NULL))
+	address = reserve(mapping_size);
+	if (!address || !put_memory_at(kind, address, mapping_size))
 		return 0;
 	if (small)
 		shared_granule = address;
 	return address;
 }
 
-static CUresult add_buffer(enum kind kind, CUdeviceptr address, size_t size)
+struct buffer *add_buffer(enum kind kind, CUdeviceptr address, size_t size)
 {
-	size_t mapping_size = kind == POOLED ? POOL_MAPPING : roundup(size, GRANULE);
 	struct buffer *buffer = malloc(sizeof(*buffer));
 
 	if (!buffer)
-		return CUDA_ERROR_OUT_OF_MEMORY;
+		return NULL;
 	*buffer = (struct buffer){
-		buffers, kind, address, size, mapping_size, ++last_id, kind == DEVICE,
+		.next = buffers, .kind = kind, .address = address, .size = size,
+		.rdma_capable = kind == DEVICE,
 	};
-	buffers = buffer;
-	return CUDA_SUCCESS;
+	if (kind != RESERVED) {
+		buffer->mapping_size = kind == POOLED ? POOL_MAPPING : roundup(size, GRANULE);
+		buffer->id = ++last_id;
+	}
+	return buffers = buffer;
 }
 
 static CUresult allocate(enum kind kind, size_t size, CUdeviceptr *address)
@@ -145,13 +204,13 @@ static CUresult allocate(enum kind kind, size_t size, CUdeviceptr *address)
 	if (!size)
 		return CUDA_ERROR_INVALID_VALUE;
 	*address = place(kind, size);
-	return *address ? add_buffer(kind, *address, size) : CUDA_ERROR_OUT_OF_MEMORY;
+	return *address && add_buffer(kind, *address, size) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
-/* A granule's addresses are never used again, so that a stale pointer stays one. */
-static void release(struct buffer *doomed)
+void release(struct buffer *doomed)
 {
 	CUdeviceptr granule = doomed->address & ~(GRANULE - 1);
+	enum kind kind = doomed->kind;
 	bool shared = false;
 
 	for (struct buffer **link = &buffers; *link;) {
@@ -162,8 +221,12 @@ static void release(struct buffer *doomed)
 		shared |= (*link)->address - granule < GRANULE;
 		link = &(*link)->next;
 	}
-	if (doomed->kind == DEVICE && !shared) {
-		gpu_ioctl(SIM_GPU_FREE, granule, 0, NULL);
+	if (kind == PIECE) {
+		forget_piece(doomed);
+	} else if (kind != POOLED && kind != REGISTERED && !(kind == DEVICE && shared)) {
+		if (kind == DEVICE || kind == MANAGED)
+			gpu_ioctl(SIM_GPU_FREE, granule, 0, NULL);
+		unreserve(granule, roundup(doomed->size, GRANULE));
 		if (shared_granule == granule)
 			shared_granule = 0;
 	}
@@ -239,7 +302,7 @@ CUresult cuMemHostRegister(void *bytes, size_t size, unsigned int flags)
 	for (struct buffer *other = buffers; other; other = other->next)
 		if (address < other->address + other->size && other->address < address + size)
 			return CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED;
-	return add_buffer(REGISTERED, address, size);
+	return add_buffer(REGISTERED, address, size) ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 CUresult cuMemHostUnregister(void *address)
@@ -247,50 +310,4 @@ CUresult cuMemHostUnregister(void *address)
 	CUresult result = free_buffer((CUdeviceptr)address, REGISTERED, REGISTERED);
 
 	return result == CUDA_ERROR_INVALID_VALUE ? CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED : result;
-}
-
-CUresult cuMemAddressReserve(CUdeviceptr *address, size_t size, size_t alignment, CUdeviceptr hint,
-			     unsigned long long flags)
-{
-	return size % GRANULE ? CUDA_ERROR_INVALID_VALUE : allocate(RESERVED, size, address);
-}
-
-/* A handle is the size, with the RDMA flag in bit 0. The memory comes with cuMemMap. */
-CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
-		     const CUmemAllocationProp *properties, unsigned long long flags)
-{
-	*handle = size | !!properties->allocFlags.gpuDirectRDMACapable;
-	return !size || size % GRANULE ? CUDA_ERROR_INVALID_VALUE : need_init();
-}
-
-CUresult cuMemMap(CUdeviceptr address, size_t size, size_t offset,
-		  CUmemGenericAllocationHandle handle, unsigned long long flags)
-{
-	LOCK_BUFFERS();
-	struct buffer *buffer = find_buffer(address);
-
-	if (!buffer || buffer->kind != RESERVED || offset || size != (handle & ~1ULL))
-		return CUDA_ERROR_INVALID_VALUE;
-	buffer->mapping_size = size;
-	buffer->rdma_capable = handle & 1;
-	return gpu_ioctl(SIM_GPU_ALLOCATE, address, size, NULL) ? CUDA_ERROR_OUT_OF_MEMORY :
-								  CUDA_SUCCESS;
-}
-
-CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc *access,
-			size_t count)
-{
-	LOCK_BUFFERS();
-
-	return find_buffer(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
-}
-
-/* Only the memory of cuMemMap has a handle, and none is kept. */
-CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address)
-{
-	LOCK_BUFFERS();
-	struct buffer *buffer = find_buffer((CUdeviceptr)address);
-
-	return buffer && buffer->kind == RESERVED ? CUDA_ERROR_NOT_SUPPORTED :
-						    CUDA_ERROR_INVALID_VALUE;
 }

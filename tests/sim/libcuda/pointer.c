@@ -9,9 +9,11 @@
 static CUresult get_attribute(const struct buffer *buffer, CUdeviceptr address,
 			      CUpointer_attribute attribute, void *out)
 {
+	const struct buffer *range = buffer->reservation ?: buffer;
+
 	switch (attribute) {
 	case CU_POINTER_ATTRIBUTE_CONTEXT:
-		*(CUcontext *)out = buffer->id && buffer->kind != RESERVED &&
+		*(CUcontext *)out = buffer->id && buffer->kind != PIECE &&
 				    buffer->kind != POOLED ? the_context() : NULL;
 		return CUDA_SUCCESS;
 	case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
@@ -29,10 +31,10 @@ static CUresult get_attribute(const struct buffer *buffer, CUdeviceptr address,
 		*(unsigned int *)out = buffer->rdma_capable;
 		return CUDA_SUCCESS;
 	case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-		*(CUdeviceptr *)out = buffer->address;
+		*(CUdeviceptr *)out = range->address;
 		return CUDA_SUCCESS;
 	case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-		*(size_t *)out = buffer->size;
+		*(size_t *)out = range->size;
 		return CUDA_SUCCESS;
 	case CU_POINTER_ATTRIBUTE_MAPPING_BASE_ADDR:
 		*(CUdeviceptr *)out = mapping_start(buffer, address);
@@ -78,7 +80,7 @@ CUresult cuMemGetAddressRange(CUdeviceptr *start, size_t *size, CUdeviceptr addr
 	if (!start && !size)
 		return CUDA_SUCCESS;
 	TRY(need_context());
-	if (!buffer)
+	if (!buffer || buffer->kind == RESERVED)
 		return CUDA_ERROR_NOT_FOUND;
 	if (start)
 		*start = buffer->address;
@@ -97,7 +99,7 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 	TRY(need_init());
 	if (!buffer || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS)
 		return CUDA_ERROR_INVALID_VALUE;
-	return buffer->kind == RESERVED ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+	return buffer->kind == PIECE ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }
 
 /*
@@ -107,8 +109,9 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 static bool may_be_exported(CUdeviceptr address, size_t size)
 {
 	LOCK_BUFFERS();
+	struct buffer *buffer = find_buffer(address);
 
-	return (find_buffer(address) || covers_a_buffer(address, size)) &&
+	return (buffer ? buffer->kind != MANAGED : covers_a_buffer(address, size)) &&
 	       !offset_in_pool_mapping(address);
 }
 

@@ -33,7 +33,7 @@ static CUcontext current_context(void)
 }
 
 /* The call sees address, length and iova by the names at, bytes and io. */
-#define SHOW(what, address, length_, iova_, call) do {					\
+#define SHOW_MR(what, address, length_, iova_, call) do {				\
 	void *at = (void *)(address);							\
 	size_t bytes = (length_);							\
 	uint64_t io = (iova_) ?: (uint64_t)at;						\
@@ -53,12 +53,12 @@ static CUcontext current_context(void)
 
 static void plain(const char *what, CUdeviceptr address, size_t length)
 {
-	SHOW(what, address, length, 0, ibv_reg_mr(NULL, at, bytes, ACCESS));
+	SHOW_MR(what, address, length, 0, ibv_reg_mr(NULL, at, bytes, ACCESS));
 }
 
 static void with_iova(const char *what, CUdeviceptr address, uint64_t iova, unsigned int access)
 {
-	SHOW(what, address, MIB, iova, ibv_reg_mr_iova2(NULL, at, bytes, io, access));
+	SHOW_MR(what, address, MIB, iova, ibv_reg_mr_iova2(NULL, at, bytes, io, access));
 }
 
 static void kinds_of_memory(CUdeviceptr large, CUdeviceptr vmm)

@@ -10,6 +10,7 @@
 
 #include "hooks.h"
 #include "core/core.h"
+#include "page_list.h"
 
 #if LINUX_VERSION_CODE >= KERNEL_VERSION(7, 0, 0)
 #define ib_umem_get ib_umem_get_va
@@ -69,27 +70,45 @@ static void revoke(void *data)
 	synchronize_rcu();
 }
 
-static int make_tokens(struct peer_umem *peer)
+/* As the peer-memory core or the importer leaves them: cut to the host pages under the region */
+static int copy_segments(struct peer_umem *peer, struct sg_table *copy)
 {
 	struct sg_table *segments = peer->import ? &peer->import->sgt_append.sgt :
 						   &peer->region->table;
-	struct sg_table *tokens = &peer->umem.sgt_append.sgt;
-	struct scatterlist *segment, *token;
-	int i, error;
+	struct scatterlist *segment, *entry;
+	int i, error = sg_alloc_table(copy, segments->nents, GFP_KERNEL);
 
-	error = xa_alloc(&umems, &peer->id, peer, XA_LIMIT(1, FIELD_MAX(TOKEN_ID)), GFP_KERNEL) ?:
-		sg_alloc_table(tokens, segments->nents, GFP_KERNEL);
 	if (error)
 		return error;
-	token = tokens->sgl;
+	entry = copy->sgl;
 	for_each_sgtable_dma_sg(segments, segment, i) {
 		struct sim_segment bus = peer->region ? sim_core_segment(peer->region, segment) :
 			(struct sim_segment){ sg_dma_address(segment), sg_dma_len(segment) };
-		u64 page = FIELD_PREP(TOKEN_TAG, TAG) | FIELD_PREP(TOKEN_ID, peer->id) |
-			   FIELD_PREP(TOKEN_FRAME, bus.address >> PAGE_SHIFT);
 
-		sg_set_page(token, (struct page *)page, bus.size, 0);
-		token = sg_next(token);
+		sg_dma_address(entry) = bus.address;
+		sg_dma_len(entry) = bus.size;
+		entry = sg_next(entry);
+	}
+	return 0;
+}
+
+static int make_tokens(struct peer_umem *peer)
+{
+	struct sg_table *tokens = &peer->umem.sgt_append.sgt;
+	struct ib_umem mapped = peer->umem;
+	struct scatterlist *token;
+	int i, error;
+
+	error = xa_alloc(&umems, &peer->id, peer, XA_LIMIT(1, FIELD_MAX(TOKEN_ID)), GFP_KERNEL) ?:
+		copy_segments(peer, &mapped.sgt_append.sgt) ?: build_page_list(&mapped, tokens);
+	sg_free_table(&mapped.sgt_append.sgt);
+	if (error)
+		return error;
+	for_each_sgtable_sg(tokens, token, i) {
+		u64 page = FIELD_PREP(TOKEN_TAG, TAG) | FIELD_PREP(TOKEN_ID, peer->id) |
+			   FIELD_PREP(TOKEN_FRAME, sg_dma_address(token) >> PAGE_SHIFT);
+
+		sg_set_page(token, (struct page *)page, sg_dma_len(token), 0);
 	}
 	return 0;
 }

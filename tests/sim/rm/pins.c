@@ -6,12 +6,15 @@
 #include "os-interface.h"
 #include "nv-linux.h"
 
+#include <linux/hashtable.h>
+
 #include "gpu/gpu.h"
 
 #define UUID_BYTES 16
 
 struct rm_pin {
 	struct list_head node;
+	struct hlist_node by_table;
 	void *table;
 	struct allocation *allocation;
 	u64 pages;
@@ -22,6 +25,7 @@ struct rm_pin {
 };
 
 static LIST_HEAD(rm_pins);
+static DEFINE_HASHTABLE(pins_by_table, 12);
 
 /* Pins whose memory was freed between rm_p2p_get_pages and rm_p2p_register_callback */
 static LIST_HEAD(never_armed);
@@ -62,7 +66,7 @@ static struct rm_pin *find_pin(void *table, bool persistent)
 {
 	struct rm_pin *pin;
 
-	list_for_each_entry(pin, &rm_pins, node)
+	hash_for_each_possible(pins_by_table, pin, by_table, (unsigned long)table)
 		if (pin->table == table && pin->persistent == persistent &&
 		    (persistent || pin->allocation->tgid == current->tgid))
 			return pin;
@@ -72,6 +76,7 @@ static struct rm_pin *find_pin(void *table, bool persistent)
 static void unpin(struct rm_pin *pin)
 {
 	list_del(&pin->node);
+	hash_del(&pin->by_table);
 	counters.pins--;
 	counters.pinned_pages -= pin->pages;
 	put_allocation(pin->allocation);
@@ -124,7 +129,7 @@ static NV_STATUS new_uuid(NvU8 **uuid)
 static NV_STATUS make_pin(u64 address, u64 length, u64 *physical, u32 *entries, void *table,
 			  bool persistent)
 {
-	struct allocation *allocation = find_allocation(address, length);
+	struct allocation *allocation = find_pinnable(address, length);
 	u64 pages = length / SIM_GPU_PAGE;
 	struct rm_pin *pin;
 	NV_STATUS status;
@@ -148,6 +153,7 @@ static NV_STATUS make_pin(u64 address, u64 length, u64 *physical, u32 *entries, 
 	};
 	kref_get(&allocation->ref);
 	list_add(&pin->node, &rm_pins);
+	hash_add(pins_by_table, &pin->by_table, (unsigned long)table);
 	counters.pins++;
 	counters.pinned_pages += pages;
 	counters.pages_got += pages;
@@ -194,7 +200,7 @@ NV_STATUS NV_API_CALL rm_p2p_get_gpu_info(nvidia_stack_t *stack, NvU64 address, 
 					  NvU8 **uuid, void **gpu)
 {
 	add_to(&counters.pages_asked, length / SIM_GPU_PAGE);
-	return locked(!find_allocation(address, length) ? NV_ERR_OBJECT_NOT_FOUND :
+	return locked(!find_pinnable(address, length) ? NV_ERR_OBJECT_NOT_FOUND :
 		      knobs.refuse_persistent ? NV_ERR_NOT_SUPPORTED : new_uuid(uuid));
 }
 

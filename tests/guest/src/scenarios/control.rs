@@ -22,11 +22,23 @@ scenarios!(
         );
     }
 
+    fn nvidia_peermem_refuses_a_range_over_two_pieces() {
+        module::load_control();
+        let (nic, gpu) = (Nic::open(), GpuBuffer::in_pieces(&[2 * MIB; 2]));
+        assert_eq!(
+            nic.register(gpu.address + MIB, 2 * MIB).unwrap_err(),
+            libc::EFAULT
+        );
+        bytes::check_range(&nic, &gpu, 2 * MIB..2 * MIB + 5000);
+    }
+
     fn libcuda_answers_as_a_real_one_does() {
         let recorded = include_str!("../../../sim/libcuda/facts.txt");
         assert_eq!(command("cuda-facts", &[]).unwrap(), recorded);
         let recorded = include_str!("../../../sim/libcuda/application_facts.txt");
         assert_eq!(command("application-facts", &[]).unwrap(), recorded);
+        let recorded = include_str!("../../../sim/libcuda/vmm_facts.txt");
+        assert_eq!(command("vmm-facts", &[]).unwrap(), recorded);
     }
 
     fn the_byte_check_notices_addresses_that_are_off_by_a_page() {

@@ -3,12 +3,17 @@
 //! `make demo`: the main job, told as it happens.
 
 use super::iommu::{assert_loses_writes, register_without_rs_peermem};
+use super::pieces;
 use crate::cuda::GpuBuffer;
 use crate::log::Log;
 use crate::perftest::{self, MESSAGES, MESSAGE_BYTES};
 use crate::sim::{self, MIB, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module};
+use std::io;
+
+/// As PyTorch's `expandable_segments` has them.
+const PIECES: [u64; 5] = [20 * MIB; 5];
 
 scenarios!(
     fn the_demo_tells_its_story() {
@@ -21,8 +26,15 @@ scenarios!(
 
         let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
         assert_loses_writes(&nic, &gpu, &register_without_rs_peermem(&nic, &gpu));
-        module::unload().unwrap();
         println!("2. nvidia-peermem registers the memory, and the IOMMU then blocks every write.");
+        let tensor = GpuBuffer::in_pieces(&PIECES);
+        let refusal = nic.register(tensor.address, tensor.size).unwrap_err();
+        println!(
+            "   It refuses a tensor of {} cuMemMap pieces: {}",
+            PIECES.len(),
+            io::Error::from_raw_os_error(refusal)
+        );
+        module::unload().unwrap();
 
         let mut log = Log::from_now();
         module::load();
@@ -46,6 +58,12 @@ scenarios!(
         println!(
             "     {} unaligned bytes were right, and their neighbours untouched",
             range.count()
+        );
+
+        pieces::check_joins(&PIECES);
+        println!(
+            "     the tensor of {} pieces registered, and was right at each join",
+            PIECES.len()
         );
 
         nic.register(gpu.address, 2 * gpu.size).unwrap_err();

@@ -2,7 +2,7 @@
 
 //! `make stress`, for the dma-buf backend.
 
-use super::stress::{cycles, shared_cycles, CYCLES};
+use super::stress::{cycles, cycles_of_pieces, shared_cycles, CYCLES};
 use super::{export_refusals, exports};
 use crate::cuda::GpuBuffer;
 use crate::dma_buf::{export, Import};
@@ -37,6 +37,10 @@ scenarios!(
 
     fn shared_exports_last_10_000_cycles_among_frees_and_kills() {
         shared_cycles();
+    }
+
+    fn exports_of_pieces_last_5_000_cycles_among_replacements_and_kills() {
+        cycles_of_pieces();
     }
 
     /// The importer changes its kind every second.

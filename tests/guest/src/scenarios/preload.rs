@@ -208,18 +208,40 @@ scenarios!(
         assert_eq!(&module::failures()[0]["cause"], "memlock-exceeded");
     }
 
-    fn a_range_over_two_vmm_pieces_needs_cudas_export() {
+    fn a_range_over_two_vmm_pieces_takes_either_route() {
+        let nic = Nic::open();
+        in_each_way(|| {
+            let gpu = GpuBuffer::in_pieces(&[2 * MIB; 2]);
+            bytes::check_range(&nic, &gpu, 2 * MIB - 5000..2 * MIB + 5000);
+        });
+    }
+
+    /// Another thread of the parent is inside libcuda at most of these forks.
+    fn a_forked_child_gets_an_error_for_its_parents_gpu_memory() {
         module::load();
-        let (nic, gpu) = (Nic::open(), GpuBuffer::in_two_pieces());
-        let range = 2 * MIB - 5000..2 * MIB + 5000;
-        bytes::check_range(&nic, &gpu, range.clone());
-        env::set_var(ROUTE, "module");
-        assert_eq!(
-            nic.register(gpu.address + range.start, 10000).unwrap_err(),
-            libc::EFAULT
-        );
-        assert_eq!(&module::failures()[0]["cause"], "spans-allocations");
-        bytes::check_range(&nic, &gpu, 2 * MIB..range.end);
+        let (nic, gpu, stop) = (Nic::open(), GpuBuffer::new(2 * MIB), AtomicBool::new(false));
+        let statuses = thread::scope(|scope| {
+            scope.spawn(|| {
+                while !stop.load(Ordering::Relaxed) {
+                    gpu.read(0, MIB);
+                }
+            });
+            let statuses = [(); 5].map(|()| {
+                let mut status = -1;
+                // SAFETY: The child only registers and exits, and `status` is what `waitpid` writes.
+                unsafe {
+                    match libc::fork() {
+                        0 => libc::_exit(Nic::open().register(gpu.address, MIB).err().unwrap_or(0)),
+                        child => libc::waitpid(child, &mut status, 0),
+                    }
+                };
+                status
+            });
+            stop.store(true, Ordering::Relaxed);
+            statuses
+        });
+        assert_eq!(statuses, [libc::EFAULT << 8; 5]);
+        bytes::check_range(&nic, &gpu, 0..5000);
     }
 
     /// None of them has a current context.

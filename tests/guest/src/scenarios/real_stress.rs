@@ -25,7 +25,7 @@ scenarios!(
             assert!(rounds < 2_000, "only {hits} frees came during a map");
             let gets = sim::count(GPU, "gets");
             let result = thread::scope(|scope| {
-                let registration = scope.spawn(|| Region::new(SIZE));
+                let registration = scope.spawn(|| Region::new(SIZE / 4));
                 while sim::count(GPU, "gets") == gets && !registration.is_finished() {}
                 thread::sleep(Duration::from_millis(rounds % 16 * 8));
                 gpu.reallocate();

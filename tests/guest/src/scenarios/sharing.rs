@@ -3,9 +3,10 @@
 //! A large buffer is pinned once for all its regions, and a reused address never reaches old memory.
 
 use crate::child::{fork_and_exit, in_role};
+use crate::harness::setting;
 use crate::placed::{Gpu, Region, SIZE};
 use crate::sim::{self, GPU, MIB, PAGE};
-use crate::{bytes, module};
+use crate::{bytes, module, race};
 use std::fs;
 use std::process::Stdio;
 
@@ -18,6 +19,10 @@ fn set_up() -> Gpu {
 /// The driver's live pins, and how many regions have shared one.
 fn pins_and_shares() -> (u64, u64) {
     (sim::count(GPU, "pins"), module::status().number("shared"))
+}
+
+fn probes_in_acquire() -> u64 {
+    (setting("BACKEND") == "peer-memory").into()
 }
 
 /// Leaves a region to a child.
@@ -39,7 +44,8 @@ scenarios!(
     fn eight_regions_of_a_buffer_have_one_pin_and_each_its_own_mapping_and_record() {
         let (gpu, before) = (set_up(), sim::calls());
         let mut regions = vec![Region::new(SIZE).unwrap()];
-        assert_eq!(sim::calls_since(before), [1, 1, 0, 0]);
+        let probes = probes_in_acquire();
+        assert_eq!(sim::calls_since(before), [1 + probes, 1, 0, probes]);
         regions.extend((1..8).map(|_| Region::new(SIZE).unwrap()));
         regions
             .iter()
@@ -109,16 +115,10 @@ scenarios!(
             gpu.shorten(kept, SIZE - 2 * MIB);
             Region::new(SIZE).unwrap_err();
             gpu.allocate(lost, 2 * MIB);
-            assert_eq!(Region::new(SIZE).unwrap_err(), libc::EINVAL);
-            assert_eq!(
-                &module::failures().pop().unwrap()["cause"],
-                "spans-allocations"
-            );
-            assert_eq!(pins_and_shares(), (1, 0));
-
-            let (part, payload) = (Region::new(2 * MIB).unwrap(), bytes::noise(64));
-            part.write(0, &payload);
-            assert_eq!(gpu.read(0, 64), payload);
+            let (region, payload) = (Region::new(SIZE).unwrap(), bytes::noise(64));
+            assert_eq!(pins_and_shares(), (3, 0));
+            region.write(lost, &payload);
+            assert_eq!(gpu.read(lost, 64), payload);
         }
     }
 
@@ -147,9 +147,18 @@ scenarios!(
     fn a_probe_that_fails_costs_only_a_pin() {
         let gpu = set_up();
         let _first = Region::new(SIZE).unwrap();
-        sim::set(GPU, "fail_count", 1);
-        sim::set(GPU, "fail_get", libc::ENOMEM);
-        let second = Region::new(SIZE).unwrap();
+        let fail_next_get = || {
+            sim::set(GPU, "fail_count", 1);
+            sim::set(GPU, "fail_get", libc::ENOMEM);
+        };
+        let second = match probes_in_acquire() {
+            0 => {
+                fail_next_get();
+                Region::new(SIZE)
+            }
+            _ => race::at("acquired", || Region::new(SIZE), fail_next_get),
+        };
+        let second = second.unwrap();
         second.assert_is_current(&gpu);
         assert_eq!((pins_and_shares(), module::failures().len()), ((2, 0), 0));
     }

@@ -65,7 +65,17 @@ pub fn shared_cycles() {
     assert!(module::status().number("shared") > 1000);
 }
 
+pub fn cycles_of_pieces() {
+    sim::set(GPU, "several_nics", 1);
+    cycles("churn-pieces", "persistent_api_support=1", 5_000);
+    assert!(module::status().number("cause.spans-allocations") > 0);
+}
+
 scenarios!(
+    fn pieces_last_5_000_cycles_among_replacements_and_kills() {
+        cycles_of_pieces();
+    }
+
     fn shared_pins_last_10_000_cycles_among_frees_and_kills() {
         shared_cycles();
     }

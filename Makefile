@@ -15,7 +15,8 @@ make crate-metadata        prepare the Rust kernel crate, where the headers lack
 make demo                  move data through a simulated GPU in a virtual machine
 make shell                 open a shell in that machine; SHARE=DIR mounts DIR at /share,
                            RUN='COMMAND' runs that instead, IOMMU=translating turns
-                           passthrough off, and BACKEND is as below
+                           passthrough off, PACKAGES='gdb strace' adds Debian's
+                           packages, and BACKEND is as below
 make check [ONLY=NAME]     run the linters and the tests that need no root and no guest,
                            or those of them whose names contain NAME
 make smoke [ONLY=NAME]     boot a guest with each backend, and run the main scenarios

@@ -13,7 +13,7 @@
 /**
  * struct rs_peermem_export - a range of the caller's GPU memory
  * @address: Its start, a multiple of the host's page size.
- * @length: Its length, likewise. The range must lie in one GPU allocation.
+ * @length: Its length, likewise. The range may lie in several GPU allocations.
  * @flags: Must be 0.
  *
  * Later releases may add fields at the end, in which 0 will mean what happens

@@ -102,8 +102,8 @@ struct rs_pid_namespace {
 
 struct rs_process {
 	struct rs_pid_namespace pid_namespace;
-	/* The inode of that namespace's ancestor just below the initial one, or zero */
-	unsigned int outermost_pid_namespace;
+	/* That namespace's ancestor just below the initial one, or else the initial one */
+	struct rs_pid_namespace outermost_pid_namespace;
 	int tgid;
 	unsigned int euid;
 	unsigned char comm[16];

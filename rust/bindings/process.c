@@ -13,10 +13,8 @@
  * A reference to the namespace would need GPL-only functions, and the kernel reuses
  * its inode number at once. The start time of its init process tells the uses apart.
  */
-void rs_current_pid_namespace(struct rs_pid_namespace *id)
+static void identify(struct pid_namespace *ns, struct rs_pid_namespace *id)
 {
-	struct pid_namespace *ns = ns_of_pid(task_pid(current));
-
 	*id = (struct rs_pid_namespace){};
 	if (!ns->level)
 		return;
@@ -30,12 +28,17 @@ void rs_current_pid_namespace(struct rs_pid_namespace *id)
 	rcu_read_unlock_sched();
 }
 
+void rs_current_pid_namespace(struct rs_pid_namespace *id)
+{
+	identify(ns_of_pid(task_pid(current)), id);
+}
+
 void rs_current_process(struct rs_process *process)
 {
 	struct pid *pid = task_pid(current);
 
 	rs_current_pid_namespace(&process->pid_namespace);
-	process->outermost_pid_namespace = pid->level ? pid->numbers[1].ns->ns.inum : 0;
+	identify(pid->numbers[pid->level ? 1 : 0].ns, &process->outermost_pid_namespace);
 	process->tgid = task_tgid_nr(current);
 	process->euid = __kuid_val(current_euid());
 	memcpy(process->comm, current->group_leader->comm, sizeof(process->comm));

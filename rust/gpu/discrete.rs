@@ -12,6 +12,9 @@ use core::{mem, ptr, slice};
 
 const PAGE_SIZE: u64 = 64 << 10;
 
+/// No process has memory there, since RM registers no range whose end overflows.
+pub(super) const LAST_PAGE: u64 = PAGE_SIZE.wrapping_neg();
+
 /// The size of a GPU page, which is the unit of pinning and a power of two.
 pub(crate) fn page_size() -> u64 {
     PAGE_SIZE
@@ -49,8 +52,8 @@ impl RawTable {
     ///
     /// # Safety
     ///
-    /// `start` and `len` must be those of a `PageRange`, and this module must not be putting a
-    /// callback pin. Such a put could end the new pin: see `put_lock.rs`.
+    /// `start` and `len` must be those of a `PageRange` or of [`LAST_PAGE`], and this module must not
+    /// be putting a callback pin: see `put_lock.rs`.
     pub(super) unsafe fn get(start: u64, len: u64, token: Option<u64>) -> Result<Self, Errno> {
         // SAFETY: The precondition is the same.
         let raw = match unsafe { get_pages(start, len, token) } {
@@ -60,8 +63,8 @@ impl RawTable {
             }
             // Drivers 470 to 595 clear the pointer only where they undo a pin. A later one might
             // clear it after every failure.
-            // SAFETY: The range is one page, at an address that no process has.
-            (Err(errno), _) => match unsafe { get_pages(0, PAGE_SIZE, token) } {
+            // SAFETY: The range is the last page, so the get makes no pin.
+            (Err(errno), _) => match unsafe { get_pages(LAST_PAGE, PAGE_SIZE, token) } {
                 (Err(Errno::EINVAL), raw) if raw.is_null() => return Err(errno),
                 _ => return Err(Errno::ESTALE),
             },

@@ -10,6 +10,7 @@ use super::pieces::Pieces;
 use crate::runtime::dma::{DmaRuns, MemoryKind};
 use crate::runtime::{Arc, Array, List, PciDevice};
 use crate::stats::{Cause, Failure};
+use core::iter;
 
 /// Keeps the pages pinned. The device must have stopped using the addresses when this is dropped.
 pub(crate) struct Mapping(Source);
@@ -25,6 +26,7 @@ enum Source {
     Pieces {
         addresses: Array<u64>,
         _runs: List<DmaRuns>,
+        _by_driver: List<DriverMapping>,
         _pieces: Arc<Pieces>,
     },
 }
@@ -48,37 +50,46 @@ impl Mapping {
         }))
     }
 
-    /// The module maps the pieces itself, so that a run stays whole across a join, behind an IOMMU
-    /// too. `addresses` has a place for each page.
+    /// The module maps a PCIe GPU's pieces itself, so that a run stays whole across a join, behind an
+    /// IOMMU too. Only the driver knows each kind of coherent memory. `addresses` has a place for
+    /// each page.
     pub(super) fn of_pieces(
         pieces: &Arc<Pieces>,
         mut addresses: Array<u64>,
         device: &PciDevice,
     ) -> Result<Self, Failure> {
-        let (mut runs, mut tables) = (List::new(), pieces.iter().peekable());
-        let (mut start, mut end) = (0, 0usize);
-        while let Some(table) = tables.next() {
-            let first = end;
-            end = end.saturating_add(table.pages().page_count());
-            table.copy_physical_addresses(part(&mut addresses, first, end)?)?;
-            if tables
-                .peek()
-                .is_some_and(|next| next.gpu_uuid() == table.gpu_uuid())
-            {
-                continue;
+        let (mut runs, mut by_driver) = (List::new(), List::new());
+        let (mut tables, mut rest) = (pieces.iter().peekable(), &mut addresses[..]);
+        while let Some(&first) = tables.peek() {
+            let of_this_gpu =
+                iter::from_fn(|| tables.next_if(|it| it.gpu_uuid() == first.gpu_uuid()));
+            let bar1 = first.first_physical_address().and_then(Bar1::containing);
+            let mut filled = 0usize;
+            for table in of_this_gpu {
+                let end = filled.saturating_add(table.pages().page_count());
+                let part = rest.get_mut(filled..end).ok_or(Cause::PageCount)?;
+                match bar1 {
+                    Some(_) => table.copy_physical_addresses(part)?,
+                    None => by_driver
+                        .push(copy_mapping(table, part, device)?)
+                        .map_err(|_| Cause::NoMemory)?,
+                }
+                filled = end;
             }
-            // This asks the driver whether the device may reach that GPU.
-            drop(DriverMapping::new(table, device.clone())?);
-            let pages = part(&mut addresses, start, end)?;
-            let bar1 = pages.first().and_then(|first| Bar1::containing(*first));
-            if let Some(mapped) = map_for_device(pages, bar1.as_ref(), device)? {
-                runs.push(mapped).map_err(|_| Cause::NoMemory)?;
+            let (pages, others) = rest.split_at_mut_checked(filled).ok_or(Cause::PageCount)?;
+            rest = others;
+            if bar1.is_some() {
+                // This asks the driver whether the device may reach that GPU.
+                drop(DriverMapping::new(first, device.clone())?);
+                if let Some(mapped) = map_for_device(pages, bar1.as_ref(), device)? {
+                    runs.push(mapped).map_err(|_| Cause::NoMemory)?;
+                }
             }
-            start = end;
         }
         Ok(Self(Source::Pieces {
             addresses,
             _runs: runs,
+            _by_driver: by_driver,
             _pieces: pieces.clone(),
         }))
     }
@@ -92,8 +103,17 @@ impl Mapping {
     }
 }
 
-fn part(addresses: &mut [u64], start: usize, end: usize) -> Result<&mut [u64], Cause> {
-    addresses.get_mut(start..end).ok_or(Cause::PageCount)
+/// Has the driver map `table`, and puts the addresses in `copy`.
+fn copy_mapping(
+    table: &Arc<PageTable>,
+    copy: &mut [u64],
+    device: &PciDevice,
+) -> Result<DriverMapping, Failure> {
+    let mapping = DriverMapping::new(table, device.clone())?;
+    for (slot, address) in copy.iter_mut().zip(mapping.addresses()?) {
+        *slot = *address;
+    }
+    Ok(mapping)
 }
 
 /// The driver treats all of a table's pages alike, so the first tells whether it has mapped them.

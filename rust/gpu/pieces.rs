@@ -21,6 +21,7 @@ const MAX_PIECES: usize = 1 << 18;
 /// puts, which suits RM: it searches its pins from the oldest.
 pub(super) type Pieces = List<Arc<PageTable>>;
 
+/// The caller has seen that `pages` start in GPU memory.
 pub(super) fn pin(pages: PageRange, recorder: &Recorder) -> Result<Pieces, Failure> {
     let (mut pieces, mut rest, mut previous_len) = (Pieces::new(), Some(pages), None);
     while let Some(pages) = rest {
@@ -35,6 +36,7 @@ pub(super) fn pin(pages: PageRange, recorder: &Recorder) -> Result<Pieces, Failu
             match (failure.cause, previous_len) {
                 // This GPU has only callback pins, and so takes only one piece.
                 (Cause::PinUnsupported, None) => Cause::SpansAllocations.into(),
+                (Cause::SpansAllocations, None) => Cause::Revoked.into(),
                 _ => failure.at(pages.start()),
             }
         })?;

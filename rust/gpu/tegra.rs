@@ -22,6 +22,8 @@ use crate::stats::{Cause, Failure};
 use core::sync::atomic::{AtomicBool, Ordering};
 use core::{mem, ptr, slice};
 
+pub(super) const LAST_PAGE: u64 = (64u64 << 10).wrapping_neg();
+
 /// The unit of pinning is the host's page, though a table always says 4 KiB.
 pub(crate) fn page_size() -> u64 {
     1u64.wrapping_shl(page_shift())

@@ -45,7 +45,7 @@ pub(crate) use list::List;
 pub(crate) use lock_class::LockClass;
 pub(crate) use parameter::{parameters, persistent_api_default};
 pub(crate) use pci::{PciAddress, PciDevice};
-pub(crate) use process::{Process, Uid};
+pub(crate) use process::{PidNamespace, Process, Uid};
 pub(crate) use procfs::{ProcDir, ProcFile, Reader, Records};
 pub(crate) use scatterlist::{Scatterlist, Segment};
 pub(crate) use time::unix_time;

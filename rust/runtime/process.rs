@@ -15,7 +15,7 @@ pub(crate) struct Uid(pub(crate) u32);
 pub(crate) struct PidNamespace(u64, u32);
 
 impl PidNamespace {
-    pub(super) const INITIAL: Self = Self(0, 0);
+    pub(crate) const INITIAL: Self = Self(0, 0);
 
     pub(super) fn new(raw: rs_pid_namespace) -> Self {
         Self(raw.init_start_time, raw.inode)
@@ -31,8 +31,8 @@ pub(crate) struct Process {
     pub(crate) uid: Uid,
     pub(crate) name: Comm,
     pub(crate) pid_namespace: PidNamespace,
-    /// The same for all of a container, whatever namespaces it makes within itself. Zero on the host.
-    pub(crate) container: u32,
+    /// The same for all of a container, whatever namespaces it makes within itself.
+    pub(crate) container: PidNamespace,
 }
 
 impl Process {
@@ -48,7 +48,7 @@ impl Process {
             uid: Uid(process.euid),
             name: Comm(process.comm),
             pid_namespace: PidNamespace::new(process.pid_namespace),
-            container: process.outermost_pid_namespace,
+            container: PidNamespace::new(process.outermost_pid_namespace),
         }
     }
 }

@@ -6,24 +6,27 @@
 //! pinned after that, with about 40 bytes of the GPU driver's for each page. A table that the
 //! driver has leaked is as large, and counts here until the module is unloaded.
 
-use crate::runtime::{IdTable, Process, Uid};
+use crate::runtime::{IdTable, PidNamespace, Process, Uid};
 
 /// An account with as many orphans, or as many bytes in them, gets no new callback pin. A process
 /// that exits leaves orphans for a moment, and both limits are above what one job is likely to have.
 const MAX_PINS: u64 = 4096;
 const MAX_BYTES: u64 = 1 << 40;
 
+/// Leaks outlast their containers, so the whole host may have only this many accounts' worth.
+const LEAKING_ACCOUNTS: u64 = 4;
+
 #[derive(Clone, Copy, PartialEq)]
 enum Account {
     User(Uid),
-    Container(u32),
+    Container(PidNamespace),
 }
 
 impl Account {
     /// An orphan counts against both, so that neither a new uid nor a new namespace gains an
     /// allowance. The containers that run as root are not one user.
     fn all_of(owner: &Process) -> impl Iterator<Item = Self> {
-        let is_in_container = owner.container != 0;
+        let is_in_container = owner.container != PidNamespace::INITIAL;
         let is_container_root = is_in_container && owner.uid == Uid(0);
         let user = (!is_container_root).then_some(Self::User(owner.uid));
         user.into_iter()
@@ -38,27 +41,48 @@ struct Held {
     bytes: u64,
 }
 
-/// Has an entry only for the accounts that have orphans.
-pub(super) struct Orphans(IdTable<Held>);
+pub(super) struct Orphans {
+    /// Only those that have orphans.
+    accounts: IdTable<Held>,
+    leaked_tables: u64,
+    leaked_bytes: u64,
+}
 
 impl Orphans {
     pub(super) fn new() -> Self {
-        Self(IdTable::new())
+        Self {
+            accounts: IdTable::new(),
+            leaked_tables: 0,
+            leaked_bytes: 0,
+        }
     }
 
     pub(super) fn is_at_limit(&self, owner: &Process) -> bool {
         let mut entries = Account::all_of(owner).filter_map(|account| self.find(account));
-        entries.any(|(_, held)| held.pins >= MAX_PINS || held.bytes >= MAX_BYTES)
+        let is_full = |pins, bytes| pins >= MAX_PINS || bytes >= MAX_BYTES;
+        is_full(
+            self.leaked_tables / LEAKING_ACCOUNTS,
+            self.leaked_bytes / LEAKING_ACCOUNTS,
+        ) || entries.any(|(_, held)| is_full(held.pins, held.bytes))
+    }
+
+    pub(super) fn add_leak(&mut self, owner: &Process, bytes: u64) {
+        self.leaked_tables = self.leaked_tables.saturating_add(1);
+        self.leaked_bytes = self.leaked_bytes.saturating_add(bytes);
+        self.add(owner, bytes);
     }
 
     pub(super) fn add(&mut self, owner: &Process, bytes: u64) {
         for account in Account::all_of(owner) {
-            if let Some(held) = self.find(account).and_then(|(id, _)| self.0.get_mut(id)) {
+            if let Some(held) = self
+                .find(account)
+                .and_then(|(id, _)| self.accounts.get_mut(id))
+            {
                 held.pins = held.pins.saturating_add(1);
                 held.bytes = held.bytes.saturating_add(bytes);
             } else {
                 // Without memory for an entry, this one orphan is not counted.
-                _ = self.0.insert(Held {
+                _ = self.accounts.insert(Held {
                     account,
                     pins: 1,
                     bytes,
@@ -72,17 +96,17 @@ impl Orphans {
             let Some((id, _)) = self.find(account) else {
                 continue;
             };
-            if let Some(held) = self.0.get_mut(id).filter(|held| held.pins > 1) {
+            if let Some(held) = self.accounts.get_mut(id).filter(|held| held.pins > 1) {
                 held.pins = held.pins.saturating_sub(1);
                 held.bytes = held.bytes.saturating_sub(bytes);
             } else {
-                self.0.remove(id);
+                self.accounts.remove(id);
             }
         }
     }
 
     fn find(&self, account: Account) -> Option<(u64, Held)> {
-        let mut entries = self.0.iter_from(0);
+        let mut entries = self.accounts.iter_from(0);
         entries.find_map(|(id, held)| (held.account == account).then_some((id, *held)))
     }
 }

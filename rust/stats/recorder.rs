@@ -91,7 +91,7 @@ impl Recorder {
     #[allow(dead_code)] // Likewise.
     pub(crate) fn charge_leaked_table(&self, pinned_bytes: u64) {
         let owner = &self.request.process;
-        self.stats.lock().orphans.add(owner, pinned_bytes);
+        self.stats.lock().orphans.add_leak(owner, pinned_bytes);
     }
 
     pub(crate) fn count_shared(&self) {

@@ -72,6 +72,22 @@ fn a_user_can_make_the_driver_leak_only_so_many_tables() {
 }
 
 #[test]
+fn a_containers_leaks_count_against_the_host_but_not_against_the_heir_of_its_inode() {
+    gpu::reset(&[GIB..5 * GIB, 0..0]);
+    gpu::state(|state| state.loses_tables = true);
+    let _module = Registration::new(Stats::new().unwrap(), Settings::new(false, false)).unwrap();
+    CONTAINER.set(7);
+    let leaks = [1, 2, 3, 4, 5].map(|start_time| {
+        kernel::CONTAINER_START_TIME.set(start_time);
+        let claims = (0..300).map_while(|_| Claim::acquire(true, GIB, 4 * GIB));
+        claims
+            .filter_map(|mut claim| claim.get_pages().err())
+            .count()
+    });
+    assert_eq!(leaks, [256, 256, 256, 256, 0]);
+}
+
+#[test]
 fn a_range_that_the_driver_refuses_is_not_taken_for_a_leak() {
     for always_clears in [false, true] {
         gpu::reset(&[GIB..2 * GIB, 0..0]);

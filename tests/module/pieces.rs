@@ -202,3 +202,41 @@ fn acquire_pins_only_one_page_of_a_large_range() {
         assert_eq!(pins().pop(), Some(START..START + 256 * MIB));
     }
 }
+
+#[test]
+fn a_large_range_gets_a_persistent_pin_where_the_gpu_has_no_callback_pins() {
+    let (stats, _module) = with_gpu_memory(START..START + 256 * MIB);
+    gpu::state(|state| state.refuses_callback_pins = true);
+    let mut claim = Claim::acquire(true, START, 256 * MIB).unwrap();
+    claim.get_pages().unwrap();
+    assert_eq!(values(&read(Regions(stats), 0), "pin"), ["persistent"]);
+}
+
+#[test]
+fn the_driver_maps_each_piece_of_memory_that_is_in_no_bar1() {
+    let _module = with_gpu_memory(0..0);
+    bus(|bus| (bus.bar1, bus.bus_offset) = (0..MIB, 2 * MIB));
+    lay_out([2 * MIB; 3]);
+    let mut claim = pin(START, 6 * MIB).unwrap();
+    let [segment] = claim.dma_map().unwrap()[..] else {
+        panic!("the pieces did not merge")
+    };
+    assert_eq!(
+        (segment.address, u64::from(segment.len)),
+        (START + 2 * MIB, 6 * MIB)
+    );
+    assert!(gpu::state(|state| state
+        .pins
+        .values()
+        .all(|pin| pin.mappings.len() == 1)));
+}
+
+#[test]
+fn pieces_that_are_freed_after_acquire_count_as_revoked() {
+    let (stats, _module) = with_gpu_memory(0..0);
+    lay_out([2 * MIB; 3]);
+    let mut claim = Claim::acquire(false, START, 6 * MIB).unwrap();
+    gpu::free(START);
+    assert_eq!(claim.get_pages(), Err(Errno::EFAULT));
+    assert_eq!(values(&read(Failures(stats), 0), "cause"), ["revoked"]);
+}

@@ -53,16 +53,30 @@ impl Pinned {
         let region = match plan {
             Plan::TryOnePiece(PinKind::Persistent) => PersistentRegion::new(pinner, recorder),
             Plan::TryOnePiece(PinKind::Callback) => match CallbackRegion::new(pinner, recorder) {
-                // It is too late to leave a user with too many orphans to the persistent client.
-                Err(Failure {
-                    cause: Cause::SpansAllocations | Cause::TooManyOrphans,
-                    ..
-                }) => PersistentRegion::of_pieces(pinner, recorder),
-                result => return result.map(Self::Callback),
+                Ok(region) => return Ok(Self::Callback(region)),
+                Err(failure) => Self::instead_of_callback(pinner, failure, recorder),
             },
             Plan::Pieces => PersistentRegion::of_pieces(pinner, recorder),
         };
         region.map(|it| Self::Persistent(None, it))
+    }
+
+    /// It is too late to leave the range to the persistent client, so this does its work.
+    fn instead_of_callback(
+        pinner: &Pinner,
+        failure: Failure,
+        recorder: &Recorder,
+    ) -> Result<PersistentRegion, Failure> {
+        match failure.cause {
+            Cause::SpansAllocations => PersistentRegion::of_pieces(pinner, recorder),
+            Cause::PinUnsupported | Cause::TooManyOrphans => {
+                PersistentRegion::new(pinner, recorder).map_err(|second| match second.cause {
+                    Cause::PinUnsupported => failure,
+                    _ => second,
+                })
+            }
+            _ => Err(failure),
+        }
     }
 }
 

@@ -7,7 +7,7 @@
 
 use super::entry::{revoke, CallbackEntry};
 use crate::bindings;
-use crate::gpu::nv_p2p::{page_size, RawTable};
+use crate::gpu::nv_p2p::{page_size, RawTable, LAST_PAGE};
 use crate::runtime::module_ref::ModuleRef;
 use crate::runtime::{task, Arc, Box, Errno, IdTable, LockClass, Mutex};
 use crate::stats::Cause;
@@ -95,7 +95,7 @@ impl Drop for CallbackTable {
 /// Waits for a free callback that has dropped the module's last reference, and has not yet returned.
 /// Returns false if it could not, as from within a callback.
 ///
-/// Callbacks run under the RM lock. So does any get, even this one of address zero, which no process
+/// Callbacks run under the RM lock. So does any get, even this one of a page that no process
 /// has. RM answers `EINVAL` only once it has the lock.
 ///
 /// # Safety
@@ -104,7 +104,7 @@ impl Drop for CallbackTable {
 unsafe fn wait_for_callbacks() -> bool {
     loop {
         // SAFETY: The range is one page, and the caller excludes such puts.
-        match unsafe { RawTable::get(0, page_size(), Some(0)) }.err() {
+        match unsafe { RawTable::get(LAST_PAGE, page_size(), Some(0)) }.err() {
             Some(Errno::ENOMEM) => task::back_off(),
             other => return other == Some(Errno::EINVAL),
         }

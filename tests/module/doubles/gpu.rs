@@ -74,6 +74,8 @@ pub(crate) struct State {
     /// Whether each get of a callback pin meets a free before it arms the callback, and so leaks.
     pub loses_tables: bool,
     pub tables_lost: u64,
+    /// As for a coherent GPU whose memory the driver manages.
+    pub refuses_callback_pins: bool,
     /// Whether a get that fails leaves a null pointer, as no known driver's does.
     pub always_clears: bool,
     /// In bytes, whether or not it succeeded.
@@ -185,7 +187,8 @@ impl State {
         );
         self.gets += 1;
         self.longest_get = self.longest_get.max(len);
-        let range = start..start.checked_add(len).expect("no overflow");
+        let last = start.checked_add(len - 1).expect("no overflow");
+        let range = start..last.checked_add(1).ok_or(Errno::EINVAL)?;
         let index = self.allocations.partition_point(|it| it.end <= start);
         let holds = |it: &&Range<u64>| it.start <= start && range.end <= it.end;
         let allocation = self
@@ -267,6 +270,9 @@ unsafe extern "C" fn rs_p2p_get_with_callback(
     call(|state| {
         let left = |serial| Table { address: 0, serial };
         out.write(left(if state.always_clears { 0 } else { u32::MAX }));
+        if state.refuses_callback_pins && start != PAGE_SIZE.wrapping_neg() {
+            return Err(Errno::EOPNOTSUPP);
+        }
         let table = state.get(start, len, Some(token))?;
         out.write(table);
         if state.loses_tables {

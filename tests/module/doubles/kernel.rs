@@ -29,6 +29,7 @@ thread_local! {
     pub static COMM: Cell<[u8; 16]> = const { Cell::new(*b"test\0 was longer") };
     pub static PID_NAMESPACE: Cell<rs_pid_namespace> = const { Cell::new(HOST_NAMESPACE) };
     pub static CONTAINER: Cell<u32> = const { Cell::new(0) };
+    pub static CONTAINER_START_TIME: Cell<u64> = const { Cell::new(0) };
     pub static MODULE_REFERENCES: Cell<u32> = const { Cell::new(0) };
     pub static DEVICE_REFERENCES: Cell<u32> = const { Cell::new(0) };
     pub static LOG: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
@@ -184,7 +185,10 @@ extern "C" fn rs_module_put() {
 unsafe extern "C" fn rs_current_process(process: *mut rs_process) {
     process.write(rs_process {
         pid_namespace: PID_NAMESPACE.get(),
-        outermost_pid_namespace: CONTAINER.get(),
+        outermost_pid_namespace: rs_pid_namespace {
+            init_start_time: CONTAINER_START_TIME.get(),
+            inode: CONTAINER.get(),
+        },
         tgid: PID.get(),
         euid: USER.get(),
         comm: COMM.get(),

@@ -43,7 +43,7 @@ pub static GROUPS: &[Group] = &[
     smoke("reports", &[], &[OPEN, CRATE, PROPRIETARY_NEWEST]),
     group("control", &[Perftest], &[OPEN, CRATE, REAL_PASSTHROUGH]),
     group("frees", &[], &[PROPRIETARY, DRIVER_580, REAL_ROOT_PORTS]),
-    group("freed_memory", &[], &[REAL_PASSTHROUGH]),
+    group("wrong_addresses", &[], &[REAL_PASSTHROUGH]),
     group("leaked_tables", &[], &[REAL_PASSTHROUGH]),
     group("levels", &[Perftest], &[DRIVER_470, DRIVER_580, OFED_4_9]),
     group("tegra", &[], &[JETSON]),

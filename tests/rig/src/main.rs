@@ -54,8 +54,9 @@ fn main() -> Result<ExitCode> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["demo"] => demo::run().map(|()| ExitCode::SUCCESS),
         ["bench"] => bench::run().map(|()| ExitCode::SUCCESS),
-        ["shell", backend, iommu, share, command] => {
-            let status = shell::open(backend, iommu, !share.is_empty(), command);
+        ["shell", backend, iommu, packages, share, command] => {
+            let status = shell::add_packages(packages)
+                .and_then(|()| shell::open(backend, iommu, !share.is_empty(), command));
             let status = status.inspect_err(|error| eprintln!("rig: {error:#}"));
             Ok(status.unwrap_or(NO_STATUS).into())
         }
@@ -65,7 +66,7 @@ fn main() -> Result<ExitCode> {
         ["matrix", only] => run(matrix::run, only),
         _ => bail!(
             "usage: rig demo | bench | {{smoke | test | stress | matrix}} ONLY \
-             | shell BACKEND IOMMU SHARE COMMAND"
+             | shell BACKEND IOMMU PACKAGES SHARE COMMAND"
         ),
     }
 }

@@ -8,7 +8,7 @@ use crate::machine::{Machine, APPLICATIONS, TRANSLATED_APPLICATIONS};
 use crate::provision;
 use crate::spec::{Spec, REAL, REAL_WITHOUT_OFED};
 use crate::vm::Boot;
-use anyhow::{bail, Context, Result};
+use anyhow::{bail, ensure, Context, Result};
 use check::command::run;
 use std::io::{self, IsTerminal};
 use std::process::{Command, ExitStatus, Stdio};
@@ -67,6 +67,25 @@ pub fn open(backend: &str, iommu: &str, share: bool, command: &str) -> Result<u8
     let status = fs::read_to_string(status_file).unwrap_or_default();
     let status = status.trim().parse().ok();
     status.with_context(|| boot.why_it_ended(ending))
+}
+
+/// Installs Debian's `packages` in the chroot, which the guest's system is. A list may have commas.
+pub fn add_packages(packages: &str) -> Result<()> {
+    let packages = packages.to_lowercase().replace(',', " ");
+    for name in packages.split_whitespace() {
+        // apt would take other words for options, patterns or requests to remove.
+        let is_name = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+            && !name.ends_with('-')
+            && name
+                .chars()
+                .all(|it| it.is_ascii_alphanumeric() || "+-.".contains(it));
+        ensure!(
+            is_name,
+            "PACKAGES has {name:?}, which is no name of a Debian package"
+        );
+        provision::install(name).with_context(|| format!("cannot install {name} from PACKAGES"))?;
+    }
+    Ok(())
 }
 
 /// A variable's value, whatever its letter case and its hyphens.

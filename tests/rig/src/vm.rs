@@ -82,7 +82,8 @@ impl Guest {
         let uses_kvm = has_kvm && self.arch == Arch::X86_64 && !self.counts_instructions;
         let (accelerator, model) = match (uses_kvm, self.arch) {
             (true, _) => ("kvm", "host"),
-            (false, Arch::X86_64) => ("tcg", "qemu64"),
+            // This is x86-64-v2, which current wheels need.
+            (false, Arch::X86_64) => ("tcg", "qemu64,+popcnt,+ssse3,+sse4.1,+sse4.2"),
             // The architected cipher for pointers would take most of the time.
             (false, Arch::Arm64) => ("tcg", "max,pauth-impdef=on,sve=off"),
         };

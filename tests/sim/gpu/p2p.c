@@ -111,7 +111,7 @@ static bool list_pages(struct pin *pin)
 static int make_pin(struct pin *pin, u64 address, u64 length)
 {
 	if (violated(!length || !IS_ALIGNED(address | length, SIM_GPU_PAGE) ||
-		     address + length < address, "get of %#llx bytes at %#llx", length, address))
+		     address + length - 1 < address, "get of %#llx bytes at %#llx", length, address))
 		return -EINVAL;
 	pin->allocation = find_pinnable(address, length);
 	if (!pin->allocation)

@@ -171,6 +171,8 @@ int main(void)
 	SHOW(cuCtxGetId(NULL, &id));
 	SHOW(cuCtxGetId(context, &again));
 	CHECK(id == again && id != 0);
+	SHOW(cuCtxPushCurrent(context));
+	SHOW(cuCtxPopCurrent(NULL));
 
 	MUST(cuMemAlloc(&gpu, 3 * MIB));
 	describe_pointers(gpu);

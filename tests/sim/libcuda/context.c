@@ -139,7 +139,8 @@ CUresult cuCtxPushCurrent(CUcontext wanted)
 CUresult cuCtxPopCurrent(CUcontext *popped)
 {
 	TRY(need_context());
-	*popped = current;
+	if (popped)
+		*popped = current;
 	return cuCtxSetCurrent(depth ? below[--depth] : NULL);
 }
 

@@ -155,6 +155,23 @@ fn costs(row: &Row) -> String {
     format!("instructions={instructions} calls={calls} trips={trips} pages={pages}")
 }
 
+/// The client's blocks that are too large for `kmalloc`, which the heap watcher does not see.
+fn vmalloc_bytes() -> u64 {
+    let areas = std::fs::read_to_string("/proc/vmallocinfo").unwrap();
+    let pages_of = |line: &str| {
+        line.split(" pages=")
+            .nth(1)?
+            .split(' ')
+            .next()?
+            .parse::<u64>()
+            .ok()
+    };
+    let ours = areas
+        .lines()
+        .filter(|line| line.contains("[nvidia_peermem]"));
+    ours.filter_map(pages_of).sum::<u64>() * 4096
+}
+
 /// What the client and nv-p2p.c hold for the first regions after a load.
 fn holdings(row: &Row) -> String {
     if row.subject == "floor" {
@@ -164,7 +181,7 @@ fn holdings(row: &Row) -> String {
         irrevocable: (row.kind == "persistent").into(),
         ..Default::default()
     };
-    let held = || sim::count(HEAP, "bytes") + sim::count(GPU, "bytes");
+    let held = || sim::count(HEAP, "bytes") + sim::count(GPU, "bytes") + vmalloc_bytes();
     let before = held();
     let offers = (0..row.nics).map(|_| sim::offer_as(template, row.address, row.size));
     let regions: Vec<_> = offers.map(Result::unwrap).collect();

@@ -40,7 +40,6 @@ mod exports;
 mod failed_puts;
 mod fleet;
 mod fleet_routes;
-mod freed_memory;
 mod frees;
 mod heap_watcher;
 mod iommu;
@@ -72,6 +71,7 @@ mod stress;
 mod system;
 pub mod tegra;
 mod weaknesses;
+mod wrong_addresses;
 
 /// Prints a line for each group: its name, and then those of its scenarios.
 pub fn list() {

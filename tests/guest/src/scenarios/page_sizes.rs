@@ -4,7 +4,7 @@
 
 use super::preload::ROUTE;
 use crate::cuda::GpuBuffer;
-use crate::sim::{self, GPU, MIB, NIC, PAGE};
+use crate::sim::{self, MIB, NIC, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module};
 use std::collections::BTreeSet;
@@ -66,17 +66,5 @@ scenarios!(
         let gpu = GpuBuffer::in_pieces(&[BUFFER / 3; 3]);
         let chosen = check_random_regions(&gpu, &mut fastrand::Rng::with_seed(28));
         assert_eq!(chosen, [4096, PAGE].into());
-    }
-
-    /// Pages of 128 KiB over segments that are aligned to only 64 KiB.
-    fn the_byte_check_notices_pages_that_are_larger_than_the_segments_allow() {
-        env::set_var(ROUTE, "module");
-        module::load();
-        sim::set(GPU, "run_pages", 1);
-        let (nic, gpu) = (Nic::open(), GpuBuffer::new(2 * MIB));
-        sim::set(NIC, "forced_page_size", 2 * PAGE);
-        let mr = nic.register(gpu.address, gpu.size).unwrap();
-        let complaint = bytes::complaint(&nic, &gpu, &mr, 8 * PAGE..10 * PAGE);
-        assert!(complaint.starts_with("wrong byte at offset"), "{complaint}");
     }
 );

@@ -222,8 +222,9 @@ scenarios!(
         let (nic, gpu, stop) = (Nic::open(), GpuBuffer::new(2 * MIB), AtomicBool::new(false));
         let statuses = thread::scope(|scope| {
             scope.spawn(|| {
+                let other = GpuBuffer::new(2 * MIB);
                 while !stop.load(Ordering::Relaxed) {
-                    gpu.read(0, MIB);
+                    other.read(0, MIB);
                 }
             });
             let statuses = [(); 5].map(|()| {

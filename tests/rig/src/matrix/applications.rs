@@ -3,11 +3,11 @@
 //! Other projects' programs, over NVIDIA's real nv-p2p code and with each backend.
 
 use super::Cell;
-use crate::cache::cached;
-use crate::machine::APPLICATIONS;
-use crate::provision;
-use crate::scenarios;
+use crate::arch::Arch;
+use crate::cache::{cached, updated};
+use crate::machine::{APPLICATIONS, TRANSLATED_APPLICATIONS};
 use crate::spec::{REAL, REAL_WITHOUT_OFED};
+use crate::{programs, provision, scenarios};
 use anyhow::Result;
 use check::command::run;
 use xshell::{cmd, Shell};
@@ -16,6 +16,9 @@ use xshell::{cmd, Shell};
 const CUDA_PYTHON: &str = "cuda-bindings==12.8.0";
 /// The wheel without CUDA takes a GPU pointer as it takes any other.
 const MOONCAKE: &str = "mooncake-transfer-engine-non-cuda==0.3.13";
+const NIXL: &str = "nixl-cu12==1.5.1";
+/// The objects of NCCL's static library that its InfiniBand transport needs.
+const NCCL_OBJECTS: &str = "debug.o ibvsymbols.o ibvwrap.o net_ib.o param.o socket.o utils.o";
 /// Debian's UCX has no CUDA, and PyPI's has no verbs.
 const UCX: &str = "ucx=1.18.1=h990bcc0_2";
 
@@ -23,6 +26,8 @@ pub fn cells() -> Vec<Cell> {
     vec![
         Cell::new("program_pyverbs", "rdma-core's CUDA test", pyverbs),
         Cell::new("program_mooncake", "Mooncake's transfer engine", mooncake),
+        Cell::new("program_nccl", "NCCL's InfiniBand transport", nccl),
+        Cell::new("program_nixl", "NIXL", nixl),
         Cell::new("program_ucx", "UCX's `ucx_perftest`", ucx),
     ]
 }
@@ -45,6 +50,65 @@ fn mooncake() -> Result<String> {
     pip_install("mooncake", MOONCAKE)?;
     with_each_backend("mooncake_moves_the_right_bytes_between_two_processes")?;
     Ok(format!("Ran, with the bytes checked | `{MOONCAKE}`"))
+}
+
+fn nccl() -> Result<String> {
+    let package = cached("nccl", "Fetching NCCL", |sh| {
+        provision::unpack(sh, "libnccl-dev")?;
+        let (library, objects) = (
+            "usr/lib/x86_64-linux-gnu/libnccl_static.a",
+            NCCL_OBJECTS.split(' '),
+        );
+        run(cmd!(sh, "ar x {library} {objects...}"))?;
+        sh.remove_path(library)?;
+        // nccl_net.h includes these, and the package lacks them.
+        run(cmd!(
+            sh,
+            "touch usr/include/nccl_common.h usr/include/net_device.h"
+        ))
+        .map(drop)
+    })?;
+    let (libcuda, cuda) = (
+        programs::libcuda_dir(Arch::X86_64)?,
+        provision::cuda_include()?,
+    );
+    let sources = ["tests/guest/programs", "tests/sim/libcuda"];
+    updated(
+        "nccl-transport",
+        "Linking NCCL's transport",
+        &sources,
+        |sh| {
+            let objects = NCCL_OBJECTS.split(' ').map(|object| package.join(object));
+            run(cmd!(
+                sh,
+                "cc -O2 -Wall -Werror -I{package}/usr/include -I{cuda} -I/src/tests/sim/libcuda
+             -o nccl-transport /src/tests/guest/programs/nccl_transport.c {objects...}
+             -L{libcuda} -lcuda -l:libcudart.so.12 -l:libstdc++.so.6"
+            ))
+            .map(drop)
+        },
+    )?;
+    let scenario =
+        scenarios::named("nccl_takes_gpu_pointers_only_with_the_module_and_moves_the_right_bytes")?;
+    let machine = TRANSLATED_APPLICATIONS;
+    machine.run(&machine.build(&REAL)?, &scenario)?;
+
+    let version =
+        Shell::new()?.read_file(package.join("usr/lib/x86_64-linux-gnu/pkgconfig/nccl.pc"))?;
+    let version = version
+        .lines()
+        .find_map(|line| line.strip_prefix("Version: "))
+        .unwrap_or_default();
+    Ok(format!(
+        "Ran, with the bytes checked | Debian's `libnccl-dev` {version}"
+    ))
+}
+
+fn nixl() -> Result<String> {
+    provision::install("python3-numpy")?;
+    pip_install("nixl", NIXL)?;
+    with_each_backend("nixl_moves_the_right_bytes_between_two_processes")?;
+    Ok(format!("Ran, with the bytes checked | `{NIXL}`"))
 }
 
 /// Without its dependencies, it uses the guest's rdma-core.

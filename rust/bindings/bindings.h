@@ -46,6 +46,8 @@ _Bool rs_try_module_get(void);
 void rs_module_put(void);
 void rs_msleep(unsigned int milliseconds);
 long long rs_unix_time(void);
+unsigned long long rs_random(void);
+unsigned long long rs_siphash(unsigned long long value, const unsigned long long key[2]);
 
 /* One reader-writer lock. A put is the writer. */
 void rs_put_lock(_Bool is_put);
@@ -106,6 +108,8 @@ struct rs_process {
 	struct rs_pid_namespace outermost_pid_namespace;
 	int tgid;
 	unsigned int euid;
+	/* Who made its outermost user namespace, or else euid */
+	unsigned int host_user;
 	unsigned char comm[16];
 };
 

@@ -6,8 +6,10 @@
 #include <linux/errno.h>
 #include <linux/gfp.h>
 #include <linux/module.h>
+#include <linux/random.h>
 #include <linux/rwsem.h>
 #include <linux/scatterlist.h>
+#include <linux/siphash.h>
 #include <linux/timekeeping.h>
 
 #include "bindings.h"
@@ -41,6 +43,16 @@ s64 rs_unix_time(void)
 	/* ktime_get_real_seconds() is GPL-only. */
 	ktime_get_real_ts64(&now);
 	return now.tv_sec;
+}
+
+u64 rs_random(void)
+{
+	return get_random_u64();
+}
+
+u64 rs_siphash(u64 value, const u64 key[2])
+{
+	return siphash_1u64(value, &(siphash_key_t){ { key[0], key[1] } });
 }
 
 static DECLARE_RWSEM(put_lock);

@@ -6,6 +6,7 @@
 #include <linux/pid_namespace.h>
 #include <linux/sched/signal.h>
 #include <linux/string.h>
+#include <linux/user_namespace.h>
 
 #include "bindings.h"
 
@@ -36,11 +37,15 @@ void rs_current_pid_namespace(struct rs_pid_namespace *id)
 void rs_current_process(struct rs_process *process)
 {
 	struct pid *pid = task_pid(current);
+	struct user_namespace *ns;
 
 	rs_current_pid_namespace(&process->pid_namespace);
 	identify(pid->numbers[pid->level ? 1 : 0].ns, &process->outermost_pid_namespace);
 	process->tgid = task_tgid_nr(current);
 	process->euid = __kuid_val(current_euid());
+	process->host_user = process->euid;
+	for (ns = current_cred()->user_ns; ns->parent; ns = ns->parent)
+		process->host_user = __kuid_val(ns->owner);
 	memcpy(process->comm, current->group_leader->comm, sizeof(process->comm));
 }
 

@@ -53,6 +53,7 @@ impl Mapping {
     /// The module maps a PCIe GPU's pieces itself, so that a run stays whole across a join, behind an
     /// IOMMU too. Only the driver knows each kind of coherent memory. `addresses` has a place for
     /// each page.
+    #[inline(never)] // to keep the caller's stack frame small
     pub(super) fn of_pieces(
         pieces: &Arc<Pieces>,
         mut addresses: Array<u64>,
@@ -62,8 +63,8 @@ impl Mapping {
         let (mut tables, mut rest) = (pieces.iter().peekable(), &mut addresses[..]);
         while let Some(&first) = tables.peek() {
             let of_this_gpu =
-                iter::from_fn(|| tables.next_if(|it| it.gpu_uuid() == first.gpu_uuid()));
-            let bar1 = first.first_physical_address().and_then(Bar1::containing);
+                iter::from_fn(|| tables.next_if(|it| it.location.gpu == first.location.gpu));
+            let bar1 = first.location.physical.and_then(Bar1::containing);
             let mut filled = 0usize;
             for table in of_this_gpu {
                 let end = filled.saturating_add(table.pages().page_count());
@@ -123,7 +124,7 @@ fn is_blocked_by_iommu(
     device: &PciDevice,
 ) -> Result<bool, Failure> {
     let given = mapping.addresses()?.first().copied();
-    let Some(physical) = table.first_physical_address() else {
+    let Some(physical) = table.location.physical else {
         return Ok(false);
     };
     match Bar1::containing(physical) {

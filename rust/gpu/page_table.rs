@@ -6,7 +6,7 @@ use super::nv_p2p::{page_size, RawTable};
 use super::put_lock::PutLock;
 use super::range::PageRange;
 use crate::runtime::{Arc, Errno};
-use crate::stats::{Cause, Failure, PinKind, Recorder, RegionState, Step};
+use crate::stats::{Cause, Failure, Gpu, Location, PinKind, Recorder, RegionState, Step};
 
 /// Where a pinned page lies. No other memory can lie there while the pin lasts.
 #[derive(PartialEq)]
@@ -25,6 +25,8 @@ pub(super) struct PhysicalPage {
 pub(super) struct PageTable {
     raw: RawTable,
     pages: PageRange,
+    /// A copy, since the table cannot be read after a put that failed.
+    pub(super) location: Location,
     /// For an unmap or a put that fails.
     pub(super) recorder: Recorder,
 }
@@ -35,13 +37,16 @@ impl PageTable {
         let raw = get_raw_table(pages, None)?;
         // INVARIANT: A get with no token makes a persistent pin, which is returned only if the
         // check passes.
-        let table = Self {
+        let mut table = Self {
             raw,
             pages,
+            location: Location::default(),
             recorder: recorder.clone(),
         };
         // SAFETY: By the type invariant, the table is live.
         unsafe { table.raw.check() }?;
+        // SAFETY: It has also passed its check.
+        table.location = unsafe { location_of(&table.raw) };
         Ok(table)
     }
 
@@ -52,11 +57,6 @@ impl PageTable {
 
     pub(super) fn pages(&self) -> PageRange {
         self.pages
-    }
-
-    pub(super) fn gpu_uuid(&self) -> Option<[u8; 16]> {
-        // SAFETY: By the type invariant, the table is live and has passed its check.
-        unsafe { self.raw.gpu_uuid() }
     }
 
     /// The table is live, and has passed its check, for as long as it is borrowed.
@@ -70,14 +70,10 @@ impl PageTable {
         let index = usize::try_from(offset.checked_div(page_size())?).ok()?;
         // SAFETY: By the type invariant, the table is live and has passed its check.
         let address = unsafe { self.raw.physical_address(index) }?;
-        let gpu_uuid = self.gpu_uuid()?;
+        let Gpu::Uuid(gpu_uuid) = self.location.gpu else {
+            return None;
+        };
         Some(PhysicalPage { gpu_uuid, address })
-    }
-
-    /// `None` on Jetson, whose driver does not tell.
-    pub(super) fn first_physical_address(&self) -> Option<u64> {
-        // SAFETY: By the type invariant, the table is live and has passed its check.
-        unsafe { self.raw.physical_address(0) }
     }
 
     pub(super) fn copy_physical_addresses(&self, copy: &mut [u64]) -> Result<(), Cause> {
@@ -91,7 +87,11 @@ impl PageTable {
     fn record_leak(&self, failure: Failure) {
         self.recorder.fail(Step::Unpin, failure);
         let pages = PageRange::covering(self.recorder.span()).unwrap_or(self.pages);
-        if let Ok(listing) = self.recorder.list(PinKind::Persistent, pages.len()) {
+        let location = self.location;
+        if let Ok(listing) = self
+            .recorder
+            .list(PinKind::Persistent, pages.into(), location)
+        {
             listing.set_state(RegionState::Orphaned);
             listing.keep();
         }
@@ -122,6 +122,20 @@ pub(super) fn get_raw_table(pages: PageRange, token: Option<u64>) -> Result<RawT
         Errno::ESTALE => Cause::Revoked.into(),
         other => Failure::of_driver(other),
     })
+}
+
+/// Jetson's driver tells neither part.
+///
+/// # Safety
+///
+/// `table` must have passed its check, and must be live throughout the call.
+pub(super) unsafe fn location_of(table: &RawTable) -> Location {
+    // SAFETY: The caller vouches for the table.
+    let (uuid, physical) = unsafe { (table.gpu_uuid(), table.physical_address(0)) };
+    Location {
+        gpu: uuid.map_or(Gpu::Unknown, Gpu::Uuid),
+        physical,
+    }
 }
 
 /// # Safety

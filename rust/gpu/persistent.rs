@@ -8,7 +8,7 @@ use super::pieces::Pieces;
 use super::range::PageRange;
 use super::sharing::Offer;
 use crate::runtime::{Arc, PciDevice};
-use crate::stats::Failure;
+use crate::stats::{Failure, Gpu, Location};
 
 /// Memory that its process had at these addresses when the pin was made. A page table is put when
 /// the last pin and the last mapping that use it are gone.
@@ -25,6 +25,23 @@ pub(super) enum Tables {
 }
 
 impl PersistentPin {
+    pub(crate) fn location(&self) -> Location {
+        match &self.0 {
+            Tables::One { table, .. } => table.location,
+            Tables::Pieces(_, pieces) => {
+                let locations = pieces.iter().map(|table| table.location);
+                let join = |first: Location, next: Location| match first.gpu == next.gpu {
+                    true => first,
+                    false => Location {
+                        gpu: Gpu::Several,
+                        ..first
+                    },
+                };
+                locations.reduce(join).unwrap_or_default()
+            }
+        }
+    }
+
     pub(crate) fn map(&self, device: &PciDevice) -> Result<Mapping, Failure> {
         match &self.0 {
             Tables::One { table, .. } => Mapping::new(table, device),

@@ -37,7 +37,7 @@ impl PersistentRegion {
     }
 
     fn list(pin: PersistentPin, pages: PageRange, recorder: &Recorder) -> Result<Self, Failure> {
-        let listing = recorder.list(PinKind::Persistent, pages.len())?;
+        let listing = recorder.list(PinKind::Persistent, pages.into(), pin.location())?;
         Ok(Self { pin, listing })
     }
 

@@ -32,6 +32,7 @@ pub(crate) mod peer_route;
 mod process;
 mod procfs;
 mod scatterlist;
+mod secret;
 pub(crate) mod task;
 mod time;
 
@@ -48,4 +49,5 @@ pub(crate) use pci::{PciAddress, PciDevice};
 pub(crate) use process::{PidNamespace, Process, Uid};
 pub(crate) use procfs::{ProcDir, ProcFile, Reader, Records};
 pub(crate) use scatterlist::{Scatterlist, Segment};
+pub(crate) use secret::Secret;
 pub(crate) use time::unix_time;

@@ -48,7 +48,7 @@ macro_rules! causes {
                 match self { $(Self::$cause => Errno::$errno),* }
             }
 
-            fn explanation(self) -> &'static str {
+            pub(super) fn explanation(self) -> &'static str {
                 match self { $(Self::$cause => $explanation),* }
             }
         }
@@ -58,7 +58,7 @@ macro_rules! causes {
 causes! {
     NotGpuMemory, "not-gpu-memory", EFAULT,
         "the GPU driver has no memory of this process there that it can pin; \
-         check the pointer, that it is not managed memory, that VMM or pool memory is \
+         check the pointer, that it is not managed, pool or IPC memory, that VMM memory is \
          RDMA-capable, and that the GPU is neither a GeForce nor in protected mode";
     Unloading, "unloading", EFAULT,
         "rs_peermem was being unloaded; load it again";

@@ -2,8 +2,8 @@
 
 //! A region's line in `/proc`.
 
-use super::request::Request;
-use super::state::{MappingInfo, PinKind, RegionInfo, RegionState, State, Stats};
+use super::request::{Request, Span};
+use super::state::{Location, MappingInfo, PinKind, RegionInfo, RegionState, State, Stats};
 use crate::runtime::Errno;
 use core::mem;
 
@@ -19,16 +19,19 @@ impl Listing {
         stats: &Stats,
         request: Request,
         kind: PinKind,
-        pinned_bytes: u64,
+        pages: Span,
+        location: Location,
     ) -> Result<Self, Errno> {
         let mut state = stats.lock();
         let id = state.regions.insert(RegionInfo {
             request,
             kind,
             state: RegionState::Pinned,
-            pinned_bytes,
+            location,
+            first_page: pages.start,
+            pinned_bytes: pages.len,
         })?;
-        state.counters.pinned_bytes += pinned_bytes;
+        state.counters.pinned_bytes += pages.len;
         Ok(Self {
             stats: stats.clone(),
             id: Some(id),
@@ -56,7 +59,9 @@ impl Listing {
             return;
         };
         let was_orphan = region.counts_as_orphan();
-        region.state = new;
+        let is_orphaned = |state| u64::from(matches!(state, RegionState::Orphaned));
+        state.counters.orphaned += is_orphaned(new);
+        state.counters.orphaned -= is_orphaned(mem::replace(&mut region.state, new));
         let owner = &region.request.process;
         match (was_orphan, region.counts_as_orphan()) {
             (false, true) => state.orphans.add(owner, region.pinned_bytes),

@@ -4,9 +4,11 @@
 
 #![forbid(unsafe_code)]
 
+mod account;
 mod cause;
 mod history;
 mod listing;
+mod log_limit;
 mod orphans;
 mod recorder;
 mod report;
@@ -18,4 +20,4 @@ pub(crate) use listing::Listing;
 pub(crate) use recorder::Recorder;
 pub(crate) use report::{Failures, Identity, Regions, Status};
 pub(crate) use request::Span;
-pub(crate) use state::{MappingInfo, PinKind, RegionState, Stats};
+pub(crate) use state::{Gpu, Location, MappingInfo, PinKind, RegionState, Stats};

@@ -6,7 +6,8 @@
 //! pinned after that, with about 40 bytes of the GPU driver's for each page. A table that the
 //! driver has leaked is as large, and counts here until the module is unloaded.
 
-use crate::runtime::{IdTable, PidNamespace, Process, Uid};
+use super::account::Account;
+use crate::runtime::{IdTable, Process};
 
 /// An account with as many orphans, or as many bytes in them, gets no new callback pin. A process
 /// that exits leaves orphans for a moment, and both limits are above what one job is likely to have.
@@ -15,24 +16,6 @@ const MAX_BYTES: u64 = 1 << 40;
 
 /// Leaks outlast their containers, so the whole host may have only this many accounts' worth.
 const LEAKING_ACCOUNTS: u64 = 4;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Account {
-    User(Uid),
-    Container(PidNamespace),
-}
-
-impl Account {
-    /// An orphan counts against both, so that neither a new uid nor a new namespace gains an
-    /// allowance. The containers that run as root are not one user.
-    fn all_of(owner: &Process) -> impl Iterator<Item = Self> {
-        let is_in_container = owner.container != PidNamespace::INITIAL;
-        let is_container_root = is_in_container && owner.uid == Uid(0);
-        let user = (!is_container_root).then_some(Self::User(owner.uid));
-        user.into_iter()
-            .chain(is_in_container.then_some(Self::Container(owner.container)))
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Held {

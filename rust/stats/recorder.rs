@@ -5,10 +5,10 @@
 use super::cause::{Cause, Failure, Step};
 use super::history::FailureRecord;
 use super::listing::Listing;
+use super::report::LogLine;
 use super::request::{Request, Span};
-use super::state::{Outcome, PinKind, Stats};
+use super::state::{Location, Outcome, PinKind, Stats};
 use crate::runtime::{self, Errno, Level, Process};
-use core::mem;
 
 /// Records under the name of the process that made the request, whichever task uses it.
 #[derive(Clone)]
@@ -43,8 +43,7 @@ impl Recorder {
         self.refuse(Outcome::Failed, step, failure.into())
     }
 
-    /// Records a failure or a decline, and returns its errno. Only the first failure of each cause
-    /// is logged, which bounds what users can put in the kernel log.
+    /// Records a failure or a decline, and returns its errno.
     pub(crate) fn refuse(&self, outcome: Outcome, step: Step, failure: Failure) -> Errno {
         let mut guard = self.stats.lock();
         let state = &mut *guard;
@@ -61,24 +60,33 @@ impl Recorder {
             failure,
         };
         history.push(record);
-        let is_first = state
-            .causes
-            .get_mut(failure.cause as usize)
-            .is_some_and(|cause| {
-                cause.count += 1;
-                outcome == Outcome::Failed && !mem::replace(&mut cause.was_logged, true)
-            });
+        if let Some(count) = state.causes.get_mut(failure.cause as usize) {
+            *count += 1;
+        }
+        let admitted = state
+            .log_limit
+            .admit(&self.request.process, failure.cause, record.time);
         drop(guard);
 
-        if is_first {
-            runtime::log(Level::Warning, format_args!("{record}"));
+        if let Some(left_out) = admitted {
+            let line = LogLine {
+                record: &record,
+                outcome,
+                left_out,
+            };
+            runtime::log(Level::Warning, format_args!("{line}"));
         }
         failure.errno
     }
 
     /// Lists the request among the live regions.
-    pub(crate) fn list(&self, kind: PinKind, pinned_bytes: u64) -> Result<Listing, Cause> {
-        Listing::new(&self.stats, self.request, kind, pinned_bytes).map_err(|_| Cause::NoMemory)
+    pub(crate) fn list(
+        &self,
+        kind: PinKind,
+        pages: Span,
+        location: Location,
+    ) -> Result<Listing, Cause> {
+        Listing::new(&self.stats, self.request, kind, pages, location).map_err(|_| Cause::NoMemory)
     }
 
     /// Whether the request's user or container has as many orphaned callback pins as one may.

@@ -8,7 +8,7 @@
 use super::cause::Cause;
 use super::history::FailureRecord;
 use super::request::Request;
-use super::state::{Outcome, PinKind, RegionState, State, Stats};
+use super::state::{Gpu, Outcome, PinKind, RegionState, State, Stats};
 use crate::runtime::{Reader, Records};
 use core::fmt::{self, Display, Formatter, Write};
 
@@ -34,19 +34,68 @@ impl Display for Identity {
     }
 }
 
-/// The log's line for a failure. It has no address, as the log may be open to all.
-impl Display for FailureRecord {
+/// The log's line for a refusal. It has no address, as the log may be open to all.
+pub(super) struct LogLine<'a> {
+    pub(super) record: &'a FailureRecord,
+    pub(super) outcome: Outcome,
+    pub(super) left_out: u64,
+}
+
+impl Display for LogLine<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let FailureRecord {
+            request: Request { process, span },
+            step,
+            failure,
+            ..
+        } = self.record;
         write!(
             f,
-            "{}[{}]: {} failed: {}, errno {}: {} (repeats go only to /proc/driver/rs_peermem)",
-            self.request.process.name,
-            self.request.process.pid,
-            self.step.name(),
-            self.failure.cause.name(),
-            self.failure.errno.number(),
-            self.failure,
-        )
+            "{}[{}]: {} {}: {}, errno {}: {} (uid {}, {} bytes",
+            process.name,
+            process.pid,
+            step.name(),
+            self.outcome.name(),
+            failure.cause.name(),
+            failure.errno.number(),
+            failure.cause.explanation(),
+            process.uid.0,
+            span.len
+        )?;
+        match self.left_out {
+            0 => f.write_char(')'),
+            count => write!(f, "; {count} more were not logged)"),
+        }
+    }
+}
+
+impl Outcome {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Failed => "failed",
+            Self::Declined => "declined",
+        }
+    }
+}
+
+/// A UUID is written as `nvidia-smi -L` has it.
+impl Display for Gpu {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let uuid = match self {
+            Self::Unknown => return f.write_str("none"),
+            Self::Several => return f.write_str("several"),
+            Self::Uuid(uuid) => uuid,
+        };
+        f.write_str("GPU")?;
+        for (index, byte) in (0..16).zip(uuid) {
+            let dash = if matches!(index, 0 | 4 | 6 | 8 | 10) {
+                "-"
+            } else {
+                ""
+            };
+            write!(f, "{dash}{byte:02x}")?;
+        }
+        Ok(())
     }
 }
 
@@ -92,8 +141,9 @@ impl Records for Status {
         writeln!(out, "failed={}", counters.failed.0)?;
         writeln!(out, "declined={}", counters.declined.0)?;
         writeln!(out, "shared={}", counters.shared.0)?;
-        for (cause, info) in Cause::ALL.iter().zip(state.causes.iter()) {
-            writeln!(out, "cause.{}={}", cause.name(), info.count.0)?;
+        writeln!(out, "orphaned={}", counters.orphaned.0)?;
+        for (cause, count) in Cause::ALL.iter().zip(state.causes.iter()) {
+            writeln!(out, "cause.{}={}", cause.name(), count.0)?;
         }
         Ok(())
     }
@@ -110,7 +160,7 @@ impl Records for Regions {
     }
 
     fn show(&self, position: usize, reader: &Reader, out: &mut dyn Write) -> fmt::Result {
-        let mut state = self.0.lock();
+        let state = &mut *self.0.lock();
         let region = state.regions.get_mut(position as u64);
         let Some(region) = region.filter(|region| reader.may_see(&region.request.process)) else {
             return Ok(());
@@ -131,12 +181,17 @@ impl Records for Regions {
             region.request, region.pinned_bytes
         )?;
         match mapping {
-            Some(mapping) => writeln!(
-                out,
-                "device={} segments={}",
-                mapping.device, mapping.segments
-            ),
-            None => writeln!(out, "device=none segments=0"),
+            Some(it) => write!(out, "device={} segments={}", it.device, it.segments)?,
+            None => write!(out, "device=none segments=0")?,
+        }
+        write!(
+            out,
+            " gpu={} first_page={:#x}",
+            region.location.gpu, region.first_page
+        )?;
+        match region.location.physical {
+            Some(physical) => writeln!(out, " memory={:016x}", state.secret.hash(physical)),
+            None => writeln!(out, " memory=none"),
         }
     }
 }
@@ -158,10 +213,7 @@ impl Records for Failures {
         let Some((record, outcome)) = found else {
             return Ok(());
         };
-        let outcome = match outcome {
-            Outcome::Failed => "failed",
-            Outcome::Declined => "declined",
-        };
+        let outcome = outcome.name();
         writeln!(
             out,
             "id={} time={} {} outcome={outcome} step={} cause={} errno={} # {}",

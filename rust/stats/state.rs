@@ -4,9 +4,12 @@
 
 use super::cause::Cause;
 use super::history::History;
+use super::log_limit::LogLimit;
 use super::orphans::Orphans;
 use super::request::Request;
-use crate::runtime::{Arc, Array, Errno, IdTable, LockClass, Mutex, MutexGuard, PciAddress};
+use crate::runtime::{
+    Arc, Array, Errno, IdTable, LockClass, Mutex, MutexGuard, PciAddress, Secret,
+};
 use core::num::Wrapping;
 
 const FAILURES_KEPT: usize = 32;
@@ -42,11 +45,29 @@ pub(crate) enum RegionState {
     Revoked,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Gpu {
+    #[default]
+    Unknown,
+    Uuid([u8; 16]),
+    Several,
+}
+
+/// Where a region's memory is, as far as the driver tells.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Location {
+    pub(crate) gpu: Gpu,
+    /// The physical address of the first page.
+    pub(crate) physical: Option<u64>,
+}
+
 /// A live region.
 pub(super) struct RegionInfo {
     pub(super) request: Request,
     pub(super) kind: PinKind,
     pub(super) state: RegionState,
+    pub(super) location: Location,
+    pub(super) first_page: u64,
     pub(super) pinned_bytes: u64,
 }
 
@@ -60,18 +81,12 @@ impl RegionInfo {
 #[derive(Default)]
 pub(super) struct Counters {
     pub(super) pinned_bytes: Wrapping<u64>,
+    pub(super) orphaned: Wrapping<u64>,
     pub(super) registered: Wrapping<u64>,
     pub(super) shared: Wrapping<u64>,
     pub(super) revoked: Wrapping<u64>,
     pub(super) failed: Wrapping<u64>,
     pub(super) declined: Wrapping<u64>,
-}
-
-#[derive(Default)]
-pub(super) struct CauseInfo {
-    pub(super) count: Wrapping<u64>,
-    /// `count` cannot tell, as it includes declines, which are not logged.
-    pub(super) was_logged: bool,
 }
 
 pub(super) struct State {
@@ -82,7 +97,10 @@ pub(super) struct State {
     pub(super) declines: History,
     pub(super) counters: Counters,
     /// Indexed by [`Cause`].
-    pub(super) causes: Array<CauseInfo>,
+    pub(super) causes: Array<Wrapping<u64>>,
+    pub(super) log_limit: LogLimit,
+    /// For the physical addresses in `regions`.
+    pub(super) secret: Secret,
 }
 
 /// A handle to the module's [`State`].
@@ -97,7 +115,9 @@ impl Stats {
             failures: History::with_capacity(FAILURES_KEPT)?,
             declines: History::with_capacity(DECLINES_KEPT)?,
             counters: Counters::default(),
-            causes: Array::from_fn(Cause::ALL.len(), |_| CauseInfo::default())?,
+            causes: Array::from_fn(Cause::ALL.len(), |_| Wrapping(0))?,
+            log_limit: LogLimit::new()?,
+            secret: Secret::new(),
         };
         Arc::new(Mutex::new(state, LockClass::Stats)?).map(Self)
     }

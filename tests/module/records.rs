@@ -5,14 +5,18 @@
 use crate::bindings::{rs_pid_namespace, rs_reader};
 use crate::doubles::gpu::{self, PAGE_SIZE};
 use crate::doubles::kernel::{
-    ALLOCATIONS_LEFT, COMM, HOST_NAMESPACE, LOG, NO_SCATTERLIST, PID, PID_NAMESPACE, USER,
+    ALLOCATIONS_LEFT, COMM, CONTAINER, HOST_NAMESPACE, HOST_USER, LOG, NO_SCATTERLIST, PID,
+    PID_NAMESPACE, TIME, USER,
 };
 use crate::runtime::{Errno, Process};
 use crate::stats::state::Outcome;
-use crate::stats::{Cause, Failures, Identity, Recorder, Regions, Span, Stats, Status, Step};
+use crate::stats::{
+    Cause, Failure, Failures, Identity, Recorder, Regions, Span, Stats, Status, Step,
+};
 use crate::support::{pin, pins, read, read_as, seeded, values, with_gpu_memory, Refusal};
 use proptest::collection::vec;
 use proptest::prelude::*;
+use std::ops::Range;
 
 fn status(stats: &Stats) -> String {
     const IDENTITY: Identity = Identity {
@@ -96,15 +100,66 @@ fn a_failure_has_the_documented_format() {
     assert_eq!(LOG.with_borrow(Vec::len), 1);
 }
 
+/// Has each of `pids` make a refusal, and returns the new lines of the log.
+fn logged(stats: &Stats, pids: Range<i32>, cause: Cause) -> Vec<String> {
+    for pid in pids {
+        PID.set(pid);
+        let recorder = Recorder::new(
+            stats,
+            Span {
+                start: 0x7f00,
+                len: 9,
+            },
+        );
+        recorder.refuse(
+            Outcome::Declined,
+            Step::Pin,
+            Failure::from(cause).at(0x7f00),
+        );
+    }
+    LOG.take()
+}
+
 #[test]
-fn a_decline_does_not_keep_the_first_failure_of_its_cause_from_the_log() {
-    let (stats, _module) = with_gpu_memory(0..PAGE_SIZE);
-    let recorder = Recorder::new(&stats, Span { start: 0, len: 1 });
-    recorder.refuse(Outcome::Declined, Step::Pin, Cause::PinUnsupported.into());
-    assert_eq!(LOG.with_borrow(Vec::len), 0);
-    for _ in 0..2 {
-        recorder.fail(Step::Pin, Cause::PinUnsupported);
-        assert_eq!(LOG.with_borrow(Vec::len), 1);
+fn a_decline_is_logged_with_its_process_and_without_its_address() {
+    USER.set(1000);
+    assert_eq!(
+        logged(&Stats::new().unwrap(), 7..8, Cause::EmptyRange),
+        ["test[7]: pin declined: empty-range, errno 22: the length is zero; register at least one byte (uid 1000, 9 bytes)"]
+    );
+}
+
+#[test]
+fn the_log_takes_a_burst_and_then_a_line_a_minute_which_counts_the_rest() {
+    let stats = Stats::new().unwrap();
+    let count = |pids| logged(&stats, pids, Cause::NotGpuMemory).len();
+    assert_eq!([count(1..2), count(1..2), count(2..50)], [1, 0, 9]);
+    assert_eq!(logged(&stats, 1..2, Cause::Bar1Full).len(), 1);
+
+    TIME.set(TIME.get() + 60);
+    let [line] = logged(&stats, 50..60, Cause::NotGpuMemory)
+        .try_into()
+        .unwrap();
+    assert!(line.ends_with("; 39 more were not logged)"), "{line}");
+    TIME.set(TIME.get() - 86_400);
+    assert_eq!(count(1..50), 10);
+}
+
+#[test]
+fn no_number_of_uids_or_namespaces_floods_the_log_or_silences_another_user() {
+    let stats = Stats::new().unwrap();
+    HOST_USER.set(Some(1000));
+    let flood = (1..2000).map(|n| {
+        USER.set(100_000 + n);
+        CONTAINER.set(n);
+        logged(&stats, n as i32..n as i32 + 1, Cause::NotGpuMemory).len()
+    });
+    assert_eq!(flood.sum::<usize>(), 10);
+
+    for (user, container) in [(1001, 0), (0, 5000), (0, 5001)] {
+        HOST_USER.set(Some(user));
+        CONTAINER.set(container);
+        assert_eq!(logged(&stats, 1..50, Cause::NotGpuMemory).len(), 10);
     }
 }
 
@@ -113,14 +168,25 @@ fn every_explanation_fits_a_line_of_the_log() {
     let (stats, _module) = with_gpu_memory(0..PAGE_SIZE);
     COMM.set([0xff; 16]);
     PID.set(i32::MAX);
-    let recorder = Recorder::new(&stats, Span { start: 0, len: 1 });
-    for cause in Cause::ALL {
-        recorder.fail(Step::Export, *cause);
+    USER.set(u32::MAX);
+    let recorder = Recorder::new(
+        &stats,
+        Span {
+            start: 0,
+            len: u64::MAX,
+        },
+    );
+    for seconds in [0, 0, 60] {
+        LOG.take();
+        TIME.set(TIME.get() + seconds);
+        for cause in Cause::ALL {
+            recorder.refuse(Outcome::Declined, Step::Export, (*cause).into());
+        }
     }
     let log = LOG.take();
     assert_eq!(log.len(), Cause::ALL.len());
     assert!(
-        log.iter().all(|line| line.ends_with("rs_peermem)")),
+        log.iter().all(|line| line.ends_with("not logged)")),
         "{log:#?}"
     );
 }

@@ -6,7 +6,7 @@ use super::entry::{CallbackEntry, PinState, State};
 use super::table::CallbackTable;
 use crate::gpu::nv_p2p::RawTable;
 use crate::gpu::own_mapping::OwnMapping;
-use crate::gpu::page_table::copy_physical_addresses;
+use crate::gpu::page_table::{copy_physical_addresses, location_of};
 use crate::gpu::put_lock::PutLock;
 use crate::gpu::range::PageRange;
 use crate::runtime::{task, Arc, Array, Errno, Invalidator, LockClass, Mutex, MutexGuard};
@@ -85,7 +85,15 @@ impl CallbackPin {
     /// Lists the pin's request among the live regions, until the pin has ended and this is dropped.
     pub(crate) fn list(&self) -> Result<(), Cause> {
         let mut pin = self.lock_unrevoked()?;
-        pin.listing = Some(pin.recorder.list(PinKind::Callback, self.pages.len())?);
+        let State::Pinned(table) = &pin.state else {
+            return Err(Cause::OutOfOrder);
+        };
+        // SAFETY: By the invariant of `State`, the table is live and has passed its check.
+        let location = unsafe { location_of(table) };
+        pin.listing = Some(
+            pin.recorder
+                .list(PinKind::Callback, self.pages.into(), location)?,
+        );
         Ok(())
     }
 

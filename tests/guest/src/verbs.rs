@@ -172,16 +172,24 @@ impl Nic {
 
     /// The error is the errno of `ibv_reg_mr`.
     pub fn register(&self, address: u64, len: u64) -> Result<Mr, i32> {
+        self.register_for(ACCESS, address, len)
+    }
+
+    pub fn register_for(&self, access: u32, address: u64, len: u64) -> Result<Mr, i32> {
         // SAFETY: The domain is live, and the kernel checks the range.
-        let mr = unsafe { ibv_reg_mr(self.pd, address as *mut _, len as _, ACCESS as i32) };
+        let mr = unsafe { ibv_reg_mr(self.pd, address as *mut _, len as _, access as i32) };
         registered(mr)
     }
 
     /// All of `buffer`, under the address `iova`.
     pub fn register_dma_buf(&self, buffer: &File, iova: u64, len: u64) -> Mr {
-        let (fd, access) = (buffer.as_raw_fd(), ACCESS as i32);
+        self.register_descriptor(buffer.as_raw_fd(), iova, len)
+            .unwrap()
+    }
+
+    pub fn register_descriptor(&self, fd: i32, iova: u64, len: u64) -> Result<Mr, i32> {
         // SAFETY: The protection domain is live, and the kernel checks the rest.
-        registered(unsafe { ibv_reg_dmabuf_mr(self.pd, 0, len as _, iova, fd, access) }).unwrap()
+        registered(unsafe { ibv_reg_dmabuf_mr(self.pd, 0, len as _, iova, fd, ACCESS as i32) })
     }
 
     /// The same, by `ibv_reg_mr_iova` and by `ibv_reg_mr_iova2`.

@@ -356,7 +356,7 @@ extern "C" fn rs_p2p_table_entries(table: Table) -> u32 {
 
 #[no_mangle]
 extern "C" fn rs_p2p_table_gpu_uuid(table: Table) -> *const u8 {
-    state(|state| state.read(table).gpu_uuid.as_ptr())
+    peek(|state| state.read(table).gpu_uuid.as_ptr())
 }
 
 #[no_mangle]

@@ -26,6 +26,8 @@ struct Block {
 thread_local! {
     pub static PID: Cell<i32> = const { Cell::new(42) };
     pub static USER: Cell<u32> = const { Cell::new(0) };
+    pub static HOST_USER: Cell<Option<u32>> = const { Cell::new(None) };
+    pub static TIME: Cell<i64> = const { Cell::new(1_000_000_000) };
     pub static COMM: Cell<[u8; 16]> = const { Cell::new(*b"test\0 was longer") };
     pub static PID_NAMESPACE: Cell<rs_pid_namespace> = const { Cell::new(HOST_NAMESPACE) };
     pub static CONTAINER: Cell<u32> = const { Cell::new(0) };
@@ -191,6 +193,7 @@ unsafe extern "C" fn rs_current_process(process: *mut rs_process) {
         },
         tgid: PID.get(),
         euid: USER.get(),
+        host_user: HOST_USER.get().unwrap_or(USER.get()),
         comm: COMM.get(),
     });
 }
@@ -230,7 +233,17 @@ extern "C" fn rs_msleep(_milliseconds: u32) {}
 
 #[no_mangle]
 extern "C" fn rs_unix_time() -> i64 {
-    1_000_000_000
+    TIME.get()
+}
+
+#[no_mangle]
+extern "C" fn rs_random() -> u64 {
+    4
+}
+
+#[no_mangle]
+extern "C" fn rs_siphash(value: u64, _key: *const u64) -> u64 {
+    !value
 }
 
 #[no_mangle]

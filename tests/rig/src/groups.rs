@@ -73,6 +73,7 @@ pub static GROUPS: &[Group] = &[
     group("perftest_modes", &[Perftest], &[REAL_PASSTHROUGH, REAL_DMA_BUF_PASSTHROUGH]),
     group("modprobe", &[Tools], &[OPEN, OPEN_NO_IOMMU, DMA_BUF]),
     group("command", &[Perftest, Tools], &[OPEN, DMA_BUF]),
+    group("status", &[Tools], &[OPEN, DMA_BUF]),
     group("fleet_routes", &[Tools], &[OPEN, DMA_BUF]),
     group("fleet", &[Tools], &[OPEN]),
 

@@ -22,6 +22,7 @@ pub fn all() -> Vec<Check> {
         it_exports_only_ioctl_and_needs_only_libc,
         the_bindings_are_those_of_the_headers,
         each_providers_command_is_rewritten_as_the_kernel_declares,
+        the_failures_of_other_nics_and_gpus_are_explained,
         another_ioctl_gains_no_system_call_lock_or_allocation
     );
     for (case, name) in [
@@ -81,6 +82,17 @@ fn each_providers_command_is_rewritten_as_the_kernel_declares() -> Result<()> {
     Ok(())
 }
 
+fn the_failures_of_other_nics_and_gpus_are_explained() -> Result<()> {
+    let found = over_the_mock("causes", &[CUDA])?;
+    let without_pid = |line| str::rsplit(line, "]: ").next();
+    let lines = found.lines().filter_map(without_pid);
+    ensure!(
+        lines.eq(include_str!("../../sim/verbs/causes.txt").lines()),
+        "{found}"
+    );
+    Ok(())
+}
+
 fn another_ioctl_gains_no_system_call_lock_or_allocation() -> Result<()> {
     let found = over_the_mock("host-path", &[CUDA])?;
     let clean = "as_before=1 preloaded=1 system_calls=0 atomics=0 in_libc=0 in_loader=0";
@@ -107,7 +119,7 @@ fn over_the_mock(program: &str, arguments: &[&str]) -> Result<String> {
         mirror::for_building("tests/sim", &sh.current_dir())?;
         run(cmd!(
             sh,
-            "make -C libcuda commands conduct host-path {CUDA} libcuda-sysv.so
+            "make -C libcuda causes commands conduct host-path {CUDA} libcuda-sysv.so
              CUDA_INCLUDE=. KERNEL_INCLUDE={headers} METHODS={methods}"
         ))
         .map(drop)

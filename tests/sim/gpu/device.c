@@ -136,6 +136,7 @@ static struct miscdevice gpu_device = {
 static int show_information(struct seq_file *file, void *data)
 {
 	seq_puts(file, "Model: \t\t Simulated GPU\n");
+	seq_puts(file, "GPU UUID: \t GPU-5a5a5a5a-5a5a-5a5a-5a5a-5a5a5a5a5a5a\n");
 	return 0;
 }
 

@@ -51,7 +51,7 @@ static struct sg_table *map(struct dma_buf_attachment *attachment, enum dma_data
 	int i;
 
 	if (refuse_export_map)
-		return ERR_PTR(-EOPNOTSUPP);
+		return ERR_PTR(-ENOTSUPP);
 	table = kzalloc(sizeof(*table), GFP_KERNEL);
 	if (!table || sg_alloc_table(table, export->count, GFP_KERNEL)) {
 		kfree(table);
@@ -123,6 +123,7 @@ int export_range(u64 address, u64 size)
 		return -EOPNOTSUPP;
 	if (!size || !PAGE_ALIGNED(address | size) || size > SIM_GPU_FRAMES * SIM_GPU_PAGE)
 		return -EINVAL;
+	info.exp_name = "nv_dmabuf";
 	info.ops = &operations;
 	info.size = size;
 	info.flags = O_RDWR;

@@ -23,7 +23,7 @@ static LIST_HEAD(all_pins);
 DEFINE_MUTEX(mappings_lock);
 /* The last pin to end, poisoned. The next get takes its address. */
 static struct pin *spare;
-static u8 gpu_uuid[16];
+static u8 gpu_uuid[16] = { [0 ... 15] = 0x5a };
 
 phys_addr_t page_address_of(const struct pin *pin, u64 page)
 {

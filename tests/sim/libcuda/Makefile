@@ -12,6 +12,9 @@ all: application-facts cuda-facts preload-facts vmm-facts verbs-callers libnvidi
 commands: ../verbs/commands.c ../verbs/declarations.c $(METHODS)/methods.h libibverbs-mock.so
 	$(CC) $(MOCK_CFLAGS) -I$(METHODS) -o $@ $(filter %.c,$^) -L. -libverbs-mock
 
+causes: ../verbs/causes.c libibverbs-mock.so
+	$(CC) $(MOCK_CFLAGS) -o $@ $< -L. -libverbs-mock
+
 conduct: ../verbs/conduct.c libibverbs-mock.so
 	$(CC) $(MOCK_CFLAGS) -pthread -o $@ $< -L. -libverbs-mock
 

@@ -198,7 +198,8 @@ int main(void)
 	CUdeviceptr base;
 
 	MUST(cuInit(0));
-	MUST(cuCtxCreate(&context, 0, 0));
+	MUST(cuDevicePrimaryCtxRetain(&context, 0));
+	MUST(cuCtxSetCurrent(context));
 	sizes();
 	MUST(cuMemAddressReserve(&base, 16 * MIB, 0, 0, 0));
 	life_of_pieces(base);

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /*
  * Answers verbs commands on MOCK_FD. It refuses every pointer but one, takes every
- * dma-buf that holds the range, and prints what it was given. It has one region.
+ * dma-buf that holds the range, and prints what it was given. It has one region,
+ * and claims a max_mr_size of 256 MiB and no atomics.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -54,6 +55,12 @@ static int invoke_write(struct ib_uverbs_ioctl_hdr *command)
 
 	if (DATA(UVERBS_ATTR_WRITE_CMD) == IB_USER_VERBS_CMD_REREG_MR)
 		return 0;
+	if (DATA(UVERBS_ATTR_WRITE_CMD) ==
+	    (IB_USER_VERBS_CMD_FLAG_EXTENDED | IB_USER_VERBS_EX_CMD_QUERY_DEVICE)) {
+		PUT(UVERBS_ATTR_CORE_OUT, struct ib_uverbs_ex_query_device_resp,
+		    ((struct ib_uverbs_ex_query_device_resp){ .base.max_mr_size = 256 << 20 }));
+		return 0;
+	}
 	if (request->start != (uint64_t)MOCK_HOST_MEMORY)
 		return ENOMEM;
 	region = (typeof(region)){ region.key + 1, request->length, request->hca_va };

@@ -61,6 +61,24 @@ struct mr *ibv_reg_mr(void *pd, void *addr, size_t length, int access)
 	return ibv_reg_mr_iova2(pd, addr, length, (uint64_t)addr, access);
 }
 
+struct mr *ibv_reg_dmabuf_mr(void *pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+			     int access)
+{
+	struct ib_uverbs_attr attributes[] = {
+		ATTRIBUTE(UVERBS_ATTR_REG_DMABUF_MR_HANDLE, 0, 0),
+		POINTER(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, mr.lkey),
+		POINTER(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, mr.rkey),
+		ATTRIBUTE(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE, 0, PD),
+		ATTRIBUTE(UVERBS_ATTR_REG_DMABUF_MR_OFFSET, 8, offset),
+		ATTRIBUTE(UVERBS_ATTR_REG_DMABUF_MR_LENGTH, 8, length),
+		ATTRIBUTE(UVERBS_ATTR_REG_DMABUF_MR_IOVA, 8, iova),
+		ATTRIBUTE(UVERBS_ATTR_REG_DMABUF_MR_FD, 4, fd),
+		ATTRIBUTE(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS, 4, access),
+	};
+
+	return SEND(UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR, attributes) ? NULL : &mr;
+}
+
 struct mr *mock_rereg_mr(void)
 {
 	struct ib_uverbs_rereg_mr request = { .mr_handle = mr.handle };

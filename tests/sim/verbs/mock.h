@@ -28,6 +28,8 @@ extern struct ib_uverbs_attr mock_extra;
 struct mr *ibv_reg_mr(void *pd, void *addr, size_t length, int access);
 struct mr *ibv_reg_mr_iova2(void *pd, void *addr, size_t length, uint64_t iova,
 			    unsigned int access);
+struct mr *ibv_reg_dmabuf_mr(void *pd, uint64_t offset, size_t length, uint64_t iova, int fd,
+			     int access);
 struct mr *mock_reg_mr_ex(void *addr, size_t length, uint64_t iova, unsigned int access);
 struct mr *mock_devx_umem_reg(void *addr, size_t length, unsigned int access);
 struct mr *mock_rereg_mr(void);

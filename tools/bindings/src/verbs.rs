@@ -34,6 +34,110 @@ pub type __u16 = ::core::ffi::c_ushort;
 pub type __u32 = ::core::ffi::c_uint;
 pub type __s64 = ::core::ffi::c_longlong;
 pub type __u64 = ::core::ffi::c_ulonglong;
+pub type __be64 = __u64;
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ib_uverbs_cq_moderation_caps {
+    pub max_cq_moderation_count: __u16,
+    pub max_cq_moderation_period: __u16,
+    pub reserved: __u32,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ib_uverbs_query_device_resp {
+    pub fw_ver: __u64,
+    pub node_guid: __be64,
+    pub sys_image_guid: __be64,
+    pub max_mr_size: __u64,
+    pub page_size_cap: __u64,
+    pub vendor_id: __u32,
+    pub vendor_part_id: __u32,
+    pub hw_ver: __u32,
+    pub max_qp: __u32,
+    pub max_qp_wr: __u32,
+    pub device_cap_flags: __u32,
+    pub max_sge: __u32,
+    pub max_sge_rd: __u32,
+    pub max_cq: __u32,
+    pub max_cqe: __u32,
+    pub max_mr: __u32,
+    pub max_pd: __u32,
+    pub max_qp_rd_atom: __u32,
+    pub max_ee_rd_atom: __u32,
+    pub max_res_rd_atom: __u32,
+    pub max_qp_init_rd_atom: __u32,
+    pub max_ee_init_rd_atom: __u32,
+    pub atomic_cap: __u32,
+    pub max_ee: __u32,
+    pub max_rdd: __u32,
+    pub max_mw: __u32,
+    pub max_raw_ipv6_qp: __u32,
+    pub max_raw_ethy_qp: __u32,
+    pub max_mcast_grp: __u32,
+    pub max_mcast_qp_attach: __u32,
+    pub max_total_mcast_qp_attach: __u32,
+    pub max_ah: __u32,
+    pub max_fmr: __u32,
+    pub max_map_per_fmr: __u32,
+    pub max_srq: __u32,
+    pub max_srq_wr: __u32,
+    pub max_srq_sge: __u32,
+    pub max_pkeys: __u16,
+    pub local_ca_ack_delay: __u8,
+    pub phys_port_cnt: __u8,
+    pub reserved: [__u8; 4usize],
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ib_uverbs_odp_caps {
+    pub general_caps: __u64,
+    pub per_transport_caps: ib_uverbs_odp_caps__bindgen_ty_1,
+    pub reserved: __u32,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ib_uverbs_odp_caps__bindgen_ty_1 {
+    pub rc_odp_caps: __u32,
+    pub uc_odp_caps: __u32,
+    pub ud_odp_caps: __u32,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ib_uverbs_rss_caps {
+    pub supported_qpts: __u32,
+    pub max_rwq_indirection_tables: __u32,
+    pub max_rwq_indirection_table_size: __u32,
+    pub reserved: __u32,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ib_uverbs_tm_caps {
+    pub max_rndv_hdr_size: __u32,
+    pub max_num_tags: __u32,
+    pub flags: __u32,
+    pub max_ops: __u32,
+    pub max_sge: __u32,
+    pub reserved: __u32,
+}
+#[repr(C)]
+#[derive(Default, Copy, Clone)]
+pub struct ib_uverbs_ex_query_device_resp {
+    pub base: ib_uverbs_query_device_resp,
+    pub comp_mask: __u32,
+    pub response_length: __u32,
+    pub odp_caps: ib_uverbs_odp_caps,
+    pub timestamp_mask: __u64,
+    pub hca_core_clock: __u64,
+    pub device_cap_flags_ex: __u64,
+    pub rss_caps: ib_uverbs_rss_caps,
+    pub max_wq_type_rq: __u32,
+    pub raw_packet_caps: __u32,
+    pub tm_caps: ib_uverbs_tm_caps,
+    pub cq_moderation_caps: ib_uverbs_cq_moderation_caps,
+    pub max_dm_size: __u64,
+    pub xrc_odp_caps: __u32,
+    pub reserved: __u32,
+}
 #[repr(C)]
 #[derive(Default)]
 pub struct ib_uverbs_reg_mr {
@@ -158,10 +262,18 @@ pub const IB_UVERBS_ACCESS_LOCAL_WRITE: __u64 = 1;
 pub const IB_UVERBS_ACCESS_REMOTE_WRITE: __u64 = 2;
 pub const IB_UVERBS_ACCESS_REMOTE_READ: __u64 = 4;
 pub const IB_UVERBS_ACCESS_REMOTE_ATOMIC: __u64 = 8;
+pub const IB_UVERBS_ACCESS_MW_BIND: __u64 = 16;
+pub const IB_UVERBS_ACCESS_ON_DEMAND: __u64 = 64;
+pub const IB_UVERBS_ACCESS_FLUSH_GLOBAL: __u64 = 256;
+pub const IB_UVERBS_ACCESS_FLUSH_PERSISTENT: __u64 = 512;
 pub const IB_UVERBS_ACCESS_RELAXED_ORDERING: __u64 = 1048576;
 pub const IB_UVERBS_ACCESS_OPTIONAL_RANGE: __u64 = 1072693248;
 pub const IB_USER_VERBS_CMD_REG_MR: __u64 = 9;
 pub const IB_USER_VERBS_CMD_REREG_MR: __u64 = 11;
+pub const IB_USER_VERBS_CMD_FLAG_EXTENDED: __u64 = 2147483648;
+pub const IB_USER_VERBS_EX_CMD_QUERY_DEVICE: __u64 = 1;
+pub const IB_UVERBS_DEVICE_FLUSH_GLOBAL: __u64 = 274877906944;
+pub const IB_UVERBS_DEVICE_FLUSH_PERSISTENT: __u64 = 549755813888;
 pub const UVERBS_OBJECT_DEVICE: __u16 = 0;
 pub const UVERBS_METHOD_INVOKE_WRITE: __u16 = 0;
 pub const UVERBS_ATTR_WRITE_CMD: __u16 = 2;
@@ -206,3 +318,12 @@ pub const MLX5_IB_ATTR_DEVX_UMEM_REG_ACCESS: __u16 = 4099;
 pub const MLX5_IB_ATTR_DEVX_UMEM_REG_OUT_ID: __u16 = 4100;
 pub const MLX5_IB_ATTR_DEVX_UMEM_REG_PGSZ_BITMAP: __u16 = 4101;
 pub const MLX5_IB_ATTR_DEVX_UMEM_REG_DMABUF_FD: __u16 = 4102;
+pub const RDMA_NL_NLDEV: __u16 = 5;
+pub const RDMA_NLDEV_CMD_GET: __u16 = 1;
+pub const RDMA_NLDEV_CMD_RES_MR_GET: __u16 = 13;
+pub const RDMA_NLDEV_ATTR_DEV_INDEX: __u16 = 1;
+pub const RDMA_NLDEV_ATTR_DEV_NAME: __u16 = 2;
+pub const RDMA_NLDEV_ATTR_RES_MR: __u16 = 40;
+pub const RDMA_NLDEV_ATTR_RES_MRLEN: __u16 = 45;
+pub const RDMA_NLDEV_ATTR_RES_PID: __u16 = 28;
+pub const RDMA_NLDEV_ATTR_RES_KERN_NAME: __u16 = 29;

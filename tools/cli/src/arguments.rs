@@ -149,6 +149,13 @@ pub struct Status {
     /// Print metrics, for node_exporter's textfile collector
     #[arg(long, conflicts_with = "json")]
     pub prometheus: bool,
+    /// Show only this Slurm job. Exit with 0 if it holds no registered memory, 1 if it does, and 2 if
+    /// that cannot be told
+    #[arg(long, value_name = "ID", conflicts_with_all = ["prometheus", "pid"])]
+    pub job: Option<u64>,
+    /// Show only this process, and what it holds of one that has ended
+    #[arg(long, conflicts_with = "prometheus")]
+    pub pid: Option<u64>,
     /// Look at the host whose files are under this directory
     #[arg(long, value_name = "DIR", default_value = "/")]
     pub root: PathBuf,

@@ -7,6 +7,8 @@ use anyhow::{Context, Result};
 use serde::Serialize;
 use std::io::{self, ErrorKind, Write};
 
+pub use rs_peermem_host::bytes;
+
 /// Text for standard output.
 #[derive(Default)]
 pub struct Page(String);
@@ -91,11 +93,4 @@ pub fn progress(line: &str) {
 
 pub fn gigabits(megabits_per_second: u32) -> String {
     format!("{} Gb/s", f64::from(megabits_per_second) / 1000.0)
-}
-
-pub fn bytes(count: u64) -> String {
-    let units = ["bytes", "KiB", "MiB", "GiB", "TiB"];
-    let power = (count.max(1).ilog2() as usize / 10).min(units.len() - 1);
-    let value = format!("{:.1}", count as f64 / (1u64 << (10 * power)) as f64);
-    format!("{} {}", value.trim_end_matches(".0"), units[power])
 }

@@ -33,6 +33,7 @@ mod settings;
 mod survey;
 mod symvers;
 mod trust;
+mod units;
 
 pub use diagnostic::{quote, Diagnostic, Severity, Step};
 pub use distro::{version_numbers, Distro, Family, RustTool};
@@ -62,3 +63,4 @@ pub use settings::{Settings, SETTINGS_FILE};
 pub use survey::Survey;
 pub use symvers::Export;
 pub use trust::Trust;
+pub use units::bytes;

@@ -136,21 +136,19 @@ impl Command<'_> {
     ///
     /// As for [`Self::at`], unless `errno` says that the kernel did not read the command.
     pub unsafe fn that_failed(fd: c_int, argument: *mut c_void, errno: c_int) -> Option<Self> {
-        match errno {
-            // After the last, libibverbs sends an older command for the same request.
-            libc::EBADF | libc::ENOTTY | libc::EPROTONOSUPPORT => None,
-            // SAFETY: By this function's contract.
-            _ => unsafe { Self::new(fd, argument, Some(errno)) },
-        }
+        // SAFETY: By this function's contract.
+        (errno != libc::ENOTTY).then(|| unsafe { Self::new(fd, argument, Some(errno)) })?
     }
 
     /// # Safety
     ///
-    /// As for [`Self::at`], but after `EFAULT` any of the command may be unmapped.
+    /// As for [`Self::at`], but after `EFAULT` or `EBADF` any of the command may be unmapped.
     unsafe fn new(fd: c_int, argument: *mut c_void, errno: Option<c_int>) -> Option<Self> {
         let header = argument.cast::<ib_uverbs_ioctl_hdr>();
-        let has =
-            |count| errno != Some(libc::EFAULT) || is_mapped(header as u64, length_with(count));
+        let has = |count| {
+            !matches!(errno, Some(libc::EFAULT | libc::EBADF))
+                || is_mapped(header as u64, length_with(count))
+        };
         if !header.is_aligned() || !has(0) {
             return None;
         }

@@ -2,34 +2,51 @@
 
 //! A second try at a registration that has failed, by way of a dma-buf.
 
-use crate::cuda::{DeviceMemory, Unsuitable};
+use crate::cuda::{DeviceMemory, Unsuitable, Window};
+use crate::log::Cause;
 use crate::registration::Registration;
+use crate::request::{page_size, Request};
 use crate::settings::Route;
-use crate::{converted, iommu, log};
+use crate::{converted, explain, iommu, log};
 use rs_peermem_host::Blocked;
 use std::ffi::c_int;
-use std::io;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 
 /// Returns whether the memory is now registered. `errno` is what the first try failed with.
 pub fn convert(mut registration: Registration<'_>, errno: c_int) -> bool {
-    let error = io::Error::from_raw_os_error(errno);
-    let result = match DeviceMemory::at(registration.address) {
-        Ok(memory) => try_routes(&mut registration, &memory),
-        Err(Unsuitable::Managed) => Err(
-            "it is managed memory, which cannot be pinned; allocate it with cudaMalloc".to_owned(),
-        ),
-        Err(Unsuitable::NotOnAGpu(reason)) => {
-            log::verbose(&format!("{registration}: failed with {error}: {reason}"));
+    let request = registration.request;
+    let memory = match DeviceMemory::at(request.start) {
+        Ok(memory) => memory,
+        Err(Unsuitable::Managed) => {
+            let cause = "it is managed memory, which cannot be pinned; allocate it with cudaMalloc";
+            log::failed(&request, errno, || Cause::new(cause));
+            return false;
+        }
+        Err(Unsuitable::NotOnAGpu) => {
+            log::failed(&request, errno, || explain::explain(&request, errno));
             return false;
         }
     };
-    match &result {
-        Ok(how) => log::verbose(&format!("{registration}: registered by {how}")),
-        Err(cause) => log::failure(&format!("{registration}: failed with {error}"), cause),
-    }
-    result.is_ok()
+    let reasons = match try_routes(&mut registration, &memory) {
+        Ok(how) => {
+            log::verbose(&format!("{request}: registered by {how}"));
+            return true;
+        }
+        Err(reasons) => reasons,
+    };
+    // These two errnos say only that the range could not be pinned as host memory.
+    let nic_has_refused =
+        registration.was_sent_again || !matches!(errno, libc::EFAULT | libc::ENOMEM);
+    log::failed(&request, errno, || {
+        let certain = explain::mistake_in(&request)
+            .or_else(|| memory.why_no_nic_can_reach_it().map(Cause::new));
+        certain.unwrap_or_else(|| match nic_has_refused {
+            true => explain::explain_for_gpu(&request, &reasons),
+            false => Cause::new(reasons),
+        })
+    });
+    false
 }
 
 /// The error names no address, so that the log can tell a cause that it has seen.
@@ -41,14 +58,18 @@ fn try_routes(
     let mut routes = Route::allowed()
         .inspect_err(|error| log::say(error))?
         .to_vec();
-    // SAFETY: This has no precondition.
-    let page_size = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as u64;
-    registration.check(page_size)?;
-    let (start, length) = (registration.address, registration.length);
+    registration.check()?;
+    explain::mistake_in(&registration.request).map_or(Ok(()), |cause| Err(cause.text))?;
+    let Request {
+        device,
+        start,
+        length,
+        ..
+    } = registration.request;
     let (bytes, pages) =
-        ranges(start, length, page_size).ok_or("the length is zero, or overflows")?;
+        ranges(start, length, page_size()).ok_or("the length is zero, or overflows")?;
 
-    let blocked = iommu::blocks_cuda(registration.device(), memory);
+    let blocked = iommu::blocks_cuda(device, memory);
     if blocked != Blocked::No {
         routes.sort_by_key(|route| *route == Route::Cuda);
     }
@@ -59,12 +80,27 @@ fn try_routes(
             Route::Module if blocked != Blocked::No && iommu::module_is_too_old() => {
                 Err(iommu::MODULE_IS_BLOCKED.into())
             }
-            Route::Cuda => memory.export(&bytes, &pages),
+            Route::Cuda => memory.export(&bytes, &pages, Window::Default),
             Route::Module => rs_peermem_uapi::export(pages.start, pages.end - pages.start)
                 .map(|buffer| (buffer, pages.start)),
         };
         let name = route.name();
-        match export.and_then(|(buffer, base)| register(registration, &buffer, start - base)) {
+        let was_exported = export.is_ok();
+        let mut attempt = |export: Result<(OwnedFd, u64), String>| {
+            export.and_then(|(buffer, base)| register(registration, &buffer, start - base))
+        };
+        let result = attempt(export).or_else(|reason| {
+            if !(route == Route::Cuda && was_exported && memory.is_coherent()) {
+                return Err(reason);
+            }
+            // A NIC under the GPU's switch may take only this mapping.
+            let second = attempt(memory.export(&bytes, &pages, Window::Pcie));
+            let name = "CUDA's PCIe mapping";
+            second
+                .inspect(|()| reasons.push(format!("a refusal of the plain export, with {name}")))
+                .map_err(|second| format!("{reason}; with {name}, {second}"))
+        });
+        match result {
             Ok(()) => {
                 if let (Route::Cuda, Blocked::Possibly(doubt)) = (route, blocked) {
                     log::unchecked_iommu(doubt);
@@ -91,6 +127,9 @@ fn register(
     offset: u64,
 ) -> Result<(), String> {
     let mr = registration.send_with(buffer, offset).map_err(|error| {
+        if explain::is_exporters_refusal(error.raw_os_error()) {
+            return format!("the NIC refused the dma-buf: {}", explain::EXPORTER_REFUSED);
+        }
         let hint = match error.raw_os_error() {
             Some(libc::EOPNOTSUPP) => {
                 "; its driver imports no dma-buf, or it cannot reach this GPU"
@@ -103,7 +142,7 @@ fn register(
         format!("the NIC refused the dma-buf: {error}{hint}")
     })?;
     if let Some(handle) = mr {
-        converted::add(registration.device(), handle);
+        converted::add(registration.request.device, handle);
     }
     Ok(())
 }

@@ -50,6 +50,7 @@ functions! {
     get_attributes = "cuPointerGetAttributes"(c_uint, *const c_int, *const *mut c_void, u64);
     get_handle = "cuMemGetHandleForAddressRange"(*mut c_int, u64, usize, c_int, u64);
     get_device = "cuDeviceGet"(*mut c_int, c_int);
+    get_device_attribute = "cuDeviceGetAttribute"(*mut c_int, c_int, c_int);
     get_pci_address = "cuDeviceGetPCIBusId"(*mut c_char, c_int, c_int);
     push = "cuCtxPushCurrent_v2"(Context);
     pop = "cuCtxPopCurrent_v2"(*mut Context);
@@ -76,7 +77,15 @@ impl Cuda {
 
 pub enum Unsuitable {
     Managed,
-    NotOnAGpu(String),
+    NotOnAGpu,
+}
+
+/// By which path a dma-buf's importer reaches the GPU.
+#[derive(Clone, Copy)]
+pub enum Window {
+    Default,
+    /// Through BAR1, on a GPU whose default is the coherent link.
+    Pcie,
 }
 
 /// Memory that stays on one GPU.
@@ -85,41 +94,78 @@ pub struct DeviceMemory {
     /// Null for memory that belongs to no context, as VMM's and a pool's do not.
     context: Context,
     ordinal: c_int,
+    is_rdma_capable: c_uint,
 }
 
 impl DeviceMemory {
     pub fn at(address: u64) -> Result<Self, Unsuitable> {
-        let other = |reason: &str| Unsuitable::NotOnAGpu(reason.into());
-        let unused = || other("this process does not use CUDA, so it is no GPU memory");
         let mut memory = Self {
             cuda: Cuda::find(),
             context: ptr::null_mut(),
             ordinal: 0,
+            is_rdma_capable: 0,
         };
-        let get = memory.cuda.get_attributes.ok_or_else(unused)?;
+        let get = memory.cuda.get_attributes.ok_or(Unsuitable::NotOnAGpu)?;
         let (mut kind, mut is_managed): (c_uint, c_uint) = (0, 0);
         let names = [
             CU_POINTER_ATTRIBUTE_CONTEXT,
             CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
             CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
             CU_POINTER_ATTRIBUTE_IS_MANAGED,
+            CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE,
         ];
-        let places: [*mut c_void; 4] = [
+        let places: [*mut c_void; 5] = [
             (&raw mut memory.context).cast(),
             (&raw mut memory.ordinal).cast(),
             (&raw mut kind).cast(),
             (&raw mut is_managed).cast(),
+            (&raw mut memory.is_rdma_capable).cast(),
         ];
         // SAFETY: Both arrays are of that length, and each place has its attribute's type.
-        match unsafe { get(4, names.as_ptr(), places.as_ptr(), address) } {
+        match unsafe { get(5, names.as_ptr(), places.as_ptr(), address) } {
             0 if is_managed != 0 => Err(Unsuitable::Managed),
             0 if kind == CU_MEMORYTYPE_DEVICE => Ok(memory),
-            0 => Err(other("CUDA says that it is no GPU memory")),
-            CUDA_ERROR_NOT_INITIALIZED | CUDA_ERROR_DEINITIALIZED => Err(unused()),
-            error => Err(other(&format!(
-                "cuPointerGetAttributes returned error {error}"
-            ))),
+            _ => Err(Unsuitable::NotOnAGpu),
         }
+    }
+
+    /// Whether the GPU has that attribute, if CUDA tells.
+    fn gpu_has(&self, attribute: c_int) -> Option<bool> {
+        let (mut device, mut value) = (0, 0);
+        // SAFETY: Each pointer is to the `int` that its call writes.
+        let is_found = unsafe {
+            self.cuda.get_device?(&mut device, self.ordinal) == 0
+                && self.cuda.get_device_attribute?(&mut value, attribute, device) == 0
+        };
+        is_found.then_some(value != 0)
+    }
+
+    /// As on Grace.
+    pub fn is_coherent(&self) -> bool {
+        self.gpu_has(CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES) == Some(true)
+    }
+
+    /// For the memory that no route can serve.
+    pub fn why_no_nic_can_reach_it(&self) -> Option<&'static str> {
+        let [is_integrated, has_rdma, has_dma_buf] = [
+            CU_DEVICE_ATTRIBUTE_INTEGRATED,
+            CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
+            CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
+        ]
+        .map(|attribute| self.gpu_has(attribute));
+        if (is_integrated, has_rdma, has_dma_buf) == (Some(true), Some(false), Some(false)) {
+            return Some(
+                "this GPU shares the host's memory and has no GPUDirect RDMA, as on DGX Spark and \
+                 Thor; allocate the buffer with cudaHostAlloc, which both it and the NIC can reach",
+            );
+        }
+        // Pool and VMM memory has no context. Other memory of such a GPU lacks the flag only then.
+        let is_imported =
+            has_rdma == Some(true) && self.is_rdma_capable == 0 && !self.context.is_null();
+        is_imported.then_some(
+            "the memory was opened with cuIpcOpenMemHandle, and only the process that allocated it \
+             can register it; do so there, or share it with cuMemExportToShareableHandle",
+        )
     }
 
     /// The GPU's, as sysfs has it.
@@ -141,7 +187,16 @@ impl DeviceMemory {
     ///
     /// CUDA refuses some ranges that start in no allocation, and most that are a part of a pool's
     /// mapping. An importer maps the whole dma-buf, so the smallest range is tried first.
-    pub fn export(&self, bytes: &Range<u64>, pages: &Range<u64>) -> Result<(OwnedFd, u64), String> {
+    pub fn export(
+        &self,
+        bytes: &Range<u64>,
+        pages: &Range<u64>,
+        window: Window,
+    ) -> Result<(OwnedFd, u64), String> {
+        let flags = match window {
+            Window::Default => 0,
+            Window::Pcie => CU_MEM_RANGE_FLAG_DMA_BUF_MAPPING_TYPE_PCIE,
+        };
         let cuda = &self.cuda;
         let get_handle = cuda
             .get_handle
@@ -166,7 +221,7 @@ impl DeviceMemory {
                     range.start,
                     size,
                     CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD,
-                    0,
+                    flags,
                 )
             } {
                 // SAFETY: The descriptor is new, and so is ours.

@@ -5,22 +5,27 @@
 //!
 //! Every copy of libibverbs sends its commands through `ioctl`, so that is the one function that
 //! the library replaces. If the kernel refuses a registration and CUDA knows the pointer, the
-//! command is sent again with a dma-buf in place of the pointer.
+//! command is sent again with a dma-buf in place of the pointer. Any registration that still fails,
+//! also of host memory or of the program's own dma-buf, gets a line in the log.
 
 mod command;
 mod convert;
 mod converted;
 mod cuda;
+mod explain;
 mod fork;
 mod iommu;
 mod loaded;
 mod log;
 mod next;
+mod nic;
 mod registration;
+mod request;
 mod settings;
 
 use command::Command;
 use registration::Registration;
+use request::Request;
 use rs_peermem_bindings::verbs::RDMA_VERBS_IOCTL;
 use std::ffi::{c_int, c_ulong, c_void};
 use std::{io, panic};
@@ -73,15 +78,23 @@ unsafe fn verbs_ioctl(fd: c_int, request: c_ulong, argument: *mut c_void) -> c_i
     let errno = io::Error::last_os_error().raw_os_error().unwrap_or(0);
     // SAFETY: As above, and that is what the command failed with.
     let command = unsafe { Command::that_failed(fd, argument, errno) };
-    let converted = command.and_then(Registration::of).and_then(|registration| {
-        guarded(panic::AssertUnwindSafe(|| {
-            convert::convert(registration, errno)
-        }))
-    });
+    let converted = command
+        .and_then(|command| guarded(panic::AssertUnwindSafe(|| after_failure(command, errno))));
     match converted {
         Some(true) => 0,
         _ => fail(errno),
     }
+}
+
+/// Returns whether the command has now succeeded after all.
+fn after_failure(command: Command<'_>, errno: c_int) -> bool {
+    if let Some(request) = Request::of_dma_buf(&command) {
+        log::failed(&request, errno, || explain::explain(&request, errno));
+        return false;
+    }
+    // After the second, libibverbs sends an older command for the same request.
+    !matches!(errno, libc::EBADF | libc::EPROTONOSUPPORT)
+        && Registration::of(command).is_some_and(|it| convert::convert(it, errno))
 }
 
 fn fail(errno: c_int) -> c_int {

@@ -3,7 +3,9 @@
 //! Standard error and the system log. Rust's `stderr` and libc's `syslog` are not used: a forked
 //! child could inherit their locks, and `syslog` shares its settings with the program.
 
+use crate::request::Request;
 use crate::settings::Logging;
+use std::ffi::c_int;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,15 +24,37 @@ pub fn verbose(line: &str) {
     }
 }
 
-/// A failure that concerns GPU memory.
-pub fn failure(what: &str, cause: &str) {
-    let (logging, line) = (Logging::chosen(), format!("{what}: {cause}"));
+/// Why something failed, and what to do.
+pub struct Cause {
+    pub text: String,
+    /// Causes of one kind may differ in their numbers. Without a kind, the text tells them apart.
+    pub kind: Option<&'static str>,
+}
+
+impl Cause {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            kind: None,
+        }
+    }
+}
+
+/// `cause` is called only if there is a line to write.
+pub fn failed(request: &Request, errno: c_int, cause: impl FnOnce() -> Cause) {
+    if Logging::chosen() != Logging::Off && !request.is_probe() {
+        let error = io::Error::from_raw_os_error(errno);
+        failure(&format!("{request}: failed with {error}"), &cause());
+    }
+}
+
+fn failure(what: &str, cause: &Cause) {
+    let (logging, line) = (Logging::chosen(), format!("{what}: {}", cause.text));
     verbose(&line);
-    if logging == Logging::Off || !is_new(cause) {
+    if logging == Logging::Off || !is_new(cause.kind.unwrap_or(&cause.text)) {
         return;
     }
-    let errno = to_system_log(&line).err().and_then(|it| it.raw_os_error());
-    if logging == Logging::SystemLog && matches!(errno, Some(libc::EMFILE | libc::ENFILE)) {
+    if to_system_log(&line).is_err() && logging == Logging::SystemLog {
         say(&line);
     }
 }
@@ -41,14 +65,14 @@ pub fn unchecked_iommu(doubt: &str) {
     );
     failure(
         "CUDA's dma-buf was registered, but the IOMMU may block its writes",
-        &cause,
+        &Cause::new(cause),
     );
 }
 
 pub fn refused_reregistration() {
     failure(
         "ibv_rereg_mr was refused",
-        "the MR is a dma-buf, and is unchanged; deregister it and register again",
+        &Cause::new("the MR is a dma-buf, and is unchanged; deregister it and register again"),
     );
 }
 

@@ -2,14 +2,11 @@
 
 //! The three commands that register a pointer, and the same requests with a dma-buf.
 
-use crate::command::{Attribute, Command, Device, Method};
+use crate::command::{Attribute, Command, Device};
+use crate::request::{Request, DEVX_UMEM_REG, REG_DMABUF_MR, REG_MR};
 use rs_peermem_bindings::verbs::*;
+use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::{fmt, io};
-
-const REG_MR: Method = (UVERBS_OBJECT_MR, UVERBS_METHOD_REG_MR);
-const REG_DMABUF_MR: Method = (UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR);
-const DEVX_UMEM_REG: Method = (MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG);
 
 const DMA_BUF_ACCESS: u64 = IB_UVERBS_ACCESS_LOCAL_WRITE
     | IB_UVERBS_ACCESS_REMOTE_WRITE
@@ -30,14 +27,12 @@ enum Form {
     Devx,
 }
 
-/// What the program asked for.
+/// A command of the program's that registers a pointer.
 pub struct Registration<'a> {
     command: Command<'a>,
     form: Form,
-    pub address: u64,
-    pub length: u64,
-    iova: u64,
-    access: u64,
+    pub request: Request,
+    pub was_sent_again: bool,
 }
 
 impl<'a> Registration<'a> {
@@ -74,22 +69,28 @@ impl<'a> Registration<'a> {
             }
             _ => return None,
         };
-        Some(Self {
-            command,
-            form,
-            address,
+        let request = Request {
+            device: command.device,
+            dma_buf: None,
+            start: address,
             length,
             iova,
             access,
+        };
+        Some(Self {
+            command,
+            form,
+            request,
+            was_sent_again: false,
         })
     }
 
-    pub fn device(&self) -> Device {
+    fn device(&self) -> Device {
         self.command.device
     }
 
     /// Refuses what a dma-buf registration cannot express, and what this library does not know.
-    pub fn check(&self, page_size: u64) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         let mut attributes = self.command.attributes.iter();
         if let Some(unknown) = attributes.find(|it| !self.understands(it)) {
             return Err(format!(
@@ -101,19 +102,12 @@ impl<'a> Registration<'a> {
             ));
         }
         // DEVX takes the same flags for a dma-buf as for a pointer.
-        let flags = self.access & !(DMA_BUF_ACCESS | IB_UVERBS_ACCESS_OPTIONAL_RANGE);
+        let flags = self.request.access & !(DMA_BUF_ACCESS | IB_UVERBS_ACCESS_OPTIONAL_RANGE);
         if flags != 0 && !matches!(self.form, Form::Devx) {
             return Err(format!(
                 "a dma-buf cannot have the access flags {flags:#x}; \
                  leave out memory windows, zero-based addresses, on-demand paging and flushes"
             ));
-        }
-        if self.iova % page_size != self.address % page_size {
-            return Err(
-                "the iova has another offset into its page than the address has; \
-                        a dma-buf needs the same"
-                    .into(),
-            );
         }
         Ok(())
     }
@@ -158,9 +152,10 @@ impl<'a> Registration<'a> {
     /// Registers the same bytes, which are at `offset` in `buffer`, and answers the program's
     /// command. The kernel takes its own reference to `buffer`. Returns an MR's handle.
     pub fn send_with(&mut self, buffer: &OwnedFd, offset: u64) -> io::Result<Option<u32>> {
+        self.was_sent_again = true;
         let (fd, access) = (
             buffer.as_raw_fd() as u32,
-            (self.access & DMA_BUF_ACCESS) as u32,
+            (self.request.access & DMA_BUF_ACCESS) as u32,
         );
         match self.form {
             Form::Write { pd, response } => {
@@ -170,8 +165,8 @@ impl<'a> Registration<'a> {
                     Attribute::handle(UVERBS_ATTR_REG_DMABUF_MR_PD_HANDLE, pd),
                     Attribute::u32(UVERBS_ATTR_REG_DMABUF_MR_FD, fd),
                     Attribute::u64(UVERBS_ATTR_REG_DMABUF_MR_OFFSET, offset),
-                    Attribute::u64(UVERBS_ATTR_REG_DMABUF_MR_LENGTH, self.length),
-                    Attribute::u64(UVERBS_ATTR_REG_DMABUF_MR_IOVA, self.iova),
+                    Attribute::u64(UVERBS_ATTR_REG_DMABUF_MR_LENGTH, self.request.length),
+                    Attribute::u64(UVERBS_ATTR_REG_DMABUF_MR_IOVA, self.request.iova),
                     Attribute::u32(UVERBS_ATTR_REG_DMABUF_MR_ACCESS_FLAGS, access),
                     Attribute::output(UVERBS_ATTR_REG_DMABUF_MR_RESP_LKEY, &raw mut mr.lkey),
                     Attribute::output(UVERBS_ATTR_REG_DMABUF_MR_RESP_RKEY, &raw mut mr.rkey),
@@ -225,11 +220,5 @@ impl<'a> Registration<'a> {
             *original = answered;
         }
         Ok(())
-    }
-}
-
-impl fmt::Display for Registration<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes at {:#x}", self.length, self.address)
     }
 }

@@ -57,7 +57,11 @@ impl<'a> Record<'a> {
 
     /// Zero if the key is absent.
     pub fn number(&self, key: &str) -> u64 {
-        self.text(key).parse().unwrap_or(0)
+        let text = self.text(key);
+        let hexadecimal = |digits| u64::from_str_radix(digits, 16);
+        text.strip_prefix("0x")
+            .map_or_else(|| text.parse(), hexadecimal)
+            .unwrap_or(0)
     }
 
     /// The count that `status` has for each cause.

@@ -12,7 +12,7 @@ use std::{env, fs};
 
 /// Asserts the exit status, and that each of `phrases` is in the output.
 #[track_caller]
-fn expect(arguments: &str, status: i32, phrases: &[&str]) -> String {
+pub fn expect(arguments: &str, status: i32, phrases: &[&str]) -> String {
     let output = Command::new("rs-peermem")
         .args(arguments.split(' '))
         .env_remove("LD_PRELOAD")

@@ -67,6 +67,7 @@ mod refusals;
 mod reports;
 pub mod sharing;
 mod slurm;
+mod status;
 mod stress;
 mod system;
 pub mod tegra;

@@ -326,7 +326,7 @@ scenarios!(
         let reasons = [
             "managed memory",
             "access flags 0x10",
-            "another offset",
+            "make the two agree",
             "make a CUDA context current",
         ];
         assert_says(&log, &reasons);

@@ -24,7 +24,10 @@ scenarios!(
         let (pid, address) = (std::process::id(), gpu.address + 100);
         let expected = format!(
             "id=1 pid={pid} uid=0 comm=guest address={address:#x} length=65536 \
-             pin=callback state=mapped pinned_bytes=131072 device=0000:00:05.0 segments=1\n"
+             pin=callback state=mapped pinned_bytes=131072 device=0000:00:05.0 segments=1 \
+             gpu=GPU-5a5a5a5a-5a5a-5a5a-5a5a-5a5a5a5a5a5a first_page={:#x} memory={}\n",
+            gpu.address,
+            &module::regions()[0]["memory"]
         );
         assert_eq!(module::text("regions"), expected);
 
@@ -136,12 +139,28 @@ scenarios!(
                 as_user(1000, || sim::offer(address, size).unwrap_err());
             }
         }
-        let [first, second] = log.lines().try_into().unwrap();
-        assert!(first.contains("empty-range") && second.contains("spans-allocations"));
+        as_user(1001, || sim::offer(PAGE, 1).unwrap_err());
+        let lines = log.lines();
+        let ending = |line: &String| line.split_once("]: ").unwrap().1.to_owned();
+        let expected = [
+            ("pin declined: not-gpu-memory", "(uid 1000, 1 bytes)"),
+            ("pin failed: empty-range", "(uid 1000, 0 bytes)"),
+            ("pin failed: spans-allocations", "(uid 1000, 4194304 bytes)"),
+            ("pin declined: not-gpu-memory", "(uid 1001, 1 bytes)"),
+        ];
+        // A slow guest may take long enough for a later line, which counts those left out.
+        let firsts = lines
+            .iter()
+            .map(ending)
+            .filter(|line| !line.ends_with("not logged)"));
+        let firsts: Vec<_> = firsts.collect();
         assert!(
-            second.ends_with("/proc/driver/rs_peermem)"),
-            "cut short: {second}"
+            lines.len() < 30 && firsts.len() == expected.len(),
+            "{lines:#?}"
         );
+        for (line, (start, end)) in firsts.iter().zip(expected) {
+            assert!(line.starts_with(start) && line.ends_with(end), "{line}");
+        }
         assert_eq!(module::status().number("failed"), 100);
     }
 

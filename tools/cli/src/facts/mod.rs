@@ -17,7 +17,7 @@ mod vpd;
 
 pub use client::Client;
 pub use installed::Installed;
-pub use pci::{Distance, PciDevice};
+pub use pci::{size_of_bar1, Distance, PciDevice};
 pub use rdma::{Port, RdmaDevice};
 pub use running::Running;
 pub use system::{Container, Soc, System};

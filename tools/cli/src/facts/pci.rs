@@ -278,7 +278,7 @@ fn parse_hex(text: &str) -> Option<u64> {
 }
 
 /// NVIDIA's BAR1 is its second region. That is the third BAR where the first has 64 bits.
-fn size_of_bar1(resource: &str) -> Option<u64> {
+pub fn size_of_bar1(resource: &str) -> Option<u64> {
     resource.lines().skip(1).take(2).find_map(|line| {
         let mut numbers = line.split_whitespace().map(parse_hex);
         let (start, end) = (numbers.next()??, numbers.next()??);

@@ -1,0 +1,229 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Puts together what the module, RDMA netlink, debugfs and `/proc` say.
+
+use super::devices::{Devices, BUFINFO};
+use super::distinct::distinct_bytes;
+use super::netlink::{self, Mr};
+use super::processes::{is_in_container, Processes};
+use super::{Failure, Gpu, MemoryRegions, Owner, Process, Status};
+use crate::arguments;
+use rs_peermem_host::Host;
+use rs_peermem_uapi::proc::{self, Record};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+/// `files` are the module's `status`, `regions` and `failures`.
+pub(super) fn gather<'a>(
+    host: &Host,
+    files: Option<&'a [String; 3]>,
+    options: &arguments::Status,
+) -> Status<'a> {
+    let mut status = Status {
+        schema: 1,
+        ..files.map(of_module).unwrap_or_default()
+    };
+    let regions = files
+        .into_iter()
+        .flat_map(|[_, regions, _]| regions.lines());
+    let regions: Vec<Record<'a>> = regions.map(Record::of_line).collect();
+    let (devices, is_in_container) = (Devices::read(host), is_in_container(host));
+    let is_this_host = options.root == Path::new("/");
+
+    let mrs = match (devices.has_nic, is_this_host) {
+        (false, _) => Ok(Vec::new()),
+        (true, true) => {
+            netlink::memory_regions().map_err(|error| format!("RDMA netlink failed: {error}"))
+        }
+        (true, false) => Err("RDMA netlink is not under --root".into()),
+    };
+    let mrs = mrs
+        .inspect_err(|why| status.not_known.push(format!("The NICs' MRs: {why}.")))
+        .ok();
+
+    let of_the_module = regions
+        .iter()
+        .filter(|_| !is_in_container)
+        .map(|it| it.number("pid"));
+    let processes = Processes::new(
+        host,
+        of_the_module.chain(mrs.iter().flatten().filter_map(|it| it.pid)),
+    );
+    status.memory_regions = mrs.map(|mrs| by_process_and_nic(&mrs, &processes));
+    let by_process = group(&regions, |it| {
+        (it.number("pid"), it.number("uid"), it.text("comm"))
+    });
+    status.processes = by_process
+        .values()
+        .map(|regions| process(regions, &devices))
+        .collect();
+    for process in status.processes.iter_mut().filter(|_| !is_in_container) {
+        let is_held = process.regions > process.orphaned_regions;
+        process.owner = owner(Some(process.pid), is_held, &processes);
+    }
+    status
+        .processes
+        .sort_by_key(|it| Reverse(it.distinct_bytes));
+
+    // Regions come and go between the files, so root does not go by their number.
+    let is_root = is_this_host && rustix::process::geteuid().is_root();
+    let listed = status.counters.get("regions").copied().unwrap_or(0);
+    status.sees_every_region = !is_in_container && (is_root || regions.len() as u64 >= listed);
+    if status.loaded && status.sees_every_region {
+        status.gpus = Some(gpus(&regions, &devices));
+    } else if status.loaded {
+        let unseen = "Other users' and containers' regions and failures, and so each GPU's total";
+        status
+            .not_known
+            .push(format!("{unseen}. Only root sees those, on the host."));
+    }
+
+    status.cuda_dma_bufs = (!is_in_container)
+        .then(|| devices.dma_bufs(host).ok())
+        .flatten();
+    if status.cuda_dma_bufs.is_none() {
+        status.not_known.push(format!(
+            "CUDA's own dma-bufs, which most programs register. Only root on the host can read {BUFINFO}, \
+             with debugfs mounted."
+        ));
+    }
+    status
+}
+
+fn group<'a, T, K: Ord>(
+    items: impl IntoIterator<Item = &'a T>,
+    key: impl Fn(&'a T) -> K,
+) -> BTreeMap<K, Vec<&'a T>> {
+    let mut groups: BTreeMap<K, Vec<&T>> = BTreeMap::new();
+    for item in items {
+        groups.entry(key(item)).or_default().push(item);
+    }
+    groups
+}
+
+fn sum(numbers: impl Iterator<Item = u64>) -> u64 {
+    numbers.fold(0, u64::saturating_add)
+}
+
+fn of_module([status, _, failures]: &[String; 3]) -> Status<'_> {
+    let failures = failures.lines().map(Record::of_line).map(|line| Failure {
+        time: line.number("time"),
+        pid: line.number("pid"),
+        uid: line.number("uid"),
+        comm: line.text("comm"),
+        address: line.text("address"),
+        length: line.number("length"),
+        outcome: line.text("outcome"),
+        step: line.text("step"),
+        cause: line.text("cause"),
+        errno: line.number("errno"),
+        explanation: line.explanation,
+    });
+    let status = Record::of_status(status);
+    let newer = status.get("orphaned").map(|_| "orphaned");
+    Status {
+        loaded: true,
+        version: status.text("version"),
+        runtime: status.text("runtime"),
+        backends: status.text("backends").split(',').collect(),
+        pins: status.text("pins").split(',').collect(),
+        counters: proc::COUNTERS
+            .into_iter()
+            .chain(newer)
+            .map(|key| (key, status.number(key)))
+            .collect(),
+        causes: status.causes().collect(),
+        failures: failures.collect(),
+        ..Status::default()
+    }
+}
+
+/// `regions` are of one process, and there is at least one.
+fn process<'a>(regions: &[&Record<'a>], devices: &Devices) -> Process<'a> {
+    let names = |key| {
+        let values = regions
+            .iter()
+            .filter_map(move |it| it.get(key))
+            .filter(|it| *it != "none");
+        values.collect::<BTreeSet<_>>().into_iter()
+    };
+    Process {
+        pid: regions[0].number("pid"),
+        uid: regions[0].number("uid"),
+        comm: regions[0].text("comm"),
+        regions: regions.len() as u64,
+        orphaned_regions: regions
+            .iter()
+            .filter(|it| it.text("state") == "orphaned")
+            .count() as u64,
+        pinned_bytes: sum(regions.iter().map(|it| it.number("pinned_bytes"))),
+        distinct_bytes: distinct_bytes(regions.iter().copied()),
+        gpus: names("gpu").map(|uuid| devices.gpu(uuid)).collect(),
+        nics: names("device")
+            .map(|address| devices.nic(address))
+            .collect(),
+        owner: Owner::default(),
+    }
+}
+
+fn gpus(regions: &[Record<'_>], devices: &Devices) -> Vec<Gpu> {
+    let pinned = regions.iter().filter(|it| it.number("pinned_bytes") > 0);
+    let by_gpu = group(pinned, |it| {
+        it.get("gpu")
+            .filter(|it| *it != "none")
+            .unwrap_or("unknown")
+    });
+    let gpu = |(uuid, regions): (&str, Vec<&Record<'_>>)| Gpu {
+        gpu: devices.gpu(uuid),
+        distinct_bytes: sum(group(regions, |it| it.number("pid"))
+            .into_values()
+            .map(distinct_bytes)),
+        bar1_bytes: devices.bar1_bytes(uuid),
+    };
+    let mut gpus: Vec<_> = by_gpu.into_iter().map(gpu).collect();
+    gpus.sort_by_key(|it| Reverse(it.distinct_bytes));
+    gpus
+}
+
+fn by_process_and_nic(mrs: &[Mr], processes: &Processes<'_>) -> Vec<MemoryRegions> {
+    let row = |((pid, nic), mrs): ((Option<u64>, &String), Vec<&Mr>)| {
+        let owner = owner(pid, true, processes);
+        MemoryRegions {
+            pid,
+            comm: pid
+                .filter(|_| owner.has_ended == Some(false))
+                .map(|pid| processes.comm(pid)),
+            nic: nic.clone(),
+            count: mrs.len() as u64,
+            bytes: sum(mrs.iter().map(|it| it.bytes)),
+            owner,
+        }
+    };
+    let mut rows: Vec<_> = group(mrs, |it| (it.pid, &it.nic))
+        .into_iter()
+        .map(row)
+        .collect();
+    rows.sort_by_key(|it| Reverse(it.bytes));
+    rows
+}
+
+/// Unless `is_held`, the regions are all orphans, which no process holds.
+fn owner(pid: Option<u64>, is_held: bool, processes: &Processes<'_>) -> Owner {
+    let mut owner = Owner {
+        has_ended: pid.map_or(Some(true), |pid| processes.has_ended(pid)),
+        ..Owner::default()
+    };
+    match (pid, owner.has_ended) {
+        (Some(pid), Some(false)) => owner.workload = processes.workload(pid),
+        (_, Some(true)) if is_held => {
+            owner.held_by = processes.holders().to_vec();
+            let first = owner.held_by.first().map(|it| &it.workload);
+            let agreed =
+                first.filter(|first| owner.held_by.iter().all(|it| it.workload == **first));
+            owner.workload = agreed.cloned().unwrap_or_default();
+        }
+        _ => {}
+    }
+    owner
+}

@@ -108,8 +108,8 @@ struct rs_process {
 	struct rs_pid_namespace outermost_pid_namespace;
 	int tgid;
 	unsigned int euid;
-	/* Who made its outermost user namespace, or else euid */
-	unsigned int host_user;
+	/* Who made its outermost user namespace, or zero */
+	unsigned int namespace_owner;
 	unsigned char comm[16];
 };
 

@@ -43,9 +43,9 @@ void rs_current_process(struct rs_process *process)
 	identify(pid->numbers[pid->level ? 1 : 0].ns, &process->outermost_pid_namespace);
 	process->tgid = task_tgid_nr(current);
 	process->euid = __kuid_val(current_euid());
-	process->host_user = process->euid;
+	process->namespace_owner = 0;
 	for (ns = current_cred()->user_ns; ns->parent; ns = ns->parent)
-		process->host_user = __kuid_val(ns->owner);
+		process->namespace_owner = __kuid_val(ns->owner);
 	memcpy(process->comm, current->group_leader->comm, sizeof(process->comm));
 }
 

@@ -14,6 +14,7 @@ pub(crate) struct PersistentRegion {
 }
 
 impl PersistentRegion {
+    #[inline(never)] // to keep the caller's stack frame small
     pub(crate) fn new(pinner: &Pinner, recorder: &Recorder) -> Result<Self, Failure> {
         match Self::of_one_piece(pinner, recorder) {
             Err(failure) if failure.cause == Cause::SpansAllocations => {

@@ -29,8 +29,8 @@ pub(crate) struct Process {
     pub(crate) pid: i32,
     /// The effective user.
     pub(crate) uid: Uid,
-    /// The same, or the user who made its user namespace, and may have many uids there.
-    pub(crate) host_user: Uid,
+    /// The user who made its user namespace, and may have many uids there. Root, for the host's.
+    pub(crate) namespace_owner: Uid,
     pub(crate) name: Comm,
     pub(crate) pid_namespace: PidNamespace,
     /// The same for all of a container, whatever namespaces it makes within itself.
@@ -48,7 +48,7 @@ impl Process {
         Self {
             pid: process.tgid,
             uid: Uid(process.euid),
-            host_user: Uid(process.host_user),
+            namespace_owner: Uid(process.namespace_owner),
             name: Comm(process.comm),
             pid_namespace: PidNamespace::new(process.pid_namespace),
             container: PidNamespace::new(process.outermost_pid_namespace),

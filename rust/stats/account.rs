@@ -10,14 +10,28 @@ pub(super) enum Account {
     Container(PidNamespace),
 }
 
+const ROOT: Uid = Uid(0);
+
 impl Account {
-    /// A process counts against both, so that neither a new uid nor a new namespace gains an
-    /// allowance. The containers that run as root are not one user.
+    /// For memory. A process counts against its user and its container, so that neither a new uid nor
+    /// a new namespace gains an allowance. The containers that run as root are not one user.
     pub(super) fn all_of(process: &Process) -> impl Iterator<Item = Self> + Clone {
+        Self::of(process, process.uid == ROOT)
+    }
+
+    /// For the log. No container that root has set up is its uid's, since unrelated pods share those.
+    pub(super) fn for_log(process: &Process) -> impl Iterator<Item = Self> + Clone {
+        Self::of(process, true)
+    }
+
+    fn of(process: &Process, container_stands_alone: bool) -> impl Iterator<Item = Self> + Clone {
         let is_in_container = process.container != PidNamespace::INITIAL;
-        let is_container_root = is_in_container && process.host_user == Uid(0);
-        let user = (!is_container_root).then_some(Self::User(process.host_user));
-        user.into_iter()
-            .chain(is_in_container.then_some(Self::Container(process.container)))
+        let user = match process.namespace_owner {
+            ROOT if is_in_container && container_stands_alone => None,
+            ROOT => Some(process.uid),
+            owner => Some(owner),
+        };
+        let container = is_in_container.then_some(Self::Container(process.container));
+        user.map(Self::User).into_iter().chain(container)
     }
 }

@@ -36,7 +36,7 @@ impl LogLimit {
     /// If the refusal may be logged, returns how many like it were left out before it. A process
     /// that repeats itself gets one line for each interval, and leaves the rest to the others.
     pub(super) fn admit(&mut self, process: &Process, cause: Cause, now: i64) -> Option<u64> {
-        let keys = Account::all_of(process).map(|account| (account, cause));
+        let keys = Account::for_log(process).map(|account| (account, cause));
         let is_spent = |it: &Allowance| {
             let is_repeat =
                 it.last.0 == process.pid && now.saturating_sub(it.last.1) < INTERVAL_SECONDS;

@@ -108,6 +108,7 @@ pub(super) struct State {
 pub(crate) struct Stats(Arc<Mutex<State>>);
 
 impl Stats {
+    #[inline(never)] // to keep the state out of the caller's stack frame
     pub(crate) fn new() -> Result<Self, Errno> {
         let state = State {
             regions: IdTable::new(),

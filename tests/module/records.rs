@@ -5,7 +5,7 @@
 use crate::bindings::{rs_pid_namespace, rs_reader};
 use crate::doubles::gpu::{self, PAGE_SIZE};
 use crate::doubles::kernel::{
-    ALLOCATIONS_LEFT, COMM, CONTAINER, HOST_NAMESPACE, HOST_USER, LOG, NO_SCATTERLIST, PID,
+    ALLOCATIONS_LEFT, COMM, CONTAINER, HOST_NAMESPACE, LOG, NAMESPACE_OWNER, NO_SCATTERLIST, PID,
     PID_NAMESPACE, TIME, USER,
 };
 use crate::runtime::{Errno, Process};
@@ -148,7 +148,7 @@ fn the_log_takes_a_burst_and_then_a_line_a_minute_which_counts_the_rest() {
 #[test]
 fn no_number_of_uids_or_namespaces_floods_the_log_or_silences_another_user() {
     let stats = Stats::new().unwrap();
-    HOST_USER.set(Some(1000));
+    NAMESPACE_OWNER.set(1000);
     let flood = (1..2000).map(|n| {
         USER.set(100_000 + n);
         CONTAINER.set(n);
@@ -156,8 +156,9 @@ fn no_number_of_uids_or_namespaces_floods_the_log_or_silences_another_user() {
     });
     assert_eq!(flood.sum::<usize>(), 10);
 
-    for (user, container) in [(1001, 0), (0, 5000), (0, 5001)] {
-        HOST_USER.set(Some(user));
+    NAMESPACE_OWNER.set(0);
+    for (user, container) in [(1001, 0), (0, 5000), (0, 5001), (1000, 5002), (1000, 5003)] {
+        USER.set(user);
         CONTAINER.set(container);
         assert_eq!(logged(&stats, 1..50, Cause::NotGpuMemory).len(), 10);
     }

@@ -35,6 +35,7 @@ pub(super) struct Attachment {
 }
 
 impl Export {
+    #[inline(never)] // to keep the caller's stack frame small
     pub(super) fn new(
         region: PersistentRegion,
         charge: Charge,

@@ -43,6 +43,7 @@ impl PeerClient for Client {
         None
     }
 
+    #[inline(never)] // to keep the recorder out of the stack frame of `acquire`
     fn refuse(&self, span: Span, outcome: Outcome, failure: Failure) -> Errno {
         Recorder::new(&self.stats, span).refuse(outcome, Step::Pin, failure)
     }

@@ -26,7 +26,7 @@ struct Block {
 thread_local! {
     pub static PID: Cell<i32> = const { Cell::new(42) };
     pub static USER: Cell<u32> = const { Cell::new(0) };
-    pub static HOST_USER: Cell<Option<u32>> = const { Cell::new(None) };
+    pub static NAMESPACE_OWNER: Cell<u32> = const { Cell::new(0) };
     pub static TIME: Cell<i64> = const { Cell::new(1_000_000_000) };
     pub static COMM: Cell<[u8; 16]> = const { Cell::new(*b"test\0 was longer") };
     pub static PID_NAMESPACE: Cell<rs_pid_namespace> = const { Cell::new(HOST_NAMESPACE) };
@@ -193,7 +193,7 @@ unsafe extern "C" fn rs_current_process(process: *mut rs_process) {
         },
         tgid: PID.get(),
         euid: USER.get(),
-        host_user: HOST_USER.get().unwrap_or(USER.get()),
+        namespace_owner: NAMESPACE_OWNER.get(),
         comm: COMM.get(),
     });
 }

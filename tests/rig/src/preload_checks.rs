@@ -85,7 +85,11 @@ fn each_providers_command_is_rewritten_as_the_kernel_declares() -> Result<()> {
 fn the_failures_of_other_nics_and_gpus_are_explained() -> Result<()> {
     let found = over_the_mock("causes", &[CUDA])?;
     let without_pid = |line| str::rsplit(line, "]: ").next();
-    let lines = found.lines().filter_map(without_pid);
+    // Whether there is such a warning depends on this host's kernel and sysfs.
+    let lines = found
+        .lines()
+        .filter(|line| !line.contains("the IOMMU may block"));
+    let lines = lines.filter_map(without_pid);
     ensure!(
         lines.eq(include_str!("../../sim/verbs/causes.txt").lines()),
         "{found}"

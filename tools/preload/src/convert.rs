@@ -36,14 +36,13 @@ pub fn convert(mut registration: Registration<'_>, errno: c_int) -> bool {
         Err(reasons) => reasons,
     };
     // These two errnos say only that the range could not be pinned as host memory.
-    let nic_has_refused =
-        registration.was_sent_again || !matches!(errno, libc::EFAULT | libc::ENOMEM);
+    let first_errno = Some(errno).filter(|it| !matches!(*it, libc::EFAULT | libc::ENOMEM));
     log::failed(&request, errno, || {
         let certain = explain::mistake_in(&request)
             .or_else(|| memory.why_no_nic_can_reach_it().map(Cause::new));
-        certain.unwrap_or_else(|| match nic_has_refused {
-            true => explain::explain_for_gpu(&request, &reasons),
-            false => Cause::new(reasons),
+        certain.unwrap_or_else(|| match registration.second_errno.or(first_errno) {
+            Some(errno) => explain::explain_for_gpu(&request, errno, &reasons),
+            None => Cause::new(reasons),
         })
     });
     false
@@ -127,6 +126,7 @@ fn register(
     offset: u64,
 ) -> Result<(), String> {
     let mr = registration.send_with(buffer, offset).map_err(|error| {
+        registration.second_errno = error.raw_os_error();
         if explain::is_exporters_refusal(error.raw_os_error()) {
             return format!("the NIC refused the dma-buf: {}", explain::EXPORTER_REFUSED);
         }

@@ -14,7 +14,7 @@ use std::{fs, mem};
 const ENOTSUPP: c_int = 524;
 
 pub const EXPORTER_REFUSED: &str =
-    "error 524 means that the GPU driver refused this NIC, and an NVRM line in the kernel log says \
+    "error 524 means that the GPU driver refused this NIC, and an NVRM line in the kernel log may say \
      why; use a NIC under the GPU's PCIe switch (see rs-peermem topo), and for a dma-buf with \
      CUDA's PCIe mapping one that is directly connected, as by mlx5's Data Direct";
 
@@ -56,6 +56,10 @@ pub fn explain(request: &Request, errno: c_int) -> Cause {
             ("the descriptor", descriptor(fd)),
             ("the dma-buf's size", size_of_dma_buf(request, fd)),
             ("the GPU driver's refusal of the NIC", exporter(errno)),
+            (
+                "the flags that a dma-buf may have",
+                access_for_dma_buf(request, errno),
+            ),
         ],
         None => vec![
             ("the pointer", pointer(errno)),
@@ -65,13 +69,22 @@ pub fn explain(request: &Request, errno: c_int) -> Cause {
     let findings = first
         .into_iter()
         .chain(of_the_request(request))
-        .chain(of_the_nic(request));
-    first_cause(findings).unwrap_or_else(|ruled_out| {
-        Cause::new(match (request.dma_buf, errno) {
-            (Some(_), libc::EOPNOTSUPP | libc::EPROTONOSUPPORT) => "the NIC's driver imports no dma-buf, or cannot reach this GPU; run rs-peermem doctor".into(),
-            _ => format!("the cause is not known; {ruled_out}; look in the kernel log"),
-        })
-    })
+        .chain(of_the_nic(request, errno));
+    let no_import =
+        "the NIC's driver imports no dma-buf, or cannot reach this GPU; run rs-peermem doctor";
+    let may_not_import =
+        request.dma_buf.is_some() && matches!(errno, libc::EOPNOTSUPP | libc::EPROTONOSUPPORT);
+    match (first_cause(findings), may_not_import) {
+        (Ok(cause), false) => cause,
+        (Ok(cause), true) => Cause {
+            text: format!("{}; or else {no_import}", cause.text),
+            ..cause
+        },
+        (Err(_), true) => Cause::new(no_import),
+        (Err(ruled_out), false) => Cause::new(format!(
+            "the cause is not known; {ruled_out}; look in the kernel log"
+        )),
+    }
 }
 
 /// What no NIC would take.
@@ -80,11 +93,11 @@ pub fn mistake_in(request: &Request) -> Option<Cause> {
 }
 
 /// For GPU memory by address that the NIC has refused. `reasons` are why each route failed.
-pub fn explain_for_gpu(request: &Request, reasons: &str) -> Cause {
+pub fn explain_for_gpu(request: &Request, errno: c_int, reasons: &str) -> Cause {
     match first_cause(
         of_the_request(request)
             .into_iter()
-            .chain(of_the_nic(request)),
+            .chain(of_the_nic(request, errno)),
     ) {
         Ok(cause) => Cause {
             text: format!("{} ({reasons})", cause.text),
@@ -126,8 +139,12 @@ fn of_the_request(request: &Request) -> [(&'static str, Finding); 3] {
 }
 
 /// Some NICs take more than their `max_mr_size`, so that is blamed last.
-fn of_the_nic(request: &Request) -> [(&'static str, Finding); 2] {
-    let limits = Limits::of(request.device);
+fn of_the_nic(request: &Request, errno: c_int) -> [(&'static str, Finding); 2] {
+    let may_be_a_limit = matches!(
+        errno,
+        libc::EINVAL | libc::EOPNOTSUPP | libc::ENOMEM | libc::E2BIG
+    );
+    let limits = may_be_a_limit.then(|| Limits::of(request.device)).flatten();
     let size = limits.as_ref().map_or(Finding::Nothing, |limits| {
         Finding::unless(request.length <= limits.max_mr_size, || {
             let (limit, asked) = sizes(limits.max_mr_size, request.length);
@@ -137,7 +154,7 @@ fn of_the_nic(request: &Request) -> [(&'static str, Finding); 2] {
     [
         (
             "the NIC's access flags",
-            missing_access(request, limits.as_ref()),
+            missing_access(request, errno, limits.as_ref()),
         ),
         ("the NIC's max_mr_size", size),
     ]
@@ -185,6 +202,13 @@ fn size_of_dma_buf(request: &Request, fd: c_int) -> Finding {
     })
 }
 
+fn access_for_dma_buf(request: &Request, errno: c_int) -> Finding {
+    match request.check_access_for_dma_buf() {
+        Err(cause) if errno == libc::EINVAL => Finding::Cause(cause),
+        _ => Finding::RuledOut,
+    }
+}
+
 fn exporter(errno: c_int) -> Finding {
     Finding::unless(!is_exporters_refusal(Some(errno)), || {
         EXPORTER_REFUSED.into()
@@ -209,18 +233,22 @@ fn access(request: &Request) -> Finding {
     )
 }
 
-fn missing_access(request: &Request, limits: Option<&Limits>) -> Finding {
+/// The RDMA core leaves some flags to the driver, which may ignore one that its NIC lacks.
+fn missing_access(request: &Request, errno: c_int, limits: Option<&Limits>) -> Finding {
     limits.map_or(Finding::Nothing, |limits| {
         let missing = request.access & limits.missing_access;
-        Finding::unless(missing == 0, || {
-            let names = ACCESS_NAMES.iter().filter(|(flag, _)| missing & flag != 0);
-            let names: Vec<_> = names.map(|(_, name)| *name).collect();
-            format!(
-                "the NIC lacks {}; leave that out of the access flags ({:#x})",
-                names.join(" and "),
-                request.access
-            )
-        })
+        Finding::unless(
+            missing == 0 || !matches!(errno, libc::EINVAL | libc::EOPNOTSUPP),
+            || {
+                let names = ACCESS_NAMES.iter().filter(|(flag, _)| missing & flag != 0);
+                let names: Vec<_> = names.map(|(_, name)| *name).collect();
+                format!(
+                    "the NIC lacks {}; leave that out of the access flags ({:#x})",
+                    names.join(" and "),
+                    request.access
+                )
+            },
+        )
     })
 }
 

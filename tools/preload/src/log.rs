@@ -40,7 +40,7 @@ impl Cause {
     }
 }
 
-/// `cause` is called only if there is a line to write.
+/// `cause` is called only if the log is on, and the request is no probe.
 pub fn failed(request: &Request, errno: c_int, cause: impl FnOnce() -> Cause) {
     if Logging::chosen() != Logging::Off && !request.is_probe() {
         let error = io::Error::from_raw_os_error(errno);

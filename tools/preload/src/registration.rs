@@ -3,16 +3,10 @@
 //! The three commands that register a pointer, and the same requests with a dma-buf.
 
 use crate::command::{Attribute, Command, Device};
-use crate::request::{Request, DEVX_UMEM_REG, REG_DMABUF_MR, REG_MR};
+use crate::request::{Request, DEVX_UMEM_REG, DMA_BUF_ACCESS, REG_DMABUF_MR, REG_MR};
 use rs_peermem_bindings::verbs::*;
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
-
-const DMA_BUF_ACCESS: u64 = IB_UVERBS_ACCESS_LOCAL_WRITE
-    | IB_UVERBS_ACCESS_REMOTE_WRITE
-    | IB_UVERBS_ACCESS_REMOTE_READ
-    | IB_UVERBS_ACCESS_REMOTE_ATOMIC
-    | IB_UVERBS_ACCESS_RELAXED_ORDERING;
 
 #[derive(Clone, Copy)]
 enum Form {
@@ -32,7 +26,8 @@ pub struct Registration<'a> {
     command: Command<'a>,
     form: Form,
     pub request: Request,
-    pub was_sent_again: bool,
+    /// What the NIC last said of a dma-buf for it.
+    pub second_errno: Option<i32>,
 }
 
 impl<'a> Registration<'a> {
@@ -81,7 +76,7 @@ impl<'a> Registration<'a> {
             command,
             form,
             request,
-            was_sent_again: false,
+            second_errno: None,
         })
     }
 
@@ -101,15 +96,11 @@ impl<'a> Registration<'a> {
                 self.device().driver
             ));
         }
-        // DEVX takes the same flags for a dma-buf as for a pointer.
-        let flags = self.request.access & !(DMA_BUF_ACCESS | IB_UVERBS_ACCESS_OPTIONAL_RANGE);
-        if flags != 0 && !matches!(self.form, Form::Devx) {
-            return Err(format!(
-                "a dma-buf cannot have the access flags {flags:#x}; \
-                 leave out memory windows, zero-based addresses, on-demand paging and flushes"
-            ));
+        match self.form {
+            // DEVX takes the same flags for a dma-buf as for a pointer.
+            Form::Devx => Ok(()),
+            _ => self.request.check_access_for_dma_buf(),
         }
-        Ok(())
     }
 
     fn understands(&self, attribute: &Attribute) -> bool {
@@ -152,7 +143,6 @@ impl<'a> Registration<'a> {
     /// Registers the same bytes, which are at `offset` in `buffer`, and answers the program's
     /// command. The kernel takes its own reference to `buffer`. Returns an MR's handle.
     pub fn send_with(&mut self, buffer: &OwnedFd, offset: u64) -> io::Result<Option<u32>> {
-        self.was_sent_again = true;
         let (fd, access) = (
             buffer.as_raw_fd() as u32,
             (self.request.access & DMA_BUF_ACCESS) as u32,

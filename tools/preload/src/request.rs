@@ -11,6 +11,12 @@ pub const REG_MR: Method = (UVERBS_OBJECT_MR, UVERBS_METHOD_REG_MR);
 pub const REG_DMABUF_MR: Method = (UVERBS_OBJECT_MR, UVERBS_METHOD_REG_DMABUF_MR);
 pub const DEVX_UMEM_REG: Method = (MLX5_IB_OBJECT_DEVX_UMEM, MLX5_IB_METHOD_DEVX_UMEM_REG);
 
+pub const DMA_BUF_ACCESS: u64 = IB_UVERBS_ACCESS_LOCAL_WRITE
+    | IB_UVERBS_ACCESS_REMOTE_WRITE
+    | IB_UVERBS_ACCESS_REMOTE_READ
+    | IB_UVERBS_ACCESS_REMOTE_ATOMIC
+    | IB_UVERBS_ACCESS_RELAXED_ORDERING;
+
 #[derive(Clone, Copy)]
 pub struct Request {
     pub device: Device,
@@ -58,6 +64,16 @@ impl Request {
             iova: command.number(iova)?,
             access: command.number(access).unwrap_or(0),
         })
+    }
+
+    pub fn check_access_for_dma_buf(&self) -> Result<(), String> {
+        match self.access & !(DMA_BUF_ACCESS | IB_UVERBS_ACCESS_OPTIONAL_RANGE) {
+            0 => Ok(()),
+            flags => Err(format!(
+                "a dma-buf cannot have the access flags {flags:#x}; \
+                 leave out memory windows, zero-based addresses, on-demand paging and flushes"
+            )),
+        }
     }
 
     /// Libraries ask whether the NIC takes dma-bufs with descriptor -1, and whether it has implicit

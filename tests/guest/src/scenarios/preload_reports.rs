@@ -103,7 +103,7 @@ scenarios!(
             ),
             (
                 ON_DEMAND,
-                libc::EINVAL,
+                libc::EOPNOTSUPP,
                 "the NIC lacks IBV_ACCESS_ON_DEMAND",
             ),
             (
@@ -120,6 +120,7 @@ scenarios!(
 
         process::set_limit(libc::RLIMIT_MEMLOCK, 4 * MIB);
         process::drop_capabilities();
+        let _mr = nic.register(address, 2 * MIB).unwrap();
         assert_eq!(nic.register(address, 6 * MIB).unwrap_err(), libc::ENOMEM);
         log.expect_one(&[
             "ulimit -l is 4 MiB, the process has pinned 2 MiB, and the MR needs 6 MiB",

@@ -12,7 +12,7 @@ use crate::sim::MIB;
 use crate::verbs::Nic;
 use crate::{module, process};
 use std::process::Stdio;
-use std::{env, fs};
+use std::{env, fs, thread};
 
 /// Mounts a file system until this is dropped.
 struct Mount(&'static str);
@@ -72,11 +72,22 @@ scenarios!(
 
     fn without_the_module_it_shows_mrs_and_cudas_dma_bufs_and_what_it_cannot_know() {
         let (nic, gpu, pid) = (Nic::open(), GpuBuffer::new(64 * MIB), std::process::id());
-        let _mr = nic.register_dma_buf(&gpu.export(), gpu.address, gpu.size);
+        let buffer = gpu.export();
+        let _mr = nic.register_dma_buf(&buffer, gpu.address, gpu.size);
         let said = words("status", 1);
-        assert_has(&said, &format!("{pid} guest rxe0 2 66 MiB"));
+        assert_has(&said, &format!("{pid} guest rxe0 1 64 MiB"));
         assert_has(&said, "Not known: CUDA's own dma-bufs");
         expect("status --json", 1, &[r#""cuda_dma_bufs": null"#]);
+
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                let _mr = nic.register_dma_buf(&buffer, gpu.address, MIB);
+                assert_has(
+                    &words(&format!("status --pid {pid}"), 1),
+                    "guest rxe0 2 65 MiB",
+                );
+            });
+        });
 
         let _debugfs = Mount::new("debugfs", "/sys/kernel/debug");
         assert_has(

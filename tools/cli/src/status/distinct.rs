@@ -6,13 +6,18 @@ use rs_peermem_uapi::proc::Record;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// Of regions of one process. Ranges that overlap count once, unless they start at the same page
+/// Of one process's regions, oldest first. Ranges that overlap count once, unless they start at the same page
 /// and have different memory there: then the buffer was freed and its address used again, and the
 /// GPU keeps both.
-pub fn distinct_bytes<'a>(regions: impl IntoIterator<Item = &'a Record<'a>>) -> u64 {
+pub fn distinct_bytes(regions: &[&Record<'_>]) -> u64 {
     let mut generations: BTreeMap<u64, BTreeMap<&str, usize>> = BTreeMap::new();
     let mut ranges: Vec<(usize, Range<u64>)> = Vec::new();
-    for region in regions {
+    // The newest memory at each address is generation 0, and so lines up with its neighbours.
+    for region in regions
+        .iter()
+        .rev()
+        .filter(|it| it.number("pinned_bytes") > 0)
+    {
         // Modules before 0.3.0 have neither `first_page` nor `memory`.
         let start = region
             .get("first_page")

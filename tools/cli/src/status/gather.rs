@@ -5,7 +5,7 @@
 use super::devices::{Devices, BUFINFO};
 use super::distinct::distinct_bytes;
 use super::netlink::{self, Mr};
-use super::processes::{is_in_container, Processes};
+use super::processes::{is_in_container, is_root_of, status_field, Processes};
 use super::{Failure, Gpu, MemoryRegions, Owner, Process, Status};
 use crate::arguments;
 use rs_peermem_host::Host;
@@ -31,16 +31,28 @@ pub(super) fn gather<'a>(
     let (devices, is_in_container) = (Devices::read(host), is_in_container(host));
     let is_this_host = options.root == Path::new("/");
 
-    let mrs = match (devices.has_nic, is_this_host) {
-        (false, _) => Ok(Vec::new()),
-        (true, true) => {
+    let mut mrs = match (options.prometheus || !devices.has_nic, is_this_host) {
+        (true, _) => Ok(Vec::new()),
+        (false, true) => {
             netlink::memory_regions().map_err(|error| format!("RDMA netlink failed: {error}"))
         }
-        (true, false) => Err("RDMA netlink is not under --root".into()),
-    };
-    let mrs = mrs
-        .inspect_err(|why| status.not_known.push(format!("The NICs' MRs: {why}.")))
-        .ok();
+        (false, false) => Err("RDMA netlink is not under --root".into()),
+    }
+    .inspect_err(|why| status.not_known.push(format!("The NICs' MRs: {why}.")))
+    .ok();
+    if let Some(mrs) = mrs.as_mut().filter(|_| is_in_container) {
+        // The kernel lists the other containers' too, with no thread.
+        mrs.retain(|it| it.thread.is_some());
+        status
+            .not_known
+            .push("MRs from outside this container, or from a thread that has ended.".into());
+    }
+    let by_thread = group(mrs.iter().flatten(), |it| it.thread);
+    let with_process = by_thread.into_iter().flat_map(|(thread, mrs)| {
+        let pid = thread.and_then(|thread| status_field(host, thread, "Tgid"));
+        mrs.into_iter().map(move |mr| (pid, mr))
+    });
+    let with_process: Vec<(Option<u64>, &Mr)> = with_process.collect();
 
     let of_the_module = regions
         .iter()
@@ -48,9 +60,11 @@ pub(super) fn gather<'a>(
         .map(|it| it.number("pid"));
     let processes = Processes::new(
         host,
-        of_the_module.chain(mrs.iter().flatten().filter_map(|it| it.pid)),
+        of_the_module.chain(with_process.iter().filter_map(|(pid, _)| *pid)),
     );
-    status.memory_regions = mrs.map(|mrs| by_process_and_nic(&mrs, &processes));
+    status.memory_regions = mrs
+        .is_some()
+        .then(|| by_process_and_nic(&with_process, &processes));
     let by_process = group(&regions, |it| {
         (it.number("pid"), it.number("uid"), it.text("comm"))
     });
@@ -67,7 +81,7 @@ pub(super) fn gather<'a>(
         .sort_by_key(|it| Reverse(it.distinct_bytes));
 
     // Regions come and go between the files, so root does not go by their number.
-    let is_root = is_this_host && rustix::process::geteuid().is_root();
+    let is_root = is_this_host && is_root_of(host);
     let listed = status.counters.get("regions").copied().unwrap_or(0);
     status.sees_every_region = !is_in_container && (is_root || regions.len() as u64 >= listed);
     if status.loaded && status.sees_every_region {
@@ -79,7 +93,7 @@ pub(super) fn gather<'a>(
             .push(format!("{unseen}. Only root sees those, on the host."));
     }
 
-    status.cuda_dma_bufs = (!is_in_container)
+    status.cuda_dma_bufs = (!is_in_container && !options.prometheus)
         .then(|| devices.dma_bufs(host).ok())
         .flatten();
     if status.cuda_dma_bufs.is_none() {
@@ -158,7 +172,7 @@ fn process<'a>(regions: &[&Record<'a>], devices: &Devices) -> Process<'a> {
             .filter(|it| it.text("state") == "orphaned")
             .count() as u64,
         pinned_bytes: sum(regions.iter().map(|it| it.number("pinned_bytes"))),
-        distinct_bytes: distinct_bytes(regions.iter().copied()),
+        distinct_bytes: distinct_bytes(regions),
         gpus: names("gpu").map(|uuid| devices.gpu(uuid)).collect(),
         nics: names("device")
             .map(|address| devices.nic(address))
@@ -177,8 +191,8 @@ fn gpus(regions: &[Record<'_>], devices: &Devices) -> Vec<Gpu> {
     let gpu = |(uuid, regions): (&str, Vec<&Record<'_>>)| Gpu {
         gpu: devices.gpu(uuid),
         distinct_bytes: sum(group(regions, |it| it.number("pid"))
-            .into_values()
-            .map(distinct_bytes)),
+            .values()
+            .map(|regions| distinct_bytes(regions))),
         bar1_bytes: devices.bar1_bytes(uuid),
     };
     let mut gpus: Vec<_> = by_gpu.into_iter().map(gpu).collect();
@@ -186,9 +200,13 @@ fn gpus(regions: &[Record<'_>], devices: &Devices) -> Vec<Gpu> {
     gpus
 }
 
-fn by_process_and_nic(mrs: &[Mr], processes: &Processes<'_>) -> Vec<MemoryRegions> {
-    let row = |((pid, nic), mrs): ((Option<u64>, &String), Vec<&Mr>)| {
-        let owner = owner(pid, true, processes);
+fn by_process_and_nic(mrs: &[(Option<u64>, &Mr)], processes: &Processes<'_>) -> Vec<MemoryRegions> {
+    let groups = group(mrs, |(pid, mr)| (*pid, &mr.nic)).into_iter();
+    let rows = groups.map(|((pid, nic), mrs)| {
+        let (owner, sizes) = (
+            owner(pid, true, processes),
+            mrs.iter().map(|(_, mr)| mr.bytes),
+        );
         MemoryRegions {
             pid,
             comm: pid
@@ -196,14 +214,11 @@ fn by_process_and_nic(mrs: &[Mr], processes: &Processes<'_>) -> Vec<MemoryRegion
                 .map(|pid| processes.comm(pid)),
             nic: nic.clone(),
             count: mrs.len() as u64,
-            bytes: sum(mrs.iter().map(|it| it.bytes)),
+            bytes: sizes.clone().all(|size| size > 0).then(|| sum(sizes)),
             owner,
         }
-    };
-    let mut rows: Vec<_> = group(mrs, |it| (it.pid, &it.nic))
-        .into_iter()
-        .map(row)
-        .collect();
+    });
+    let mut rows: Vec<_> = rows.collect();
     rows.sort_by_key(|it| Reverse(it.bytes));
     rows
 }
@@ -215,7 +230,11 @@ fn owner(pid: Option<u64>, is_held: bool, processes: &Processes<'_>) -> Owner {
         ..Owner::default()
     };
     match (pid, owner.has_ended) {
-        (Some(pid), Some(false)) => owner.workload = processes.workload(pid),
+        (Some(pid), Some(false)) => {
+            owner.workload = processes.workload(pid);
+            owner.uid = processes.uid(pid);
+            owner.has_environment = processes.has_environment(pid);
+        }
         (_, Some(true)) if is_held => {
             owner.held_by = processes.holders().to_vec();
             let first = owner.held_by.first().map(|it| &it.workload);

@@ -70,6 +70,11 @@ struct Owner {
     #[serde(flatten)]
     workload: Workload,
     held_by: Vec<Holder>,
+    /// These two are of a live process.
+    #[serde(skip)]
+    uid: Option<u64>,
+    #[serde(skip)]
+    has_environment: bool,
 }
 
 #[derive(Serialize)]
@@ -86,7 +91,8 @@ struct MemoryRegions {
     comm: Option<String>,
     nic: String,
     count: u64,
-    bytes: u64,
+    /// `None` if the NIC's driver does not tell.
+    bytes: Option<u64>,
     #[serde(flatten)]
     owner: Owner,
 }
@@ -150,9 +156,16 @@ impl Owner {
         self.workload.job == Some(job) || self.held_by.iter().any(|it| it.workload.job == Some(job))
     }
 
-    /// A process that has ended has no cgroup left to tell.
-    fn is_of_unknown_job(&self) -> bool {
-        self.has_ended != Some(false) && self.workload.job.is_none()
+    /// Whether the regions may be of a job of `user`, although none is known.
+    fn is_of_unknown_job(&self, user: Option<u64>) -> bool {
+        let is_outside_jobs = |it: &Holder| it.workload.job.is_none();
+        match self.has_ended {
+            Some(false) => {
+                self.workload.job.is_none()
+                    && (!self.has_environment || user.is_some() && user == self.uid)
+            }
+            _ => self.held_by.is_empty() || self.held_by.iter().any(is_outside_jobs),
+        }
     }
 }
 
@@ -174,10 +187,10 @@ impl Status<'_> {
             .and_then(|it| it.parse::<u64>().ok());
         self.processes.retain(|it| {
             it.owner.is_of_job(id)
-                || it.owner.is_of_unknown_job() && user.is_none_or(|uid| uid == it.uid)
+                || it.owner.is_of_unknown_job(user) && user.is_none_or(|uid| uid == it.uid)
         });
         if let Some(regions) = &mut self.memory_regions {
-            regions.retain(|it| it.owner.is_of_job(id) || it.owner.is_of_unknown_job());
+            regions.retain(|it| it.owner.is_of_job(id) || it.owner.is_of_unknown_job(user));
         }
         self.failures
             .retain(|failure| self.processes.iter().any(|it| it.pid == failure.pid));

@@ -15,8 +15,10 @@ use std::os::fd::OwnedFd;
 /// A memory region that a program has registered.
 pub struct Mr {
     pub nic: String,
-    /// In our PID namespace. `None` if that process has ended.
-    pub pid: Option<u64>,
+    /// The thread that registered it. `None` if that has ended, or is in a PID namespace that ours
+    /// does not contain.
+    pub thread: Option<u64>,
+    /// Some drivers leave it zero for a dma-buf.
     pub bytes: u64,
 }
 
@@ -35,7 +37,7 @@ pub fn memory_regions() -> Result<Vec<Mr>> {
                     let pid = field(RDMA_NLDEV_ATTR_RES_PID)?.map(parse_u32).transpose()?;
                     regions.push(Mr {
                         nic: nic.clone(),
-                        pid: pid.filter(|pid| *pid != 0).map(u64::from),
+                        thread: pid.filter(|pid| *pid != 0).map(u64::from),
                         bytes: parse_u64(
                             field(RDMA_NLDEV_ATTR_RES_MRLEN)?.context("an MR has no length")?,
                         )?,

@@ -86,8 +86,9 @@ impl Status<'_> {
                     .into()
             }
             regions => format!(
-                "Pinned through the module: {} in {regions} regions, each counted in full",
-                bytes(count["pinned_bytes"])
+                "Pinned through the module: {} in {regions} region{}, each counted in full",
+                bytes(count["pinned_bytes"]),
+                if regions == 1 { "" } else { "s" }
             ),
         });
         let totals = ["registered", "revoked", "failed", "declined"]
@@ -161,19 +162,21 @@ impl Status<'_> {
                     it.comm.clone().unwrap_or("(ended)".into()),
                     it.nic.clone(),
                     it.count.to_string(),
-                    bytes(it.bytes),
+                    it.bytes.map_or("unknown".into(), bytes),
                     it.owner.workload.to_string(),
                 ]
             }),
         );
         if let Some(it) = regions.iter().find(|it| it.owner.has_ended == Some(true)) {
             page.line(format!(
-                "A process with MRs has ended. {}",
+                "A thread or process that made MRs has ended. {}",
                 holders(&it.owner)
             ));
         }
         if !regions.is_empty() {
-            page.line("These are all MRs. The kernel does not say which are of GPU memory.");
+            page.line(
+                "The kernel does not say which MRs are of GPU memory, and lists no DEVX umem.",
+            );
         }
 
         let buffers = self.cuda_dma_bufs.as_deref();

@@ -8,8 +8,9 @@ use std::cell::OnceCell;
 use std::collections::BTreeSet;
 use std::{fmt, iter};
 
-/// The kernel gives the host's PID namespace this fixed number.
+/// The kernel gives the host's namespaces these fixed numbers.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+const HOST_USER_NAMESPACE: &str = "user:[4026531837]";
 
 /// The Slurm job and the Kubernetes pod that a process belongs to.
 #[derive(Clone, Default, PartialEq, Serialize)]
@@ -56,6 +57,22 @@ pub fn is_in_container(host: &Host) -> bool {
     namespace.is_ok_and(|it| it.as_os_str() != HOST_PID_NAMESPACE)
 }
 
+/// Root in a user namespace is an ordinary user to the module.
+pub fn is_root_of(host: &Host) -> bool {
+    let namespace = host.link("/proc/self/ns/user");
+    namespace.is_ok_and(|it| it.as_os_str() == HOST_USER_NAMESPACE)
+        && rustix::process::geteuid().is_root()
+}
+
+/// The first number of a line in `/proc/PID/status`.
+pub fn status_field(host: &Host, pid: u64, key: &str) -> Option<u64> {
+    let status = host.text(format!("/proc/{pid}/status")).ok()?;
+    let value = status
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    value.split_whitespace().next()?.parse().ok()
+}
+
 impl<'a> Processes<'a> {
     pub fn new(host: &'a Host, creators: impl IntoIterator<Item = u64>) -> Self {
         let mut this = Self {
@@ -99,12 +116,25 @@ impl<'a> Processes<'a> {
             .into()
     }
 
+    pub fn uid(&self, pid: u64) -> Option<u64> {
+        status_field(self.host, pid, "Uid")
+    }
+
+    /// A process that is stuck in its exit has lost it.
+    pub fn has_environment(&self, pid: u64) -> bool {
+        !self.environment(pid).is_empty()
+    }
+
+    fn environment(&self, pid: u64) -> String {
+        self.text(pid, "environ").unwrap_or_default()
+    }
+
     /// Some Slurm set-ups name no job in the cgroup, and then the environment has it.
     pub fn workload(&self, pid: u64) -> Workload {
         let cgroups = self.text(pid, "cgroup").unwrap_or_default();
         let names = || cgroups.split(['/', '\n']);
         let job_in_environment = || {
-            let environment = self.text(pid, "environ")?;
+            let environment = self.environment(pid);
             environment
                 .split('\0')
                 .find_map(|it| it.strip_prefix("SLURM_JOB_ID=")?.parse().ok())

@@ -121,11 +121,11 @@ fn region(pid: u32, first_mib: u64, mib: u64, more: &str) -> String {
 fn processes_are_ranked_by_distinct_bytes_and_the_released_sums_stay() {
     let mut regions = vec![region(7, 0, 128, ""); 8];
     regions.extend([
+        region(8, 0, 100, "memory=b"),
         region(8, 0, 100, ""),
         region(8, 50, 100, ""),
         region(8, 60, 1, ""),
-        region(8, 0, 100, "memory=b"),
-        region(8, 500, 0, "state=revoked"),
+        region(8, 0, 0, "state=revoked memory=c"),
     ]);
     let host = with_regions(&regions);
     host.write(
@@ -240,13 +240,20 @@ fn an_orphan_stands_out_and_keeps_an_epilog_from_hearing_that_all_is_well() {
             .code()
     };
     assert_eq!([epilog("1000"), epilog("1001")], [Some(2), Some(0)]);
+
+    // A live process in no job's cgroup: one that is stuck in its exit, and then one that is not.
+    host.write("proc/driver/rs_peermem/regions", &region(7, 0, 1, ""));
+    host.write("proc/7/status", "Uid:\t1000\t1000\n");
+    assert_eq!([epilog("1000"), epilog("")], [Some(2), Some(2)]);
+    host.write("proc/7/environ", "A=1\0");
+    assert_eq!([epilog("1000"), epilog("")], [Some(2), Some(0)]);
 }
 
 #[test]
 fn the_gpu_drivers_dma_bufs_are_summed_for_each_nic() {
     let host = Tree::idle();
     let buffer = |size: u64, exporter, devices: &[&str]| {
-        let list: String = devices.iter().map(|it| format!("\t{it}\n")).collect();
+        let list: String = devices.iter().flat_map(|it| ["\t", it, "\n"]).collect();
         format!("{size:08}\t00000002\t00080007\t00000003\t{exporter}\t00000051\t<none>\n\twrite fence:x y seq 1 signalled\n\tAttached Devices:\n{list}Total 1 devices attached\n\n")
     };
     let buffers = [

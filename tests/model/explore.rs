@@ -16,7 +16,7 @@ pub fn explore(
     program: impl Fn() + Send + Sync + 'static,
 ) {
     let mut model = loom::model::Builder::new();
-    model.preemption_bound = preemptions;
+    model.preemption_bound = model.preemption_bound.or(preemptions);
     let runs = Arc::new(AtomicUsize::new(0));
     let counter = runs.clone();
     model.check(move || {

@@ -18,6 +18,7 @@ struct Client {
 impl PeerClient for Client {
     type Region = Region;
 
+    #[inline(never)] // to keep the caller's stack frame small
     fn acquire(&self, kind: PinKind, span: Span) -> Option<Result<Region, Errno>> {
         let failure = match Region::new(&self.pinner, kind, Recorder::new(&self.stats, span)) {
             Ok(region) => return Some(Ok(region)),
@@ -43,7 +44,6 @@ impl PeerClient for Client {
         None
     }
 
-    #[inline(never)] // to keep the recorder out of the stack frame of `acquire`
     fn refuse(&self, span: Span, outcome: Outcome, failure: Failure) -> Errno {
         Recorder::new(&self.stats, span).refuse(outcome, Step::Pin, failure)
     }

@@ -49,6 +49,8 @@ fn model_fails_with(plant: &Path, copy: &Path, target_dir: &Path) -> Result<()> 
     let program = cargo::build_tests(&sh, "rustc", &[&arguments[..], &["-Copt-level=0"]].concat())?;
     let file = &program.first().context("cargo built no test")?.file;
 
+    // Each fault shows with this few, and much sooner than among all interleavings.
+    sh.set_var("LOOM_MAX_PREEMPTIONS", "3");
     let (passed, output) = attempt(cmd!(sh, "{file} --nocapture {name}"))?;
     ensure!(
         !passed && output.contains(complaint),

@@ -10,7 +10,9 @@ use crate::placed::{Gpu, Region, SIZE};
 use crate::sim::{self, GPU, MIB, PAGE};
 use crate::verbs::Nic;
 use crate::{bytes, module, race};
-use std::{env, thread};
+use std::thread::{self, Scope, ScopedJoinHandle};
+use std::time::Instant;
+use std::{env, fs};
 
 const MIXED: [u64; 6] = [2 * MIB, 20 * MIB, 20 * MIB, 2 * MIB, 2 * MIB, 6 * MIB];
 
@@ -35,6 +37,43 @@ fn refused(address: u64, size: u64, errno: i32, cause: &str) -> String {
     let record = module::failures().pop().unwrap();
     assert_eq!(&record["cause"], cause);
     record.explanation
+}
+
+/// Starts a large pin, and returns once it has stopped inside the driver. It holds none of the
+/// driver's locks there.
+fn stop_a_large_pin<'a>(scope: &'a Scope<'a, '_>) -> ScopedJoinHandle<'a, Result<Region, i32>> {
+    let large = race::pause_at("get-done", || scope.spawn(|| Region::new(SIZE)));
+    while sim::count(GPU, "pinned_pages") < SIZE / PAGE {
+        race::pause_at("get-done", race::resume);
+    }
+    large
+}
+
+fn a_thread_is_in(function: &str) -> bool {
+    let mut threads = fs::read_dir("/proc/self/task").unwrap().flatten();
+    threads
+        .any(|it| fs::read_to_string(it.path().join("stack")).is_ok_and(|it| it.contains(function)))
+}
+
+/// On a slow host the deregistration may join the lock's queue first, so this is worth another try.
+fn a_pin_passes_a_waiting_deregistration(small: &GpuBuffer) -> bool {
+    let register = || Region::at(small.address, small.size).unwrap();
+    let old = register();
+    thread::scope(|scope| {
+        let large = stop_a_large_pin(scope);
+        let leaver = scope.spawn(move || drop(old));
+        race::wait_until("the put waits", || {
+            leaver.is_finished() || a_thread_is_in("CallbackPin")
+        });
+        let (new, start) = (scope.spawn(register), Instant::now());
+        race::wait_until("the pin is made or stuck", || {
+            new.is_finished() || start.elapsed().as_secs() > 2
+        });
+        let has_passed = new.is_finished();
+        race::resume();
+        drop((large.join().unwrap().unwrap(), new.join().unwrap()));
+        has_passed
+    })
 }
 
 pub fn register_many() {
@@ -124,20 +163,10 @@ scenarios!(
         assert_eq!(module::status().number("shared"), 0);
     }
 
-    /// The large pin is stopped inside the driver, where it holds none of the driver's locks.
     fn a_large_pin_keeps_no_other_registration_waiting() {
         module::with_each_kind_of_pin(|| {
             let (_gpu, small) = (Gpu::new(), GpuBuffer::new(2 * MIB));
-            thread::scope(|scope| {
-                let large = race::pause_at("get-done", || scope.spawn(|| Region::new(SIZE)));
-                while sim::count(GPU, "pinned_pages") < SIZE / PAGE {
-                    race::pause_at("get-done", race::resume);
-                }
-                let region = Region::at(small.address, small.size);
-                assert!(!large.is_finished());
-                race::resume();
-                drop((large.join().unwrap().unwrap(), region.unwrap()));
-            });
+            assert!((0..20).any(|_| a_pin_passes_a_waiting_deregistration(&small)));
         });
     }
 

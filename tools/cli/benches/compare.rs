@@ -8,6 +8,8 @@
 mod boards;
 #[path = "../../../conftest/tests/survey/fake_module.rs"]
 mod fake_module;
+#[path = "../tests/cli/record.rs"]
+mod record;
 #[path = "../tests/cli/tree.rs"]
 mod tree;
 
@@ -17,9 +19,9 @@ use tree::{Tree, PROGRAM};
 
 fn main() {
     let host = Tree::healthy().with_pairs(8);
-    let sound = host.run(&["snapshot", "-"]).stdout;
+    let sound = host.snapshot();
     host.take_down("mlx5_3");
-    let sick = host.run(&["snapshot", "-"]).stdout;
+    let sick = host.snapshot();
 
     println!("| Nodes | Seconds | Peak memory |\n|---|---|---|");
     for nodes in [500, 2500, 5000, 10_000] {

@@ -3,7 +3,8 @@
 //! Hosts with more than one thing odd about them, where the plain advice would mislead.
 
 use crate::fake_module::Module;
-use crate::tree::{assert_says, Tree, BRIDGES, CORE_SYMVERS, GPU, NIC, STUB};
+use crate::record;
+use crate::tree::{Tree, BRIDGES, CORE_SYMVERS, GPU, NIC, STUB};
 
 const BESIDE: [&str; 3] = ["pci0000:00", "0000:00:02.0", "0000:02:07.0"];
 
@@ -32,12 +33,10 @@ pub fn add_gpu_source(host: &Tree, version: &str) {
 
 #[test]
 fn one_useless_gpu_hides_nothing_and_is_not_the_one_to_try() {
+    record!();
     let host = Tree::idle();
     host.add_gpu(&BESIDE, 0x2204, "NVIDIA GeForce RTX 3090");
-    assert_says(
-        &host.expect(&["gpu-unsupported", "client-not-loaded"], 0),
-        &["--use_cuda_bus_id=0000:03:00.0"],
-    );
+    host.expect(&["gpu-unsupported", "client-not-loaded"], 0);
     host.write("sys/module/nvidia/taint", "P");
     host.remove("lib/modules/RELEASE/updates/dkms/rs_peermem.ko.xz");
     host.expect(&["client-not-loaded", "gpu-unsupported"], 1);
@@ -45,6 +44,7 @@ fn one_useless_gpu_hides_nothing_and_is_not_the_one_to_try() {
 
 #[test]
 fn the_nic_to_try_is_one_that_is_up_and_a_card_has_one_link() {
+    record!();
     let host = Tree::healthy();
     host.add_nic(
         &[
@@ -61,11 +61,12 @@ fn the_nic_to_try_is_one_that_is_up_and_a_card_has_one_link() {
     [NIC, "0000:04:00.1"]
         .iter()
         .for_each(|function| host.set(function, "current_link_width", "8"));
-    assert_says(&host.expect(&["link-degraded"], 0), &["-d mlx5_1"]);
+    host.expect(&["link-degraded"], 0);
 }
 
 #[test]
 fn only_the_client_that_modprobe_would_load_is_judged() {
+    record!();
     let host = Tree::idle();
     host.remove("lib/modules/RELEASE/updates/dkms/rs_peermem.ko.xz");
     host.add_module("extra/nvidia-peermem.ko", STUB);
@@ -80,25 +81,24 @@ fn only_the_client_that_modprobe_would_load_is_judged() {
         "extra/nvidia-peermem.ko:\n",
     );
     host.write("var/lib/dkms/zfs/x", "");
-    assert_says(
-        &host.expect(&["stub-peermem", "client-not-loaded"], 0),
-        &["rs-peermem-dkms builds beside that driver"],
-    );
+    host.expect(&["stub-peermem", "client-not-loaded"], 0);
 }
 
 #[test]
 fn no_advice_is_given_that_the_nic_or_the_gpu_could_not_use() {
+    record!();
     let host = Tree::debian();
     host.link(&format!("sys/bus/pci/devices/{NIC}/driver"), "../efa");
-    assert!(!host.expect(&["dma-buf-only"], 0).contains("ofed"));
+    host.expect(&["dma-buf-only"], 0);
     host.write("sys/module/nvidia/taint", "P");
-    assert!(!host.expect(&["no-route"], 1).contains("ofed"));
+    host.expect(&["no-route"], 1);
     host.set(GPU, "device", "0x1db4");
-    assert!(!host.expect(&["no-route"], 1).contains("sudo"));
+    host.expect(&["no-route"], 1);
 }
 
 #[test]
 fn the_cause_comes_first_and_secure_boot_is_minded() {
+    record!();
     let host = Tree::debian();
     host.write(
         "usr/src/ofa_kernel/x86_64/6.11.0/Module.symvers",
@@ -110,10 +110,7 @@ fn the_cause_comes_first_and_secure_boot_is_minded() {
     let host = Tree::debian();
     host.install_ofed();
     host.write("sys/module/module/parameters/sig_enforce", "Y\n");
-    assert_says(
-        &host.expect(&["ofed-not-running"], 0),
-        &["mokutil --import"],
-    );
+    host.expect(&["ofed-not-running"], 0);
     host.write(
         "lib/modules/RELEASE/modules.symbols",
         "alias symbol:ib_register_client ib_core\n",
@@ -124,100 +121,103 @@ fn the_cause_comes_first_and_secure_boot_is_minded() {
 
 #[test]
 fn openibd_is_restarted_after_a_build_on_an_unknown_distribution() {
+    record!();
     let host = Tree::stock("ID=gentoo\n", "6.12.0", true);
     host.write(
         "usr/src/ofa_kernel/x86_64/6.11.0/Module.symvers",
         CORE_SYMVERS,
     );
-    assert_says(
-        &host.expect(&["ofed-wrong-kernel"], 0),
-        &["dkms autoinstall -k 6.12.0\n", "restart openibd"],
-    );
+    host.expect(&["ofed-wrong-kernel"], 0);
 }
 
 #[test]
 fn a_jetson_is_told_of_its_own_header_whether_or_not_it_has_nvidia_ko() {
+    record!();
     let host = with_dkms();
     host.write("etc/nv_tegra_release", "# R36 (release), REVISION: 3.0\n");
     host.remove(&format!("sys/bus/pci/devices/{GPU}"));
     host.load("nvidia_p2p", "nvidia_peermem,", "(O)");
-    let fix = ["apt install nvidia-l4t-kernel-oot-headers\n"];
-    assert_says(&host.expect(&["toolchain-missing"], 0), &fix);
+    host.expect(&["toolchain-missing"], 0);
     host.remove("sys/module/nvidia");
-    assert_says(&host.expect(&["toolchain-missing"], 0), &fix);
+    host.expect(&["toolchain-missing"], 0);
     host.write("usr/src/nvidia/nvidia-oot/include/linux/nv-p2p.h", "");
     host.expect(&[], 0);
 }
 
 #[test]
 fn the_source_of_a_driver_that_is_not_yet_running_will_do() {
+    record!();
     let host = with_dkms();
     add_gpu_source(&host, "580.1");
     host.expect(&[], 0);
     host.remove("usr/src/nvidia-580.1/Kbuild");
-    assert_says(&host.expect(&["toolchain-missing"], 0), &["no nv-p2p.h"]);
+    host.expect(&["toolchain-missing"], 0);
 }
 
 #[test]
 fn nothing_works_without_ib_uverbs() {
+    record!();
     let host = Tree::healthy();
     host.write(
         "proc/modules",
         "nvidia 1 1 - Live 0x0 (O)\nib_core 1 1 - Live 0x0 (O)\n",
     );
-    assert_says(&host.expect(&["no-route"], 1), &["sudo modprobe ib_uverbs"]);
+    host.expect(&["no-route"], 1);
 }
 
 #[test]
 fn a_garbled_file_is_not_checked() {
+    record!();
     for (host, path, status) in [
         (Tree::debian(), "proc/kallsyms", 2),
         (Tree::idle(), "proc/modules", 2),
     ] {
         host.write(path, "not what it should be at all\n");
-        assert_says(&host.expect(&[], status), &[&format!("(/{path})")]);
+        host.expect(&[], status);
     }
     let host = Tree::debian();
     host.remove("proc/driver");
     host.set(GPU, "vendor", "?");
-    assert_says(&host.expect(&[], 2), &["Not checked: the PCI devices"]);
+    host.expect(&[], 2);
     let host = Tree::healthy();
     host.write("lib/modules/RELEASE/updates/dkms/rs_peermem.ko.xz", "?");
-    assert_says(&host.expect(&[], 0), &["damaged or unreadable"]);
+    host.expect(&[], 0);
 }
 
 #[test]
 fn a_source_with_prebuilt_objects_needs_no_rust_unless_the_settings_name_it() {
+    record!();
     let host = with_dkms();
     host.write("usr/bin/gcc", "");
     host.remove("usr/bin/rustc");
-    assert_says(&host.expect(&["toolchain-missing"], 0), &["no rustc"]);
+    host.expect(&["toolchain-missing"], 0);
     host.write("usr/bin/rustc-1.85", "");
-    assert!(!host.expect(&["toolchain-missing"], 0).contains("no rustc"));
+    host.expect(&["toolchain-missing"], 0);
 
     host.remove("usr/bin/rustc-1.85");
     host.write("usr/src/rs-peermem-0.1.0/prebuilt/source.crc", "");
-    assert!(!host.expect(&["toolchain-missing"], 0).contains("no rustc"));
+    host.expect(&["toolchain-missing"], 0);
     host.write("etc/rs-peermem.conf", "RUSTC=/opt/rustc\n");
-    assert_says(&host.expect(&["toolchain-missing"], 0), &["no rustc"]);
+    host.expect(&["toolchain-missing"], 0);
 }
 
 #[test]
 fn suses_refusal_of_unsupported_modules_is_found_until_it_is_lifted() {
+    record!();
     let host = Tree::idle();
     let file = "modprobe.d/10-unsupported-modules.conf";
     host.write(
         &format!("usr/lib/{file}"),
         "# Why\nallow_unsupported_modules 0\n",
     );
-    let fix = format!("'allow_unsupported_modules 1' | sudo tee /etc/{file}");
-    assert_says(&host.expect(&["module-unsupported"], 0), &[&fix]);
+    host.expect(&["module-unsupported"], 0);
     host.write(&format!("etc/{file}"), "allow_unsupported_modules 1\n");
     host.expect(&["client-not-loaded"], 0);
 }
 
 #[test]
 fn a_driver_that_another_kernel_has_is_not_replaced() {
+    record!();
     let host = Tree::debian();
     host.remove(&format!("sys/bus/pci/devices/{GPU}/driver"));
     host.remove("sys/module/nvidia");
@@ -225,13 +225,8 @@ fn a_driver_that_another_kernel_has_is_not_replaced() {
     host.remove("lib/modules/RELEASE/updates/dkms/nvidia.ko.xz");
     host.write("proc/modules", "ib_uverbs 1 1 - Live 0x0\n");
     host.write("lib/modules/6.11.0/kernel/nvidia.ko", "");
-    for (dkms_module, fix) in [
-        ("zfs", "the same driver's package for this kernel"),
-        ("nvidia", "sudo dkms autoinstall\n"),
-    ] {
+    for dkms_module in ["zfs", "nvidia"] {
         host.write(&format!("var/lib/dkms/{dkms_module}/x"), "");
-        let said = host.expect(&["no-gpu-driver"], 1);
-        assert_says(&said, &[fix]);
-        assert!(!said.contains("install nvidia"), "{said}");
+        host.expect(&["no-gpu-driver"], 1);
     }
 }

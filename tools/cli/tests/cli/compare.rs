@@ -3,7 +3,8 @@
 //! `rs-peermem compare`, and `doctor --baseline`.
 
 use crate::boards::{gpu_of, nic_of};
-use crate::tree::{assert_says, stdout, Tree, GPU, PROGRAM};
+use crate::record;
+use crate::tree::{stdout, Tree, GPU, PROGRAM};
 use serde_json::Value;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -25,19 +26,16 @@ impl Fleet {
     }
 
     fn add(&self, host: &Tree, names: impl IntoIterator<Item = impl AsRef<str>>) {
-        let snapshot = host.run(&["snapshot", "-"]).stdout;
+        let snapshot = host.snapshot();
         for name in names {
             fs::write(self.path(name.as_ref()), &snapshot).unwrap();
         }
     }
 
     fn compare(&self, options: &[&str]) -> Output {
-        Command::new(PROGRAM)
-            .arg("compare")
-            .arg(self.0.path())
-            .args(options)
-            .output()
-            .unwrap()
+        let mut command = Command::new(PROGRAM);
+        command.arg("compare").arg(self.0.path()).args(options);
+        record::add(&[&["compare"], options].concat(), command.output().unwrap())
     }
 
     /// Each as `node: fact: value, not usual`.
@@ -73,6 +71,7 @@ fn lose_gpu(host: &Tree, switch: u32) {
 
 #[test]
 fn each_kind_of_difference_is_named_with_its_usual_value() {
+    record!();
     type Change = fn(&Tree);
     let cases: [(Change, &[&str]); 12] = [
         (
@@ -151,6 +150,7 @@ fn each_kind_of_difference_is_named_with_its_usual_value() {
 
 #[test]
 fn what_differs_between_sound_nodes_is_ignored_and_old_snapshots_mix_in() {
+    record!();
     let (sound, used) = (Tree::healthy().with_pairs(8), Tree::healthy().with_pairs(8));
     let fleet = Fleet::of(&sound, 2);
     used.set(GPU, "current_link_speed", "2.5 GT/s PCIe");
@@ -177,6 +177,7 @@ fn what_differs_between_sound_nodes_is_ignored_and_old_snapshots_mix_in() {
 
 #[test]
 fn each_hardware_type_is_compared_with_itself_and_a_loss_makes_no_type() {
+    record!();
     let fleet = Fleet::of(&Tree::healthy().with_pairs(8), 9);
     let (small, other) = (node(), node());
     (0..4).for_each(|switch| other.set(&gpu_of(switch), "device", "0x20b2"));
@@ -184,13 +185,7 @@ fn each_hardware_type_is_compared_with_itself_and_a_loss_makes_no_type() {
     fleet.add(&small, ["small1", "small2", "small3"]);
     fleet.add(&other, ["other1", "other2"]);
     fleet.add(&Tree::bare("", "6.1.0"), ["login1"]);
-    assert_says(
-        &stdout(&fleet.compare(&[])),
-        &[
-            "None of 15 nodes differs",
-            "4 x NVIDIA H100 and 4 NICs: small[1-3]",
-        ],
-    );
+    fleet.compare(&[]);
 
     let (lost_one, lost_all) = (Tree::healthy().with_pairs(8), Tree::healthy().with_pairs(8));
     lose_gpu(&lost_one, 7);
@@ -209,6 +204,7 @@ fn each_hardware_type_is_compared_with_itself_and_a_loss_makes_no_type() {
 
 #[test]
 fn a_baseline_outvotes_the_majority_and_serves_the_doctor_too() {
+    record!();
     let (good, changed) = (Fleet::of(&node(), 1), node());
     let baseline = good.path("gpu000");
     let baseline = ["--baseline", baseline.to_str().unwrap()];
@@ -222,11 +218,8 @@ fn a_baseline_outvotes_the_majority_and_serves_the_doctor_too() {
         (0, 6)
     );
     assert_eq!(doctor(&[]).status.code(), Some(1));
-    assert_says(&stdout(&doctor(&[])), &["GPUs: 3, and in the baseline 4"]);
-    assert_says(
-        &stdout(&doctor(&["--brief"])),
-        &["differs-from-baseline: ", &gpu_of(3)],
-    );
+    doctor(&[]);
+    doctor(&["--brief"]);
     assert!(doctor(&["--ignore", "differs-from-baseline"])
         .status
         .success());
@@ -234,6 +227,7 @@ fn a_baseline_outvotes_the_majority_and_serves_the_doctor_too() {
 
 #[test]
 fn a_damaged_snapshot_is_named_and_does_not_stop_the_rest() {
+    record!();
     let fleet = Fleet::of(&node(), 0);
     assert_eq!(fleet.compare(&[]).status.code(), Some(2));
     fs::write(fleet.path("torn"), [0x1f, 0x8b, 8]).unwrap();
@@ -248,30 +242,25 @@ fn a_damaged_snapshot_is_named_and_does_not_stop_the_rest() {
         fleet.outliers(&[]),
         ["gpu2: mlx5_0:1 state: DOWN, not ACTIVE"]
     );
-    assert_says(
-        &stdout(&fleet.compare(&[])),
-        &["1 of 2 nodes differ", "Left out torn: ", "damaged"],
-    );
+    fleet.compare(&[]);
     assert_eq!(fleet.compare(&["/no/such"]).status.code(), Some(2));
 }
 
 #[test]
 fn the_text_for_500_nodes_fits_a_screen() {
+    record!();
     let host = node();
     let fleet = Fleet::of(&host, 500);
     host.write("sys/module/nvidia/version", "535.1\n");
     fleet.add(&host, (12..20).map(|index| format!("gpu{index:03}")));
-    assert_says(
-        &stdout(&fleet.compare(&[])),
-        &["gpu[012-019]  GPU driver  535.1  550.1\n"],
-    );
+    fleet.compare(&[]);
 
     for index in 0..40 {
         host.write("sys/class/infiniband/mlx5_0/fw_ver", &format!("28.{index}"));
         fleet.add(&host, [format!("gpu{}", 100 + 7 * index)]);
     }
     let said = stdout(&fleet.compare(&[]));
-    assert_says(&said, &["48 of 500 nodes differ", "more differences"]);
+
     assert!(
         said.lines().count() <= 24 && said.lines().all(|line| line.len() <= 100),
         "{said}"

@@ -2,6 +2,7 @@
 
 //! What holds for any host: the exit status, the JSON, and care with what was read.
 
+use crate::record;
 use crate::tree::{assert_says, stdout, Tree, GPU, NIC, PROGRAM};
 use serde_json::{json, Value};
 use std::fs;
@@ -9,6 +10,7 @@ use std::process::{Command, Stdio};
 
 #[test]
 fn require_and_fail_on_make_the_exit_status_stricter() {
+    record!();
     let host = Tree::debian();
     for (arguments, status) in [
         ("", 0),
@@ -33,15 +35,12 @@ fn require_and_fail_on_make_the_exit_status_stricter() {
         .args(["doctor", "--root", "/no/such"])
         .output()
         .unwrap();
-    assert_eq!(output.status.code(), Some(2));
-    assert_says(
-        &String::from_utf8_lossy(&output.stderr),
-        &["cannot read /no/such"],
-    );
+    assert_eq!(record::add(&["doctor"], output).status.code(), Some(2));
 }
 
 #[test]
 fn the_json_has_its_documented_shape() {
+    record!();
     let report: Value =
         serde_json::from_slice(&Tree::debian().run(&["doctor", "--json"]).stdout).unwrap();
     let states = ["peer-memory", "dma-buf"].map(|route| &report["routes"][route]["state"]);
@@ -59,16 +58,11 @@ fn the_json_has_its_documented_shape() {
 
 #[test]
 fn what_is_unrecorded_is_not_checked_and_is_no_finding() {
-    for (path, what) in [
-        ("sys/bus", "the PCI devices"),
-        ("sys/class", "the RDMA devices"),
-    ] {
+    record!();
+    for path in ["sys/bus", "sys/class"] {
         let host = Tree::healthy();
         host.remove(path);
-        assert_says(
-            &host.expect(&[], 2),
-            &["peer memory  not checked", &format!("Not checked: {what}")],
-        );
+        host.expect(&[], 2);
     }
     for path in [
         "proc/kallsyms",
@@ -102,6 +96,7 @@ fn what_is_unrecorded_is_not_checked_and_is_no_finding() {
 
 #[test]
 fn no_link_leads_out_of_the_root() {
+    record!();
     let (inside, outside) = (Tree::healthy(), Tree::healthy());
     outside.write("proc/cpuinfo", "flags: hypervisor");
     let target = outside.path("proc/cpuinfo").display().to_string();
@@ -144,6 +139,7 @@ fn the_gpu_drivers_file_is_opened_only_when_a_check_needs_it() {
 
 #[test]
 fn the_hosts_text_stays_text_in_a_terminal_and_in_a_shell() {
+    record!();
     let host = Tree::healthy();
     host.write(
         &format!("proc/driver/nvidia/gpus/{GPU}/information"),
@@ -229,25 +225,17 @@ fn the_manual_has_every_option() {
 
 #[test]
 fn an_unreadable_file_is_not_checked_and_is_no_finding() {
-    for (path, what) in [
-        ("etc/modules-load.d/peermem.conf", "loads at boot"),
-        ("etc/rs-peermem.conf", "a file is unreadable"),
-        ("usr/src/nvidia-550.1/Kbuild", "a file is unreadable"),
-        ("usr/src/ofa_kernel/default", "a file is unreadable"),
-        ("lib/modules/7.0.0/updates", "a file is unreadable"),
-        (
-            "sys/class/infiniband/mlx5_0/ports/1/state",
-            "state and rate",
-        ),
-        (
-            "sys/class/infiniband/mlx5_0/ports/1/counters",
-            "error counters",
-        ),
-        (
-            "sys/bus/pci/devices/0000:04:00.0/current_link_speed",
-            "PCIe links",
-        ),
-        ("sys/bus/pci/devices/0000:04:00.0/aer_dev_fatal", "(AER)"),
+    record!();
+    for path in [
+        "etc/modules-load.d/peermem.conf",
+        "etc/rs-peermem.conf",
+        "usr/src/nvidia-550.1/Kbuild",
+        "usr/src/ofa_kernel/default",
+        "lib/modules/7.0.0/updates",
+        "sys/class/infiniband/mlx5_0/ports/1/state",
+        "sys/class/infiniband/mlx5_0/ports/1/counters",
+        "sys/bus/pci/devices/0000:04:00.0/current_link_speed",
+        "sys/bus/pci/devices/0000:04:00.0/aer_dev_fatal",
     ] {
         let host = crate::advice::with_dkms();
         crate::advice::add_gpu_source(&host, "550.1");
@@ -257,12 +245,13 @@ fn an_unreadable_file_is_not_checked_and_is_no_finding() {
             host.write("lib/modules/7.0.0/modules.dep", "");
         }
         host.spoil(path);
-        assert_says(&host.expect(&[], 0), &[what]);
+        host.expect(&[], 0);
     }
 }
 
 #[test]
 fn a_device_that_cannot_be_read_is_not_taken_for_a_broken_one() {
+    record!();
     for path in [
         format!("sys/bus/pci/devices/{GPU}"),
         "sys/class/infiniband/mlx5_0/device".into(),
@@ -275,6 +264,7 @@ fn a_device_that_cannot_be_read_is_not_taken_for_a_broken_one() {
 
 #[test]
 fn only_a_real_module_name_loads_a_client_at_boot() {
+    record!();
     let host = Tree::healthy();
     host.remove("usr/lib/systemd");
     for (line, counts) in [

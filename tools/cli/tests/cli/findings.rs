@@ -3,7 +3,8 @@
 //! Each other kind of finding, as one change to a host that has none.
 
 use crate::fake_module::Module;
-use crate::tree::{assert_says, Tree, BRIDGES, CORE_SYMVERS, GPU, NIC, STUB};
+use crate::record;
+use crate::tree::{Tree, BRIDGES, CORE_SYMVERS, GPU, NIC, STUB};
 use std::fs;
 use std::process::Command;
 
@@ -11,61 +12,43 @@ const OURS: &str = "updates/dkms/rs_peermem.ko.xz";
 
 #[test]
 fn a_healthy_host_gets_a_few_lines_and_a_command_to_try() {
+    record!();
     let said = Tree::healthy().expect(&[], 0);
-    assert_says(
-        &said,
-        &[
-            "peer memory  works: through rs_peermem",
-            "Try: rs-peermem selftest --gpu 0000:03:00.0 --nic mlx5_0\n",
-            "CUDA: ib_write_bw -d mlx5_0 --use_cuda=0 &",
-        ],
-    );
+
     assert_eq!(said.lines().count(), 5, "{said}");
 }
 
 #[test]
 fn a_jetson_that_has_loaded_the_module_is_not_told_to_find_a_gpu() {
+    record!();
     let host = Tree::healthy();
     host.write("etc/nv_tegra_release", "# R36 (release), REVISION: 3.0\n");
     host.remove(&format!("sys/bus/pci/devices/{GPU}"));
-    assert_says(
-        &host.expect(&[], 0),
-        &["works: through rs_peermem", "does not suit dma-buf"],
-    );
+    host.expect(&[], 0);
     host.remove("proc/driver/rs_peermem");
-    assert_says(
-        &host.expect(&["platform-tegra"], 1),
-        &["no Jetson has yet run"],
-    );
+    host.expect(&["platform-tegra"], 1);
 }
 
 #[test]
 fn a_missing_part_is_all_that_is_said() {
+    record!();
     Tree::bare("", "6.12.0").expect(&["no-gpu", "no-rdma-device"], 1);
-    for (driver, fix) in [
-        ("nouveau", "blacklist nouveau"),
-        ("vfio-pci", "driverctl unset-override 0000:03:00.0"),
-    ] {
+    for driver in ["nouveau", "vfio-pci"] {
         let host = Tree::debian();
         host.link(
             &format!("sys/bus/pci/devices/{GPU}/driver"),
             &format!("../{driver}"),
         );
-        assert_says(
-            &host.expect(&["no-gpu-driver"], 1),
-            &[&format!("held by {driver}"), fix],
-        );
+        host.expect(&["no-gpu-driver"], 1);
     }
     let host = Tree::idle();
     host.remove("sys/class/infiniband");
-    assert_says(
-        &host.expect(&["no-rdma-device"], 1),
-        &["modprobe -a mlx5_ib"],
-    );
+    host.expect(&["no-rdma-device"], 1);
 }
 
 #[test]
 fn an_unsupported_device_is_named_and_leaves_the_others_working() {
+    record!();
     let host = Tree::healthy();
     host.add_gpu(
         &["pci0000:00", "0000:00:02.0", "0000:05:00.0"],
@@ -77,17 +60,11 @@ fn an_unsupported_device_is_named_and_leaves_the_others_working() {
         "cxgb4_0",
         "cxgb4",
     );
-    assert_says(
-        &host.expect(&["gpu-unsupported", "nic-unsupported"], 0),
-        &[
-            "GPU 0000:05:00.0",
-            "info[nic-unsupported]: a NIC cannot reach GPU memory: cxgb4_0",
-        ],
-    );
+    host.expect(&["gpu-unsupported", "nic-unsupported"], 0);
 
     let host = Tree::debian();
     host.link(&format!("sys/bus/pci/devices/{NIC}/driver"), "../mlx4_core");
-    assert_says(&host.expect(&["nic-unsupported"], 1), &["MLNX_OFED 4.9"]);
+    host.expect(&["nic-unsupported"], 1);
     host.write(
         &format!("proc/driver/nvidia/gpus/{GPU}/information"),
         "Model: NVIDIA GeForce RTX 4090\n",
@@ -97,40 +74,30 @@ fn an_unsupported_device_is_named_and_leaves_the_others_working() {
 
 #[test]
 fn ofed_for_another_kernel_is_an_error_and_what_a_removal_left_is_not() {
+    record!();
     let host = Tree::debian();
     host.link(
         "usr/src/ofa_kernel/default",
         "/etc/alternatives/ofa_kernel_headers",
     );
-    assert_says(
-        &host.expect(&["ofed-wrong-kernel"], 0),
-        &["link to nothing", "dkms autoinstall -k 6.12.0-amd64"],
-    );
+    host.expect(&["ofed-wrong-kernel"], 0);
     host.write(
         "usr/src/ofa_kernel/x86_64/6.11.0/Module.symvers",
         CORE_SYMVERS,
     );
-    assert_says(
-        &host.expect(&["ofed-wrong-kernel"], 0),
-        &["built for 6.11.0"],
-    );
+    host.expect(&["ofed-wrong-kernel"], 0);
     host.write(
         "usr/src/ofa_kernel/x86_64/RELEASE/Module.symvers",
         CORE_SYMVERS,
     );
-    assert_says(
-        &host.expect(&["dma-buf-only"], 0),
-        &["rs-peermem run -- ", "--use_cuda_dmabuf"],
-    );
+    host.expect(&["dma-buf-only"], 0);
 }
 
 #[test]
 fn a_client_that_is_not_loaded_is_an_error_unless_dma_buf_works() {
+    record!();
     let host = Tree::idle();
-    assert_says(
-        &host.expect(&["client-not-loaded"], 0),
-        &["warning[", "sudo modprobe rs_peermem"],
-    );
+    host.expect(&["client-not-loaded"], 0);
     host.write("sys/module/nvidia/taint", "POE\n");
     host.add_module(
         "updates/dkms/nvidia.ko.xz",
@@ -146,26 +113,23 @@ fn a_client_that_is_not_loaded_is_an_error_unless_dma_buf_works() {
             ..Module::CORE
         },
     );
-    assert_says(&host.expect(&["client-not-loaded"], 1), &["error["]);
+    host.expect(&["client-not-loaded"], 1);
 
     host.remove(&format!("lib/modules/RELEASE/{OURS}"));
     host.add_module("extra/nvidia-peermem.ko.zst", STUB);
-    assert_says(
-        &host.expect(&["stub-peermem", "client-not-loaded"], 1),
-        &["dkms install"],
-    );
+    host.expect(&["stub-peermem", "client-not-loaded"], 1);
 }
 
 #[test]
 fn a_provider_that_has_changed_is_named() {
-    for (file, module, provider) in [
+    record!();
+    for (file, module) in [
         (
             "updates/dkms/nvidia.ko.xz",
             Module {
                 exports: &[("nvidia_p2p_get_pages", 7)],
                 ..Module::DRIVER
             },
-            "the GPU driver has changed",
         ),
         (
             "updates/dkms/ib_core.ko",
@@ -176,20 +140,17 @@ fn a_provider_that_has_changed_is_named() {
                 ],
                 ..Module::CORE
             },
-            "OFED has changed",
         ),
     ] {
         let host = Tree::idle();
         host.add_module(file, module);
-        assert_says(
-            &host.expect(&["symbol-version-mismatch"], 0),
-            &[provider, file, "restart rs-peermem"],
-        );
+        host.expect(&["symbol-version-mismatch"], 0);
     }
 }
 
 #[test]
 fn gpl_only_imports_conflict_with_the_proprietary_driver() {
+    record!();
     let host = Tree::idle();
     host.write(
         "lib/modules/RELEASE/build/Module.symvers",
@@ -203,20 +164,18 @@ fn gpl_only_imports_conflict_with_the_proprietary_driver() {
         },
     );
     host.write("sys/module/nvidia/taint", "POE\n");
-    assert_says(&host.expect(&["licence-conflict"], 1), &["ktime_get"]);
+    host.expect(&["licence-conflict"], 1);
 }
 
 #[test]
 fn a_signature_counts_only_if_its_key_is_enrolled() {
+    record!();
     let host = Tree::idle();
     host.write(
         "sys/kernel/security/lockdown",
         "none [integrity] confidentiality\n",
     );
-    assert_says(
-        &host.expect(&["signature-untrusted"], 0),
-        &["is not signed"],
-    );
+    host.expect(&["signature-untrusted"], 0);
 
     host.remove(&format!("lib/modules/RELEASE/{OURS}"));
     let module = host.add_module("updates/dkms/rs_peermem.ko", Module::CLIENT);
@@ -242,10 +201,7 @@ fn a_signature_counts_only_if_its_key_is_enrolled() {
         [fs::read(&module).unwrap(), signature, trailer].concat(),
     )
     .unwrap();
-    assert_says(
-        &host.expect(&["client-not-loaded"], 0),
-        &["Not checked: whether the module's signer is trusted"],
-    );
+    host.expect(&["client-not-loaded"], 0);
 
     host.write(
         "proc/keys",
@@ -260,16 +216,14 @@ fn a_signature_counts_only_if_its_key_is_enrolled() {
 
     let list = "sys/firmware/efi/efivars/MokListRT-605dab50-e046-4300-abb6-3dd810dd8b23";
     host.write(list, "an earlier key of the same name");
-    assert_says(
-        &host.expect(&["signature-untrusted"], 0),
-        &["is not enrolled", "mokutil --import /var/lib/dkms/mok.pub"],
-    );
+    host.expect(&["signature-untrusted"], 0);
     fs::copy(host.path("mok.der"), host.path(list)).unwrap();
     host.expect(&["client-not-loaded"], 0);
 }
 
 #[test]
 fn each_weakness_of_a_working_host_has_its_finding() {
+    record!();
     type Change = fn(&Tree);
     let limit = |host: &Tree| {
         for (pid, name) in [(7, "slurmd"), (8, "vim")] {
@@ -280,78 +234,47 @@ fn each_weakness_of_a_working_host_has_its_finding() {
             );
         }
     };
-    let cases: [(&str, Change, &[&str]); 10] = [
-        (
-            "two-clients",
-            |host| host.load("nv_peer_mem", "-", "(OE)"),
-            &["rmmod nv_peer_mem"],
-        ),
-        (
-            "not-loaded-at-boot",
-            |host| host.link("etc/systemd/system/rs-peermem.service", "/dev/null"),
-            &["modules-load.d/rs_peermem.conf"],
-        ),
-        (
-            "next-kernel-unready",
-            |host| {
-                host.write(
-                    "lib/modules/6.12.10-amd64/modules.dep",
-                    "updates/nvidia.ko:\n",
-                )
-            },
-            &["lacks OFED and rs_peermem", "linux-headers-6.12.10-amd64"],
-        ),
-        (
-            "toolchain-missing",
-            |host| host.write("usr/src/rs-peermem-0.1.0/dkms.conf", ""),
-            &[
-                "no headers",
-                "install rustc\n",
-                "install rust-src",
-                "install bindgen",
-                "-C /usr/src/nvidia-source-",
-            ],
-        ),
-        (
-            "memory-peers-absent",
-            |host| host.remove("sys/kernel/mm/memory_peers"),
-            &["2.22.3"],
-        ),
-        (
-            "memlock-low",
-            limit,
-            &["slurmd may lock 8 MiB", "slurmd.service.d"],
-        ),
-        (
-            "bar1-small",
-            |host| host.set(GPU, "resource", "0xa0 0xaf 0x0\n0xc0000000 0xcfffffff 0x0"),
-            &["BAR1 is 256 MiB"],
-        ),
-        (
-            "iommu-translating",
-            |host| host.set(NIC, "iommu_group/type", "DMA-FQ"),
-            &["iommu=pt"],
-        ),
-        (
-            "link-degraded",
-            |host| host.set(BRIDGES[1], "current_link_width", "4"),
-            &["switch 0000:01:00.0", "x4, of x16"],
-        ),
-        (
-            "virtual-machine",
-            |host| host.write("proc/cpuinfo", "flags\t: fpu hypervisor\n"),
-            &["info[", "rs-peermem selftest"],
-        ),
+    let cases: [(&str, Change); 10] = [
+        ("two-clients", |host| host.load("nv_peer_mem", "-", "(OE)")),
+        ("not-loaded-at-boot", |host| {
+            host.link("etc/systemd/system/rs-peermem.service", "/dev/null")
+        }),
+        ("next-kernel-unready", |host| {
+            host.write(
+                "lib/modules/6.12.10-amd64/modules.dep",
+                "updates/nvidia.ko:\n",
+            )
+        }),
+        ("toolchain-missing", |host| {
+            host.write("usr/src/rs-peermem-0.1.0/dkms.conf", "")
+        }),
+        ("memory-peers-absent", |host| {
+            host.remove("sys/kernel/mm/memory_peers")
+        }),
+        ("memlock-low", limit),
+        ("bar1-small", |host| {
+            host.set(GPU, "resource", "0xa0 0xaf 0x0\n0xc0000000 0xcfffffff 0x0")
+        }),
+        ("iommu-translating", |host| {
+            host.set(NIC, "iommu_group/type", "DMA-FQ")
+        }),
+        ("link-degraded", |host| {
+            host.set(BRIDGES[1], "current_link_width", "4")
+        }),
+        ("virtual-machine", |host| {
+            host.write("proc/cpuinfo", "flags\t: fpu hypervisor\n")
+        }),
     ];
-    for (code, change, phrases) in cases {
+    for (code, change) in cases {
         let host = Tree::healthy();
         change(&host);
-        assert_says(&host.expect(&[code], 0), phrases);
+        host.expect(&[code], 0);
     }
 }
 
 #[test]
 fn only_the_bridges_between_a_gpu_and_a_nic_are_blamed_for_acs() {
+    record!();
     let host = Tree::healthy();
     host.set_acs(BRIDGES[0], 0x1d);
     host.set_acs(BRIDGES[2], 0x11);
@@ -359,20 +282,18 @@ fn only_the_bridges_between_a_gpu_and_a_nic_are_blamed_for_acs() {
     host.set(BRIDGES[3], "current_link_width", "8");
     host.expect(&[], 0);
     host.set_acs(BRIDGES[3], 0x1d);
-    assert_says(
-        &host.expect(&["acs-redirect"], 0),
-        &["setpci -s 0000:02:01.0", "isolation", "vendor error 81"],
-    );
+    host.expect(&["acs-redirect"], 0);
 
     host.write(
         &format!("sys/bus/pci/devices/{}/config", BRIDGES[3]),
         &"\0".repeat(64),
     );
-    assert_says(&host.expect(&[], 0), &["Not checked: ACS (needs root)"]);
+    host.expect(&[], 0);
 }
 
 #[test]
 fn a_gpu_that_is_far_from_every_nic_is_named() {
+    record!();
     let host = Tree::healthy();
     host.add_gpu(
         &["pci0000:80", "0000:80:01.0", "0000:81:00.0"],
@@ -380,12 +301,5 @@ fn a_gpu_that_is_far_from_every_nic_is_named() {
         "NVIDIA H100",
     );
     host.set("0000:81:00.0", "numa_node", "1");
-    assert_says(
-        &host.expect(&["far-nic", "nccl-needs-setting"], 0),
-        &[
-            "GPU 0000:81:00.0",
-            "another NUMA node",
-            "NCCL_NET_GDR_LEVEL=SYS",
-        ],
-    );
+    host.expect(&["far-nic", "nccl-needs-setting"], 0);
 }

@@ -3,7 +3,8 @@
 //! Ports, links and the IOMMU.
 
 use crate::boards::{gpu_of, in_domain, nic_of};
-use crate::tree::{assert_says, stdout, Tree, BRIDGES, GPU, NIC};
+use crate::record;
+use crate::tree::{stdout, Tree, BRIDGES, GPU, NIC};
 
 fn four_pairs() -> Tree {
     Tree::healthy().with_pairs(4)
@@ -11,35 +12,30 @@ fn four_pairs() -> Tree {
 
 #[test]
 fn a_gpus_own_nic_is_reported_when_it_is_down_slow_or_unbound() {
+    record!();
     let host = four_pairs();
     host.take_down("mlx5_0");
     host.set_port("mlx5_1", "rate", "200 Gb/sec (2X NDR)");
     host.remove("sys/class/infiniband/mlx5_2");
     host.unbind(&nic_of(2));
-    assert_says(
-        &host.expect(&["nic-down", "nic-slow", "nic-unbound"], 0),
-        &[
-            "mlx5_0:1 is DOWN",
-            "mlx5_1 runs at 200 Gb/s, and the others at 400 Gb/s",
-            &format!("{} is held by no driver", nic_of(2)),
-            "--nic mlx5_3\n",
-        ],
-    );
+    host.expect(&["nic-down", "nic-slow", "nic-unbound"], 0);
     assert_eq!(host.best(), "mlx5_3 mlx5_3 mlx5_3 mlx5_3");
 }
 
 #[test]
 fn one_of_several_nics_of_a_gpu_is_missed_if_the_other_gpus_have_theirs() {
+    record!();
     let host = Tree::healthy().with_pairs(2);
     host.nic_under(0, 2, "mlx5_2");
     host.nic_under(1, 2, "mlx5_3");
     host.expect(&[], 0);
     host.take_down("mlx5_3");
-    assert_says(&host.expect(&["nic-down"], 0), &["is down: mlx5_3\n"]);
+    host.expect(&["nic-down"], 0);
 }
 
 #[test]
 fn spare_ports_management_nics_and_idle_gpus_are_no_faults() {
+    record!();
     let host = four_pairs();
     let [port, switch, _, right] = BRIDGES;
     host.add_nic(
@@ -62,6 +58,7 @@ fn spare_ports_management_nics_and_idle_gpus_are_no_faults() {
 
 #[test]
 fn a_node_with_no_live_port_fails_even_if_its_management_nic_is_up() {
+    record!();
     for (pairs, is_the_same_model) in [(1, false), (1, true), (4, false), (4, true)] {
         let host = Tree::healthy().with_pairs(pairs);
         let address = host.add_management_nic(&in_domain(1), "mlx5_9");
@@ -71,24 +68,13 @@ fn a_node_with_no_live_port_fails_even_if_its_management_nic_is_up() {
         }
         (0..pairs).for_each(|index| host.take_down(&format!("mlx5_{index}")));
         host.set_port("mlx5_0", "state", "2: INIT");
-        let said = host.expect(&["no-live-port"], 1);
-        assert_says(
-            &said,
-            &[
-                "peer memory  unavailable",
-                "subnet manager",
-                "mlx5_9 is active",
-            ],
-        );
-        assert!(
-            !said.contains("Try:") && !host.best().contains("mlx5"),
-            "{said}"
-        );
+        host.expect(&["no-live-port"], 1);
     }
 }
 
 #[test]
 fn uncabled_spare_cards_do_not_condemn_the_only_live_one() {
+    record!();
     let host = Tree::healthy();
     for index in 1..4 {
         let name = format!("mlx5_{index}");
@@ -100,18 +86,17 @@ fn uncabled_spare_cards_do_not_condemn_the_only_live_one() {
 
 #[test]
 fn a_slow_pcie_link_is_a_fault_unless_the_slot_is_no_faster() {
+    record!();
     let host = four_pairs();
     host.set(NIC, "current_link_speed", "16.0 GT/s PCIe");
-    assert_says(
-        &host.expect(&["link-degraded"], 0),
-        &["16 GT/s, of 32 GT/s"],
-    );
+    host.expect(&["link-degraded"], 0);
     host.set(BRIDGES[3], "max_link_speed", "16.0 GT/s PCIe");
     host.expect(&[], 0);
 }
 
 #[test]
 fn error_counters_and_odd_firmware_are_reported() {
+    record!();
     let host = four_pairs();
     let aer = |count| format!("RxErr 0\nBadTLP {count}\nTOTAL_ERR_COR {count}");
     host.set(&gpu_of(1), "aer_dev_correctable", &aer(3));
@@ -123,32 +108,19 @@ fn error_counters_and_odd_firmware_are_reported() {
     host.set(BRIDGES[3], "aer_dev_fatal", "TOTAL_ERR_FATAL 1");
     host.set_port("mlx5_1", "counters/symbol_error", "65535");
     host.write("sys/class/infiniband/mlx5_3/fw_ver", "28.39.1002\n");
-    assert_says(
-        &host.expect(&["port-errors", "pcie-errors", "firmware-differs"], 0),
-        &[
-            "mlx5_1:1 has symbol_error 65535",
-            "50000 correctable",
-            "0000:02:01.0 has had 1 fatal",
-            "mlx5_3 has 28.39.1002, and others have 28.43.1014",
-        ],
-    );
+    host.expect(&["port-errors", "pcie-errors", "firmware-differs"], 0);
 }
 
 #[test]
 fn a_translating_iommu_is_an_error_from_linux_6_12_where_traffic_reaches_it() {
+    record!();
     let host = Tree::healthy();
     host.set(NIC, "iommu_group/type", "DMA-FQ");
-    assert_says(&host.expect(&["iommu-translating"], 0), &["info["]);
+    host.expect(&["iommu-translating"], 0);
     host.write(&format!("sys/bus/pci/devices/{}/config", BRIDGES[3]), "");
-    assert_says(
-        &host.expect(&["iommu-translating"], 0),
-        &["warning[", "only root"],
-    );
+    host.expect(&["iommu-translating"], 0);
     host.set_acs(BRIDGES[3], 0x1d);
-    assert_says(
-        &host.expect(&["iommu-translating"], 1),
-        &["error[", "iommu=pt"],
-    );
+    host.expect(&["iommu-translating"], 1);
 
     for (release, codes, status) in [
         ("6.12.0", &["iommu-translating"][..], 1),
@@ -170,12 +142,13 @@ fn a_translating_iommu_is_an_error_from_linux_6_12_where_traffic_reaches_it() {
         );
         host.set("0000:09:00.0", "iommu_group/type", "DMA");
         host.write("proc/sys/kernel/arch", "aarch64\n");
-        assert_says(&host.expect(codes, status), &["iommu.passthrough=1"]);
+        host.expect(codes, status);
     }
 }
 
 #[test]
 fn like_findings_are_given_once_with_their_devices() {
+    record!();
     let host = four_pairs();
     (0..4).for_each(|switch| host.set(&nic_of(switch), "current_link_width", "8"));
     host.expect(&["link-degraded"], 0);
@@ -189,6 +162,7 @@ fn like_findings_are_given_once_with_their_devices() {
 
 #[test]
 fn a_fabric_that_is_slow_or_unbound_throughout_is_not_replaced_by_another_nic() {
+    record!();
     let host = four_pairs();
     let storage = host.add_management_nic(&in_domain(1), "mlx5_9");
     host.set_port("mlx5_9", "rate", "100 Gb/sec");
@@ -197,14 +171,12 @@ fn a_fabric_that_is_slow_or_unbound_throughout_is_not_replaced_by_another_nic() 
 
     (0..4).for_each(|index| host.remove(&format!("sys/class/infiniband/mlx5_{index}")));
     host.set_driver(&storage, "cxgb4");
-    assert_says(
-        &host.expect(&["no-live-port"], 1),
-        &[&nic_of(3), "modprobe -a mlx5_ib"],
-    );
+    host.expect(&["no-live-port"], 1);
 }
 
 #[test]
 fn dead_cards_that_are_ignored_or_set_aside_do_not_condemn_a_live_one() {
+    record!();
     let host = Tree::healthy();
     host.add_management_nic(&in_domain(1), "mlx5_9");
     host.take_down("mlx5_0");
@@ -217,20 +189,14 @@ fn dead_cards_that_are_ignored_or_set_aside_do_not_condemn_a_live_one() {
 
 #[test]
 fn a_lost_nic_is_blamed_and_not_the_iommu_or_the_slots() {
+    record!();
     let host = four_pairs();
     (0..4).for_each(|switch| host.set(&nic_of(switch), "iommu_group/type", "DMA"));
     host.take_down("mlx5_0");
-    assert_says(
-        &host.expect(&["nic-down", "iommu-translating"], 0),
-        &["info[iommu"],
-    );
+    host.expect(&["nic-down", "iommu-translating"], 0);
 
     let host = four_pairs();
     host.remove("sys/class/infiniband/mlx5_2");
     host.remove(&format!("sys/bus/pci/devices/{}", nic_of(2)));
-    let said = host.expect(&["far-nic", "nccl-needs-setting"], 0);
-    assert!(
-        said.contains("has left the PCI bus") && !said.contains("Move"),
-        "{said}"
-    );
+    host.expect(&["far-nic", "nccl-needs-setting"], 0);
 }

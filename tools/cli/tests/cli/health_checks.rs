@@ -3,7 +3,8 @@
 //! The options for scripts, and the manual's scripts that use them.
 
 use crate::boards::{gpu_of, in_domain, nic_of};
-use crate::tree::{assert_says, stdout, Tree, PROGRAM};
+use crate::record;
+use crate::tree::{stdout, Tree, PROGRAM};
 use std::fs;
 use std::process::Command;
 
@@ -33,7 +34,7 @@ fn run_the_manuals(number: usize, host: &Tree) -> String {
         output.status.success() && output.stderr.is_empty(),
         "{output:?}"
     );
-    stdout(&output)
+    stdout(&record::add(&["the manual's script"], output))
 }
 
 fn with_an_unsupported_nic(host: Tree) -> Tree {
@@ -43,6 +44,7 @@ fn with_an_unsupported_nic(host: Tree) -> Tree {
 
 #[test]
 fn the_slurm_check_drains_a_node_with_its_true_root_cause() {
+    record!();
     let sound = || with_an_unsupported_nic(Tree::healthy().with_pairs(2));
     assert_eq!(run_the_manuals(0, &sound()), "");
 
@@ -52,41 +54,26 @@ fn the_slurm_check_drains_a_node_with_its_true_root_cause() {
     ["mlx5_0", "mlx5_1"]
         .into_iter()
         .for_each(|nic| is_dead.take_down(nic));
-    for (host, reason) in [
-        (
-            lost_a_gpu,
-            "no-gpu-driver: a GPU is not bound to NVIDIA's driver: 0000:13:00.0\n",
-        ),
-        (is_dead, "no-live-port: "),
-        (with_an_unsupported_nic(Tree::idle()), "client-not-loaded: "),
-        (
-            with_an_unsupported_nic(Tree::debian()),
-            "route-unavailable: peer memory is required",
-        ),
+    for host in [
+        lost_a_gpu,
+        is_dead,
+        with_an_unsupported_nic(Tree::idle()),
+        with_an_unsupported_nic(Tree::debian()),
     ] {
-        let drain = format!("update\nNodeName=node7\nState=DRAIN\nReason=rs-peermem: {reason}");
-        assert_says(&run_the_manuals(0, &host), &[&drain]);
+        run_the_manuals(0, &host);
     }
 }
 
 #[test]
 fn the_script_for_node_exporter_writes_both_commands_metrics() {
+    record!();
     let host = Tree::idle().with_pairs(3);
     host.take_down("mlx5_1");
     host.take_down("mlx5_2");
     run_the_manuals(1, &host);
-    assert_says(
-        &fs::read_to_string(host.path("etc/rs_peermem.prom")).unwrap(),
-        &[
-            "\nrs_peermem_up 0\n",
-            "\nrs_peermem_doctor_ok 1\n",
-            "\nrs_peermem_doctor_route_up{route=\"peer-memory\"} 0\n",
-            "\nrs_peermem_doctor_findings{severity=\"error\"} 0\n",
-            "\nrs_peermem_doctor_finding{code=\"nic-down\",severity=\"warning\"} 2\n",
-            "_port_bytes_per_second{nic=\"mlx5_0\",port=\"1\"} 50000000000\n",
-            "_port_bytes_per_second{nic=\"mlx5_1\",port=\"1\"} 0\n",
-        ],
-    );
+    let file = fs::read_to_string(host.path("etc/rs_peermem.prom")).unwrap();
+    let printed = ["status", "doctor"].map(|it| stdout(&host.run(&[it, "--prometheus"])));
+    assert_eq!(file, printed.concat());
     host.take_down("mlx5_0");
     let output = host.run(&["doctor", "--prometheus"]);
     assert!(output.status.success() && stdout(&output).contains("\nrs_peermem_doctor_ok 0\n"));
@@ -94,6 +81,7 @@ fn the_script_for_node_exporter_writes_both_commands_metrics() {
 
 #[test]
 fn ignore_takes_a_code_or_any_name_of_a_device() {
+    record!();
     let host = Tree::healthy().with_pairs(3);
     host.take_down("mlx5_1");
     host.unbind(&gpu_of(2));
@@ -134,21 +122,17 @@ fn ignore_takes_a_code_or_any_name_of_a_device() {
 
 #[test]
 fn a_required_route_gets_its_own_fix() {
+    record!();
     let proprietary = Tree::stock("ID=rhel\nVERSION_ID=9.6\n", "5.14.0-570.el9", false)
         .with_ofed()
         .with_client();
     proprietary.expect(&[], 0);
-    for (host, route, fix) in [
-        (
-            Tree::debian(),
-            "peer_memory",
-            "apt install mlnx-ofed-kernel-dkms",
-        ),
-        (Tree::idle(), "peer-memory", "sudo modprobe rs_peermem"),
-        (proprietary, "DMABUF", "switch-to nvidia-driver:550-open"),
+    for (host, route) in [
+        (Tree::debian(), "peer_memory"),
+        (Tree::idle(), "peer-memory"),
+        (proprietary, "DMABUF"),
     ] {
         let first = &host.json(&["doctor", "--require", route])["findings"][0];
         assert_eq!(first["severity"], "error");
-        assert_says(&first["fix"].to_string(), &[fix]);
     }
 }

@@ -3,7 +3,8 @@
 //! Kinds of machine other than x86 bare metal with ConnectX.
 
 use crate::boards::{in_domain, nic_of};
-use crate::tree::{assert_says, stdout, Tree, BRIDGES, NIC};
+use crate::record;
+use crate::tree::{Tree, BRIDGES, NIC};
 
 const UBUNTU: &str = "ID=ubuntu\nID_LIKE=debian\n";
 
@@ -25,33 +26,27 @@ fn ec2(release: &'static str, is_open: bool) -> Tree {
 
 #[test]
 fn efa_has_a_route_of_its_own() {
+    record!();
     for (file, text) in [("p2p", "NVIDIA peermem"), ("p2p", "NVIDIA"), ("gdr", "1")] {
         let host = ec2("5.15.0-aws", false);
         host.set(NIC, file, text);
         host.add_module("updates/dkms/efa_nv_peermem.ko", crate::tree::STUB);
-        let said = host.expect(&[], 0);
-        assert_says(
-            &said,
-            &["rs_peermem is not needed", "ib_read_bw -d mlx5_0 -c SRD"],
-        );
-        assert!(!said.contains("selftest"), "{said}");
+        host.expect(&[], 0);
     }
 }
 
 #[test]
 fn efa_without_its_helper_is_sent_to_the_preload_library_or_to_amazons_installer() {
+    record!();
     // The kernel's own efa of this age imports no dma-buf, and Amazon's does.
     let host = ec2("5.15.0-aws", true);
-    assert_says(&host.expect(&["dma-buf-only"], 0), &["rs-peermem run"]);
-    let said = stdout(&host.run(&["doctor", "--require", "peer-memory"]));
-    assert!(
-        said.contains("EFA installer") && !said.contains("ofed"),
-        "{said}"
-    );
+    host.expect(&["dma-buf-only"], 0);
+    host.run(&["doctor", "--require", "peer-memory"]);
 }
 
 #[test]
 fn a_nic_takes_peer_memory_if_its_module_uses_the_one_that_has_the_core() {
+    record!();
     for (driver, users, codes, status) in [
         ("bnxt_en", "bnxt_re,nvidia_peermem,", &[][..], 0),
         ("ionic", "ionic_rdma,nvidia_peermem,", &[], 0),
@@ -104,24 +99,20 @@ fn behind_own_switch(gpu: u32, port: u32) -> Vec<String> {
 
 #[test]
 fn a_coherent_gpu_gets_no_advice_on_slots_lanes_or_the_iommu() {
+    record!();
     for (id, model) in [(0x2342, "NVIDIA GH200 480GB"), (0x2941, "NVIDIA GB200")] {
         let host = grace(id, model);
-        assert_says(
-            &host.expect(&["nccl-needs-setting"], 0),
-            &["info[", "NCCL_NET_GDR_C2C"],
-        );
+        host.expect(&["nccl-needs-setting"], 0);
         assert_eq!(host.json(&["topo"])["gpus"][0]["paths"][0]["width"], 16);
     }
 }
 
 #[test]
 fn a_pcie_gpu_on_grace_needs_a_switch_from_driver_580() {
+    record!();
     let host = grace(0x26b9, "NVIDIA L40S");
     (1..3).for_each(|domain| host.set(&in_domain(domain)[2], "iommu_group/type", "identity"));
-    assert_says(
-        &host.expect(&["chipset-unsupported"], 1),
-        &["GrdmaPciTopoCheckOverride=1"],
-    );
+    host.expect(&["chipset-unsupported"], 1);
     host.write(
         "proc/driver/nvidia/params",
         "GrdmaPciTopoCheckOverride: 1\n",
@@ -131,6 +122,7 @@ fn a_pcie_gpu_on_grace_needs_a_switch_from_driver_580() {
 
 #[test]
 fn data_direct_pairs_a_gpu_with_the_nic_that_shares_its_vpd() {
+    record!();
     let host = grace(0x31c2, "NVIDIA GB300");
     let functions = [0, 1].map(|gpu| {
         let chain = behind_own_switch(gpu, 1);
@@ -147,10 +139,7 @@ fn data_direct_pairs_a_gpu_with_the_nic_that_shares_its_vpd() {
         host.set_acs(&chain[3], 0x19);
         chain[4].clone()
     });
-    assert_says(
-        &host.expect(&[], 0),
-        &["Data Direct function belongs to (needs root)"],
-    );
+    host.expect(&[], 0);
 
     for (function, nic, uuid) in [(0, 2, "secret-a"), (1, 1, "secret-b")] {
         host.set_vpd(&functions[function], "V3", uuid);
@@ -167,11 +156,12 @@ fn data_direct_pairs_a_gpu_with_the_nic_that_shares_its_vpd() {
     join(&functions[0], "../5");
     host.expect(&[], 0);
     join(&functions[0], "../6");
-    assert_says(&host.expect(&["data-direct-isolated"], 0), &["rdma_topo"]);
+    host.expect(&["data-direct-isolated"], 0);
 }
 
 #[test]
 fn the_nic_that_manages_the_nvswitches_and_an_smi_device_are_never_best() {
+    record!();
     let host = Tree::healthy();
     host.take_down("mlx5_0");
     let address = host.nic_under(0, 2, "mlx5_1");
@@ -186,6 +176,7 @@ fn the_nic_that_manages_the_nvswitches_and_an_smi_device_are_never_best() {
 
 #[test]
 fn a_guest_is_told_of_nccls_settings_and_never_to_move_a_card() {
+    record!();
     let host = Tree::healthy().emptied();
     make_a_guest(&host, "OpenStack Foundation");
     host.add_management_nic(&in_domain(20), "mlx5_an0");
@@ -195,15 +186,12 @@ fn a_guest_is_told_of_nccls_settings_and_never_to_move_a_card() {
         host.set(&nic, "current_link_width", "8");
     }
     let notes = ["nccl-needs-setting", "virtual-machine"];
-    assert_says(&host.expect(&notes, 0), &["NCCL_TOPO_FILE"]);
+    host.expect(&notes, 0);
     assert_eq!(host.best(), "mlx5_ib0 mlx5_ib1");
 
     host.set(&in_domain(12)[2], "current_link_width", "2");
-    let said = host.expect(&["link-degraded", notes[0], notes[1]], 0);
-    assert!(
-        said.contains("the provider's") && !said.contains("Reseat"),
-        "{said}"
-    );
+    host.expect(&["link-degraded", notes[0], notes[1]], 0);
+
     ["mlx5_ib0", "mlx5_ib1"]
         .into_iter()
         .for_each(|nic| host.take_down(nic));
@@ -212,27 +200,12 @@ fn a_guest_is_told_of_nccls_settings_and_never_to_move_a_card() {
 
 #[test]
 fn a_container_is_told_what_to_start_it_with_and_nothing_of_the_hosts_boot() {
-    for (marker, devices, memlock) in [
-        (
-            ".dockerenv",
-            "--device /dev/infiniband",
-            "--ulimit memlock=-1",
-        ),
-        (
-            "run/.containerenv",
-            "--device /dev/infiniband",
-            "--ulimit memlock=-1",
-        ),
-        (
-            "run/secrets/kubernetes.io/x",
-            "device plugin",
-            "container runtime",
-        ),
-        (
-            ".singularity.d/x",
-            "Bind /dev/infiniband",
-            "the job or the shell",
-        ),
+    record!();
+    for marker in [
+        ".dockerenv",
+        "run/.containerenv",
+        "run/secrets/kubernetes.io/x",
+        ".singularity.d/x",
     ] {
         let host = Tree::healthy().with_pairs(2);
         for path in [marker, "dev/null", "etc/modules-load.d/other.conf"] {
@@ -246,24 +219,25 @@ fn a_container_is_told_what_to_start_it_with_and_nothing_of_the_hosts_boot() {
                 &format!("mlx5_{index}"),
             );
         }
-        assert_says(&host.expect(&["no-device-node"; 2], 1), &[devices]);
+        host.expect(&["no-device-node"; 2], 1);
 
         assert!(host
             .run(&["doctor", "--for-node", "--fail-on", "info"])
             .status
             .success());
         host.write("dev/infiniband/uverbs1", "");
-        assert_says(&host.expect(&["no-device-node"], 1), &["can open a GPU"]);
+        host.expect(&["no-device-node"], 1);
         host.write("dev/nvidiactl", "");
         host.set(&nic_of(1), "current_link_width", "8");
-        let said = host.expect(&["memlock-low", "link-degraded"], 0);
-        assert!(said.contains(memlock) && !said.contains("sudo"), "{said}");
+        host.expect(&["memlock-low", "link-degraded"], 0);
+
         assert_eq!(host.best(), "mlx5_1 mlx5_1");
     }
 }
 
 #[test]
 fn a_node_whose_drivers_are_in_containers_is_sent_to_the_operators() {
+    record!();
     let with_operators = |host: Tree| {
         host.write("run/nvidia/validations/.driver-ctr-ready", "");
         host.write("run/mellanox/drivers/.driver-ready", "");
@@ -273,28 +247,22 @@ fn a_node_whose_drivers_are_in_containers_is_sent_to_the_operators() {
     let no_gpu_driver = with_operators(Tree::idle());
     no_gpu_driver.write("proc/modules", "ib_uverbs 1 1 - Live 0x0\n");
     no_gpu_driver.unbind(crate::tree::GPU);
-    for (host, code, status, advice) in [
-        (
-            with_operators(Tree::idle()),
-            "client-not-loaded",
-            0,
-            "driver.rdma.enabled=true",
-        ),
+    for (host, code, status) in [
+        (with_operators(Tree::idle()), "client-not-loaded", 0),
         (
             with_operators(Tree::stock(UBUNTU, "6.8.0", false)),
             "no-route",
             1,
-            "driver.kernelModuleType=open",
         ),
-        (no_gpu_driver, "no-gpu-driver", 1, "driver pod"),
+        (no_gpu_driver, "no-gpu-driver", 1),
     ] {
-        let said = host.expect(&[code], status);
-        assert!(said.contains(advice) && !said.contains("sudo"), "{said}");
+        host.expect(&[code], status);
     }
 }
 
 #[test]
 fn the_limit_of_the_listening_sshd_counts_only_if_logins_inherit_it() {
+    record!();
     let host = Tree::healthy();
     let sshd = |pid: u32, limit: &str| {
         host.write(&format!("proc/{pid}/comm"), "sshd\n");
@@ -305,7 +273,7 @@ fn the_limit_of_the_listening_sshd_counts_only_if_logins_inherit_it() {
     };
     sshd(7, "65536");
     host.write("etc/security/limits.conf", "#* hard memlock unlimited\n");
-    assert_says(&host.expect(&["memlock-low"], 0), &["limits.d/rdma.conf"]);
+    host.expect(&["memlock-low"], 0);
     host.write("etc/security/limits.d/hpc.conf", "* - memlock unlimited\n");
     host.expect(&[], 0);
     host.remove("etc/security");
@@ -315,6 +283,7 @@ fn the_limit_of_the_listening_sshd_counts_only_if_logins_inherit_it() {
 
 #[test]
 fn a_trays_bluefields_neither_pass_for_its_fabric_nor_hide_a_dead_one() {
+    record!();
     let host = grace(0x2941, "NVIDIA GB200");
     for index in 2..4 {
         host.gpu_at(&behind_own_switch(index, 0), 0x2941, "NVIDIA GB200");
@@ -331,14 +300,12 @@ fn a_trays_bluefields_neither_pass_for_its_fabric_nor_hide_a_dead_one() {
 
 #[test]
 fn a_module_that_an_operator_cannot_unload_is_warned_of() {
+    record!();
     let host = Tree::debian();
     host.load("rs_peermem", "-", "(OE)");
     host.write("proc/driver/rs_peermem/status", "backends=dma-buf\n");
     host.write("run/mellanox/drivers/.driver-ready", "");
     host.expect(&["dma-buf-only"], 0);
     host.write("run/nvidia/validations/.driver-ctr-ready", "");
-    assert_says(
-        &host.expect(&["dma-buf-only", "blocks-operator"], 0),
-        &["the GPU Operator", "rmmod rs_peermem"],
-    );
+    host.expect(&["dma-buf-only", "blocks-operator"], 0);
 }

@@ -15,6 +15,7 @@ mod findings;
 mod health;
 mod health_checks;
 mod machines;
+mod record;
 mod run;
 mod selftest;
 mod snapshot;

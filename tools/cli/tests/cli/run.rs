@@ -2,7 +2,8 @@
 
 //! `rs-peermem run`. A scenario in the rig runs perftest with it.
 
-use crate::tree::{assert_says, stdout, Tree, PROGRAM};
+use crate::record;
+use crate::tree::{stdout, Tree, PROGRAM};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Output};
 
@@ -67,15 +68,10 @@ fn the_program_keeps_its_signals_and_its_exit_status() {
 
 #[test]
 fn a_missing_program_or_library_is_named() {
+    record!();
     let output = sh(&with_a_library().0, "$0 run -- no-such-program");
-    assert_says(
-        &String::from_utf8_lossy(&output.stderr),
-        &["cannot run no-such-program"],
-    );
+    let output = record::add(&["run"], output);
+
     assert_eq!(output.status.code(), Some(127));
-    let output = sh(&Tree::bare("", ""), "$0 run -- true");
-    assert_says(
-        &String::from_utf8_lossy(&output.stderr),
-        &["found no librs_peermem_preload.so"],
-    );
+    record::add(&["run"], sh(&Tree::bare("", ""), "$0 run -- true"));
 }

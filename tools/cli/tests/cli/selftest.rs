@@ -2,7 +2,8 @@
 
 //! What `selftest` does with no GPU. The rig's scenarios run its transfers.
 
-use crate::tree::{assert_says, stdout, Tree, PROGRAM};
+use crate::record;
+use crate::tree::{Tree, PROGRAM};
 use serde_json::{json, Value};
 use std::process::Command;
 
@@ -31,6 +32,7 @@ fn json_is_printed_even_if_nothing_can_run() {
 
 #[test]
 fn two_results_are_shown_side_by_side_and_a_regression_fails() {
+    record!();
     let dir = Tree::bare("", "6.12.0");
     // As version 0.1.0 prints it
     let result = |client: &str, outcome: &str, rate: u64| {
@@ -55,15 +57,12 @@ fn two_results_are_shown_side_by_side_and_a_regression_fails() {
             .current_dir(dir.root())
             .output()
             .unwrap();
-        (output.status.code().unwrap(), stdout(&output))
+        record::add(&["selftest", "--compare"], output)
+            .status
+            .code()
+            .unwrap()
     };
-    let (status, said) = compare(&result("rs_peermem", "passed", 21));
-    assert_says(
-        &said,
-        &["nvidia_peermem", "20 GiB/s, 1 GiB/s, 900 us, -  21 GiB/s"],
-    );
-    assert_eq!(status, 0);
-    let (status, said) = compare(&result("rs_peermem", "failed", 0));
-    assert_says(&said, &["peer-memory: FAILED: wrong bytes"]);
-    assert_eq!((status, compare("{}").0), (1, 2));
+    assert_eq!(compare(&result("rs_peermem", "passed", 21)), 0);
+    assert_eq!(compare(&result("rs_peermem", "failed", 0)), 1);
+    assert_eq!(compare("{}"), 2);
 }

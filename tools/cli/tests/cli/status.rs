@@ -2,11 +2,13 @@
 
 //! `rs-peermem status`. A scenario in the rig runs it on the real files.
 
-use crate::tree::{assert_says, stdout, Tree, GPU, NIC, PROGRAM};
+use crate::record;
+use crate::tree::{stdout, Tree, GPU, NIC, PROGRAM};
 use serde_json::{json, Value};
 
 #[test]
 fn the_modules_files_are_summed_up_in_each_form() {
+    record!();
     let host = Tree::healthy();
     let status = "version=0.1.0\nruntime=freestanding\nbackends=peer-memory\npins=persistent,\
                   callback\nregions=4\npinned_bytes=5242880\nregistered=9\nshared=7\nfailed=1\ncause.\
@@ -15,22 +17,11 @@ fn the_modules_files_are_summed_up_in_each_form() {
     let regions = "pid=7 uid=1000 comm=a pinned_bytes=65536\npid=8 uid=1000 comm=my\\x20job \
                    address=0x200000 pinned_bytes=2097152\nuid=1000 pid=8 comm=my\\x20job pinned_bytes=1048576\n";
     host.write("proc/driver/rs_peermem/regions", regions);
-    let failure = "time=1 pid=7 uid=1000 comm=a address=0x10 length=2048 outcome=failed step=pin \
+    let failure = "time=99999999999 pid=7 uid=1000 comm=a address=0x10 length=2048 outcome=failed step=pin \
                    cause=bar1-full errno=12 # out of BAR1; x=y\n";
     host.write("proc/driver/rs_peermem/failures", failure);
 
-    assert_says(
-        &stdout(&host.run(&["status"])),
-        &[
-            "peer-memory backend",
-            "5 MiB in 4 regions",
-            "8    1000  my\\x20job  2        3 MiB     -    -     -\n7    1000  a",
-            "shared an earlier pin: 7",
-            "Only root sees",
-            "Not known:\n  The NICs' MRs",
-            "a[7] asked for 2 KiB at 0x10: pin failed (bar1-full)\n  out of BAR1; x=y",
-        ],
-    );
+    host.run(&["status"]);
     let found: Value = serde_json::from_slice(&host.run(&["status", "--json"]).stdout).unwrap();
     assert_eq!(
         [
@@ -40,20 +31,12 @@ fn the_modules_files_are_summed_up_in_each_form() {
         ],
         [&json!(9), &json!(2), &json!(12)]
     );
-    assert_says(
-        &stdout(&host.run(&["status", "--prometheus"])),
-        &[
-            "\nrs_peermem_up 1\n",
-            "# TYPE rs_peermem_registered_total counter\nrs_peermem_registered_total 9\n",
-            "\nrs_peermem_shared_total 7\n",
-            "rs_peermem_refusals_total{cause=\"bar1-full\"} 1\n",
-            "rs_peermem_user_pinned_bytes{uid=\"1000\"} 3211264\n",
-        ],
-    );
+    host.run(&["status", "--prometheus"]);
 }
 
 #[test]
 fn an_explanation_in_status_ends_with_its_line() {
+    record!();
     let host = Tree::healthy();
     host.write(
         "proc/driver/rs_peermem/status",
@@ -61,25 +44,26 @@ fn an_explanation_in_status_ends_with_its_line() {
     );
     host.write("proc/driver/rs_peermem/regions", "");
     host.write("proc/driver/rs_peermem/failures", "");
-    assert_says(&stdout(&host.run(&["status"])), &["in 4 regions"]);
-    assert_says(&host.expect(&[], 0), &["works: through rs_peermem"]);
+    host.run(&["status"]);
+    host.expect(&[], 0);
 }
 
 #[test]
 fn a_module_that_is_not_loaded_is_a_failure_but_for_prometheus() {
-    for (arguments, phrase, status) in [
-        (&["status"][..], "is not loaded", 1),
-        (&["status", "--json"], "\"loaded\": false", 1),
-        (&["status", "--prometheus"], "rs_peermem_up 0", 0),
+    record!();
+    for (arguments, status) in [
+        (&["status"][..], 1),
+        (&["status", "--json"], 1),
+        (&["status", "--prometheus"], 0),
     ] {
         let output = Tree::idle().run(arguments);
-        assert_says(&stdout(&output), &[phrase]);
         assert_eq!(output.status.code(), Some(status));
     }
 }
 
 #[test]
 fn a_region_that_has_outlived_its_process_is_said_to_be_held_by_a_child() {
+    record!();
     let host = Tree::healthy();
     let regions = "pid=7 comm=alive state=mapped\npid=8 comm=gone state=mapped\n\
                    pid=9 comm=zombie state=mapped\npid=10 comm=orphan state=orphaned\n";
@@ -119,6 +103,7 @@ fn region(pid: u32, first_mib: u64, mib: u64, more: &str) -> String {
 
 #[test]
 fn processes_are_ranked_by_distinct_bytes_and_the_released_sums_stay() {
+    record!();
     let mut regions = vec![region(7, 0, 128, ""); 8];
     regions.extend([
         region(8, 0, 100, "memory=b"),
@@ -217,16 +202,11 @@ fn the_job_or_the_pod_is_found_in_each_layout_of_cgroups() {
 
 #[test]
 fn an_orphan_stands_out_and_keeps_an_epilog_from_hearing_that_all_is_well() {
+    record!();
     let host = with_regions(&[region(7, 0, 1, "state=orphaned")]);
     std::fs::remove_dir_all(host.path("sys/class/infiniband")).unwrap();
-    assert_says(
-        &stdout(&host.run(&["status"])),
-        &["ORPHANED: 1 of the regions of p7[7]"],
-    );
-    assert_says(
-        &stdout(&host.run(&["status", "--prometheus"])),
-        &["\nrs_peermem_orphaned_regions 1\n"],
-    );
+    host.run(&["status"]);
+    host.run(&["status", "--prometheus"]);
     let epilog = |user| {
         let mut command = std::process::Command::new(PROGRAM);
         command

@@ -2,11 +2,13 @@
 
 //! `rs-peermem topo`.
 
+use crate::record;
 use crate::tree::{assert_says, stdout, Tree, BRIDGES, NIC};
 use serde_json::json;
 
 #[test]
 fn the_tree_and_the_table_show_each_distance_and_the_best_nic() {
+    record!();
     let host = Tree::healthy();
     let [port, switch, _, right] = BRIDGES;
     host.add_gpu(
@@ -31,35 +33,14 @@ fn the_tree_and_the_table_show_each_distance_and_the_best_nic() {
     host.set("0000:82:00.0", "numa_node", "1");
     host.set(NIC, "current_link_width", "8");
     host.set_acs(right, 0x1d);
-    let expected = "\
-pci0000:00
-`- 0000:00:01.0
-   `- 0000:01:00.0
-      |- 0000:02:00.0
-      |  `- 0000:03:00.0  GPU0, NVIDIA H100, x16, NUMA 0
-      |- 0000:02:01.0  ACS
-      |  `- 0000:04:00.0  mlx5_0, 400 Gb/s, x8 of x16, NUMA 0
-      `- 0000:02:02.0
-         `- 0000:05:00.0
-            `- 0000:06:00.0
-               `- 0000:07:00.0  GPU1, H, x16, NUMA 0
-pci0000:80
-|- 0000:80:01.0
-|  `- 0000:81:00.0  GPU2, H, x16, NUMA 0
-`- 0000:80:02.0
-   `- 0000:82:00.0  mlx5_1, 400 Gb/s, x16, NUMA 1
 
-      mlx5_0      mlx5_1   best
-GPU0  PIX x8 ACS  SYS x16  mlx5_0
-GPU1  PXB x8 ACS  SYS x16  mlx5_0
-GPU2  NODE x8     PHB x16  mlx5_1
-";
-    assert_says(&stdout(&host.run(&["topo"])), &[expected]);
+    host.run(&["topo"]);
 }
 
 /// `KEEP_HOST=DIR` also leaves a copy, for the benchmark in `Documentation/testing.md`.
 #[test]
 fn eight_gpus_and_eight_nics_pair_off() {
+    record!();
     let host = Tree::healthy().with_pairs(8);
     host.expect(&[], 0);
     let said = stdout(&host.run(&["topo"]));
@@ -83,16 +64,11 @@ fn eight_gpus_and_eight_nics_pair_off() {
 
 #[test]
 fn dead_ports_are_marked_and_names_are_in_natural_order() {
+    record!();
     let host = Tree::healthy().with_pairs(3);
     host.nic_under(1, 2, "mlx5_10");
     host.take_down("mlx5_1");
-    assert_says(
-        &stdout(&host.run(&["topo"])),
-        &[
-            "mlx5_0    mlx5_1         mlx5_2    mlx5_10   best\n",
-            "GPU1  NODE x16  PIX x16 down ",
-        ],
-    );
+    host.run(&["topo"]);
     let topo = host.json(&["topo"]);
     let (gpu, path) = (&topo["gpus"][1], &topo["gpus"][1]["paths"][3]);
     assert_eq!(
@@ -113,6 +89,7 @@ fn dead_ports_are_marked_and_names_are_in_natural_order() {
 
 #[test]
 fn the_environment_names_only_the_live_ports_of_the_gpus_own_nics() {
+    record!();
     let host = Tree::healthy().with_pairs(3);
     host.add_management_nic(&crate::boards::in_domain(1), "mlx5_9");
     host.take_down("mlx5_1");

@@ -3,6 +3,7 @@
 //! A host's files, and the program's verdict on them. In a path, `RELEASE` is the kernel's.
 
 use crate::fake_module::Module;
+use crate::record;
 use serde_json::Value;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -305,7 +306,8 @@ impl Tree {
 
     /// Each GPU's best NIC, or `-`.
     pub fn best(&self) -> String {
-        let topo = self.json(&["topo"]);
+        let topo: Value =
+            serde_json::from_slice(&self.run_unrecorded(&["topo", "--json"]).stdout).unwrap();
         let gpus = topo["gpus"].as_array().unwrap().iter();
         gpus.map(|gpu| gpu["best"].as_str().unwrap_or("-"))
             .collect::<Vec<_>>()
@@ -325,6 +327,14 @@ impl Tree {
     }
 
     pub fn run(&self, arguments: &[&str]) -> Output {
+        record::add(arguments, self.run_unrecorded(arguments))
+    }
+
+    pub fn snapshot(&self) -> Vec<u8> {
+        self.run_unrecorded(&["snapshot", "-"]).stdout
+    }
+
+    pub fn run_unrecorded(&self, arguments: &[&str]) -> Output {
         Command::new(PROGRAM)
             .args(arguments)
             .arg("--root")
@@ -337,7 +347,10 @@ impl Tree {
     /// valid shell; and that a snapshot gives the same. Returns what a person sees.
     #[track_caller]
     pub fn expect(&self, codes: &[&str], status: i32) -> String {
-        let (text, json) = (self.run(&["doctor"]), self.run(&["doctor", "--json"]));
+        let (text, json) = (
+            self.run(&["doctor"]),
+            self.run_unrecorded(&["doctor", "--json"]),
+        );
         let report: Value = serde_json::from_slice(&json.stdout).unwrap();
         let findings = report["findings"].as_array().unwrap();
         let found: Vec<&str> = findings
@@ -370,7 +383,7 @@ impl Tree {
         let dir = TempDir::new().unwrap();
         let file = dir.path().join("snapshot");
         assert!(self
-            .run(&["snapshot", file.to_str().unwrap()])
+            .run_unrecorded(&["snapshot", file.to_str().unwrap()])
             .status
             .success());
         let again = Command::new(PROGRAM)

@@ -2,11 +2,15 @@
 
 //! Chooses the build, says why, and writes it down for Kbuild.
 
+use crate::freestanding;
 use crate::probe::{self, Features};
 use crate::stage::{make_word, make_words, Setting, Stage};
 use crate::toolchain::Toolchain;
-use crate::{freestanding, Prebuilt};
-use rs_peermem_host::{Backend, Diagnostic, Host, Options, Origin, Runtime, Survey};
+use rs_peermem_host::options::{Backend, Options, Runtime};
+use rs_peermem_host::peer_core::Origin;
+use rs_peermem_host::prebuilt::Prebuilt;
+use rs_peermem_host::survey::Survey;
+use rs_peermem_host::{Diagnostic, Host};
 use std::path::{Path, PathBuf};
 
 /// Prepares `build/` in `checkout`. `report` gets each topic and finding as it is settled.
@@ -19,11 +23,11 @@ pub fn configure(
     report_survey(survey, options, &report);
     let stage = Stage::new(checkout, &checkout.join("build"))?;
     let features = Features::probe(&stage, survey)?;
-    if survey.route.peer_core().is_some() {
+    if survey.plan.peer_core().is_some() {
         report_features(features, &report);
     }
 
-    let (name, why) = match (survey.route.backend(), options.drop_in) {
+    let (name, why) = match (survey.plan.backend(), options.drop_in) {
         (Backend::PeerMemory, true) => (
             "nvidia_peermem",
             "NCCL and UCX look for that (DROP_IN=no changes it)",
@@ -83,7 +87,7 @@ fn report_survey(survey: &Survey, options: &Options, report: impl Fn(&str, &str)
         kernel,
         gpu_driver: gpu,
         gpu_source,
-        route,
+        plan,
         ..
     } = survey;
     report(
@@ -108,7 +112,7 @@ fn report_survey(survey: &Survey, options: &Options, report: impl Fn(&str, &str)
         );
     }
 
-    let reason = match route.peer_core().map(|core| &core.origin) {
+    let reason = match plan.peer_core().map(|core| &core.origin) {
         Some(Origin::Ofed(dir)) => format!("OFED in {} has the core", dir.display()),
         Some(Origin::Module(file)) => format!("{} has the core", file.display()),
         Some(Origin::Kernel) => "the kernel itself has the core".into(),
@@ -117,7 +121,7 @@ fn report_survey(survey: &Survey, options: &Options, report: impl Fn(&str, &str)
     };
     report(
         "backend",
-        &format!("{}, because {reason}", route.backend().name()),
+        &format!("{}, because {reason}", plan.backend().name()),
     );
 }
 
@@ -182,7 +186,10 @@ impl Build<'_> {
 
     fn set_freestanding(&self) -> Result<String, Diagnostic> {
         let kernel = &self.survey.kernel;
-        match Prebuilt::find(&self.checkout, self.survey, self.options)? {
+        match self
+            .survey
+            .prebuilt(&Host::new("/"), &self.checkout, self.options)?
+        {
             Prebuilt::Suits(object) => {
                 let settings = vec![("prebuilt", make_word(&object)?.into())];
                 self.write_config(Runtime::Freestanding, &kernel.dir, None, settings)?;
@@ -229,11 +236,11 @@ impl Build<'_> {
         let Survey {
             kernel,
             gpu_driver,
-            route,
+            plan,
             ..
         } = self.survey;
         // modpost reads the kernel's own exports by itself, and would object to a repeat.
-        let ofed = route
+        let ofed = plan
             .peer_core()
             .filter(|core| core.origin != Origin::Kernel);
         let ofed = ofed.into_iter().flat_map(|core| &core.exports);
@@ -272,7 +279,7 @@ impl Build<'_> {
             ("header_dirs", make_words(&self.survey.header_dirs)?),
         ]);
         self.stage
-            .write_config(runtime, route.backend(), &settings)?;
+            .write_config(runtime, plan.backend(), &settings)?;
         Ok(arguments)
     }
 }

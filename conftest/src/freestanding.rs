@@ -4,7 +4,9 @@
 
 use crate::stage::{make_word, Setting, Stage};
 use crate::toolchain::{ask, Toolchain};
-use rs_peermem_host::{core_source, Diagnostic, Host, Options};
+use rs_peermem_host::options::Options;
+use rs_peermem_host::rust_tools::core_source;
+use rs_peermem_host::{Diagnostic, Host};
 use serde_json::{Map, Value};
 use std::fs;
 use std::path::Path;

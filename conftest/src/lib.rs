@@ -16,4 +16,4 @@ mod toolchain;
 
 pub use configure::configure;
 pub use freestanding::check_toolchain;
-pub use prebuilt::{prebuild, Prebuilt};
+pub use prebuilt::prebuild;

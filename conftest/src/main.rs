@@ -2,7 +2,9 @@
 
 //! The program that the Makefile runs before and after Kbuild.
 
-use rs_peermem_host::{Diagnostic, Host, Options, Survey};
+use rs_peermem_host::options::Options;
+use rs_peermem_host::survey::Survey;
+use rs_peermem_host::{Diagnostic, Host};
 use std::env;
 use std::path::{self, Path, PathBuf};
 use std::process::ExitCode;
@@ -10,7 +12,6 @@ use std::process::ExitCode;
 const USAGE: &str = "\
 usage: rs-peermem-conftest configure CHECKOUT
        rs-peermem-conftest check MODULE
-       rs-peermem-conftest check-imports MODULE KDIR
        rs-peermem-conftest check-toolchain
        rs-peermem-conftest prebuild CHECKOUT ARCH WORK OUTPUT
 The Makefile runs this, with its variables in the environment; see `make help`.";
@@ -21,7 +22,6 @@ fn main() -> ExitCode {
     let result = match (command, arguments.as_slice()) {
         (Some("configure"), [_, checkout]) => configure(checkout),
         (Some("check"), [_, module]) => check(module),
-        (Some("check-imports"), [_, module, kdir]) => rs_peermem_host::check_imports(module, kdir),
         (Some("check-toolchain"), [_]) => options().and_then(|it| conftest::check_toolchain(&it)),
         (Some("prebuild"), [_, checkout, arch, work, output]) => options().and_then(|options| {
             conftest::prebuild(checkout, &arch.to_string_lossy(), work, output, &options)

@@ -1,78 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The freestanding Rust objects that an installed source carries, so that a node needs no Rust.
+//! Compiles the freestanding Rust objects that an installed source carries, so that a node needs no Rust.
 
 use crate::freestanding;
 use crate::stage::Stage;
-use rs_peermem_host::{checksum, Backend, Diagnostic, Options, Runtime, Survey, PREBUILT_DIR};
+use rs_peermem_host::options::{Backend, Options, Runtime};
+use rs_peermem_host::prebuilt::{rust_checksum, ObjectKind, SOURCE_CHECKSUM};
+use rs_peermem_host::{Diagnostic, Host};
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path};
 use std::process::Command;
-
-/// Holds the checksum of the source that the objects beside it were compiled from.
-const SOURCE_CHECKSUM: &str = "source.crc";
-
-/// All that one object differs from another by.
-#[derive(Clone, Copy)]
-struct Kind<'a> {
-    arch: &'a str,
-    backend: Backend,
-    is_tegra: bool,
-}
-
-impl Kind<'_> {
-    /// Tools that tidy a source tree delete files that end in `.o`.
-    fn file_name(self) -> String {
-        let tegra = if self.is_tegra { "-jetson" } else { "" };
-        format!("{}-{}{tegra}.o_shipped", self.arch, self.backend.name())
-    }
-}
-
-/// Whether a build can use a prebuilt object.
-#[derive(Debug, PartialEq)]
-pub enum Prebuilt {
-    Suits(PathBuf),
-    /// With the reason.
-    Unsuited(String),
-    /// The source has none, or the user has named the tools to compile it with.
-    NotOffered,
-}
-
-impl Prebuilt {
-    pub fn find(source: &Path, survey: &Survey, options: &Options) -> Result<Self, Diagnostic> {
-        let (dir, kernel) = (source.join(PREBUILT_DIR), &survey.kernel);
-        if !dir.is_dir() || options.names_a_rust_tool() {
-            return Ok(Self::NotOffered);
-        }
-        let kind = Kind {
-            arch: kernel.arch().unwrap_or_default(),
-            backend: survey.route.backend(),
-            is_tegra: survey.gpu_driver.is_tegra,
-        };
-        let object = dir.join(kind.file_name());
-        let recorded = fs::read_to_string(dir.join(SOURCE_CHECKSUM)).unwrap_or_default();
-        Ok(Self::Unsuited(if kernel.has("KASAN_GENERIC") {
-            "the kernel has CONFIG_KASAN_GENERIC, and the prebuilt object is not instrumented"
-                .into()
-        } else if kernel.value("FUNCTION_PADDING_BYTES") == Some("64") {
-            "the kernel has CONFIG_FUNCTION_PADDING_BYTES=64, and the prebuilt object has 16".into()
-        } else if !object.is_file() {
-            format!("there is no {}", object.display())
-        } else if recorded != rust_checksum(source)? {
-            "the Rust source or bindings.h has changed since the prebuilt object was made".into()
-        } else {
-            return Ok(Self::Suits(object));
-        }))
-    }
-}
-
-/// The other C files may be patched, as for a new kernel, and the objects still suit them.
-fn rust_checksum(source: &Path) -> Result<String, Diagnostic> {
-    checksum(source, |file| {
-        let is_rust = file.extension().is_some_and(|it| it == "rs" || it == "mk");
-        is_rust || file.ends_with("bindings.h")
-    })
-}
 
 /// Compiles each object of `arch` from `checkout` into `output`. `core` is kept in `work`.
 pub fn prebuild(
@@ -98,7 +35,7 @@ pub fn prebuild(
     fs::create_dir_all(output).map_err(Diagnostic::io("create", output))?;
 
     for (backend, is_tegra) in kinds {
-        let kind = Kind {
+        let kind = ObjectKind {
             arch,
             backend,
             is_tegra,
@@ -121,7 +58,9 @@ pub fn prebuild(
             .map_err(Diagnostic::io("write", &object))?;
     }
     let record = output.join(SOURCE_CHECKSUM);
-    fs::write(&record, rust_checksum(checkout)?).map_err(Diagnostic::io("write", &record))
+    let checkout = path::absolute(checkout).map_err(Diagnostic::io("find", checkout))?;
+    fs::write(&record, rust_checksum(&Host::new("/"), &checkout)?)
+        .map_err(Diagnostic::io("write", &record))
 }
 
 fn compile(stage: &Stage) -> Result<(), Diagnostic> {

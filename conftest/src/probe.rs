@@ -3,7 +3,9 @@
 //! Finds out what works by having Kbuild compile it.
 
 use crate::stage::{make_word, make_words, Stage};
-use rs_peermem_host::{Diagnostic, Survey, WORKING_DRIVERS};
+use rs_peermem_host::gpu_source::WORKING_DRIVERS;
+use rs_peermem_host::survey::Survey;
+use rs_peermem_host::Diagnostic;
 use std::fs;
 use std::process::Command;
 
@@ -82,7 +84,7 @@ impl Features {
             NO_RUSTC.into(),
         ];
         arguments.extend(survey.kernel.toolchain());
-        if let Some(dir) = survey.route.ofed_dir() {
+        if let Some(dir) = survey.plan.ofed_dir() {
             arguments.push(format!("rs_ofed_include={}/include", make_word(dir)?));
         }
         let optional = ["persistent_pins", "core_flags", "lower_case_pde_data"];
@@ -102,7 +104,7 @@ impl Features {
 
         let [persistent_pins, core_has_flags, lower_case_pde_data] =
             optional.map(|name| passed.contains(&name));
-        if !persistent_pins && survey.route.peer_core().is_none() {
+        if !persistent_pins && survey.plan.peer_core().is_none() {
             return Err(Diagnostic::new(
                 "the dma-buf backend needs persistent pins",
                 ["the GPU driver's nv-p2p.h declares none".into()],

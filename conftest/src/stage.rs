@@ -4,7 +4,9 @@
 //!
 //! Kbuild writes beside its sources, so building in place would litter the checkout.
 
-use rs_peermem_host::{Backend, Diagnostic, Runtime, SOURCES};
+use rs_peermem_host::module_source::SOURCES;
+use rs_peermem_host::options::{Backend, Runtime};
+use rs_peermem_host::Diagnostic;
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};

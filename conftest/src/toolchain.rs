@@ -3,7 +3,11 @@
 //! Finds a rustc and a bindgen that work.
 
 use crate::stage::{make_word, Setting};
-use rs_peermem_host::{candidates, is_too_old, Diagnostic, Distro, Host, Options, RustTool, Trust};
+use rs_peermem_host::distro::{Distro, RustTool};
+use rs_peermem_host::options::Options;
+use rs_peermem_host::rust_tools::{candidates, is_too_old};
+use rs_peermem_host::trust::Trust;
+use rs_peermem_host::{Diagnostic, Host};
 use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -3,7 +3,9 @@
 //! Just enough of a host for discovery. In a path, `RELEASE` stands for the kernel's.
 
 use crate::fake_module::Module;
-use rs_peermem_host::{Diagnostic, Host, Options, Survey};
+use rs_peermem_host::options::Options;
+use rs_peermem_host::survey::Survey;
+use rs_peermem_host::{Diagnostic, Host};
 use std::fs;
 use std::path::Path;
 use tempfile::TempDir;
@@ -125,7 +127,7 @@ impl FakeHost {
 pub fn assert_says(refusal: &Diagnostic, phrases: &[&str]) {
     let text = refusal.to_string();
     assert!(
-        text.starts_with("error: ") && text.contains("\n help: "),
+        text.starts_with("error: ") && text.contains("\n  fix: # "),
         "{text}"
     );
     for phrase in phrases {

@@ -4,7 +4,8 @@
 
 use crate::fake_host::{FakeHost, CORE_SYMVERS, DMA_BUF_SYMVERS, RELEASE};
 use crate::fake_module::{Format, Module};
-use rs_peermem_host::{Backend, Origin};
+use rs_peermem_host::options::Backend;
+use rs_peermem_host::peer_core::Origin;
 use std::fs;
 use std::path::PathBuf;
 
@@ -54,7 +55,7 @@ fn driver_of(host: &FakeHost) -> (PathBuf, PathBuf) {
 }
 
 fn core_of(host: &FakeHost) -> (Origin, u32) {
-    let rs_peermem_host::Route::PeerMemory(core) = host.survey(&[]).unwrap().route else {
+    let rs_peermem_host::plan::BuildPlan::PeerMemory(core) = host.survey(&[]).unwrap().plan else {
         panic!("no core was found");
     };
     (core.origin, core.exports[1].crc)
@@ -242,7 +243,7 @@ fn each_place_of_ofeds_build_is_found() {
     let route = host
         .survey(&[("OFED_DIR", &host.path(store))])
         .unwrap()
-        .route;
+        .plan;
     assert!(route.ofed_dir().unwrap().starts_with("/nix/store"));
 }
 
@@ -258,7 +259,7 @@ fn ofeds_default_counts_only_if_it_is_this_kernels() {
     host.write("opt/5.10.0/Module.symvers", CORE_SYMVERS);
     host.link("etc/alternatives/ofa_kernel_headers", "/opt/5.10.0");
     host.assert_refused(peer_memory, &["default is for kernel 5.10.0"]);
-    assert_eq!(host.survey(&[]).unwrap().route.backend(), Backend::DmaBuf);
+    assert_eq!(host.survey(&[]).unwrap().plan.backend(), Backend::DmaBuf);
 
     let host = without_ofed();
     let dir = host.add_ofed("ofa_kernel/default");
@@ -322,7 +323,7 @@ fn a_core_that_depmod_has_not_seen_is_found_by_the_name_that_its_build_gives() {
     let survey = host
         .survey(&[("RS_PEERMEM_FOR_INSTALLATION", "1")])
         .unwrap();
-    assert!(survey.route.ofed_dir().is_some());
+    assert!(survey.plan.ofed_dir().is_some());
 }
 
 #[test]
@@ -332,7 +333,7 @@ fn what_a_removed_ofed_left_behind_does_not_count_for_an_installation() {
     let survey = host
         .survey(&[("RS_PEERMEM_FOR_INSTALLATION", "1")])
         .unwrap();
-    assert_eq!(survey.route.backend(), Backend::DmaBuf);
+    assert_eq!(survey.plan.backend(), Backend::DmaBuf);
 }
 
 #[test]
@@ -444,7 +445,7 @@ fn the_network_operators_core_counts_while_its_flag_is_set() {
         let loads = survey
             .check_module(&host.host(), client.as_ref(), &options)
             .is_ok();
-        (survey.route.ofed_dir().map(ToOwned::to_owned), loads)
+        (survey.plan.ofed_dir().map(ToOwned::to_owned), loads)
     };
     assert_eq!(look(), (None, false));
     host.write("run/mellanox/drivers/.driver-ready", "");

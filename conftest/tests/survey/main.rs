@@ -11,7 +11,7 @@ mod toolchains;
 
 use fake_host::{FakeHost, RELEASE};
 use fake_module::Module;
-use rs_peermem_host::Backend;
+use rs_peermem_host::options::Backend;
 use std::path::Path;
 
 #[test]
@@ -36,7 +36,7 @@ fn a_debian_host_needs_no_variable() {
         lines,
         ["0x12345678\tnvidia_p2p_get_pages\tnvidia\tEXPORT_SYMBOL_GPL\t"]
     );
-    assert_eq!(survey.route.peer_core().unwrap().exports[1].crc, 2);
+    assert_eq!(survey.plan.peer_core().unwrap().exports[1].crc, 2);
 }
 
 #[test]
@@ -149,7 +149,7 @@ fn an_ofed_for_another_kernel_is_not_taken() {
     assert!(host
         .survey(&[])
         .unwrap()
-        .route
+        .plan
         .ofed_dir()
         .unwrap()
         .ends_with("default"));
@@ -162,15 +162,15 @@ fn ofed_comes_before_a_core_in_the_kernel() {
         "lib/modules/RELEASE/build/Module.symvers",
         fake_host::CORE_SYMVERS,
     );
-    assert!(host.survey(&[]).unwrap().route.ofed_dir().is_some());
+    assert!(host.survey(&[]).unwrap().plan.ofed_dir().is_some());
     host.remove("usr/src/ofa_kernel");
-    assert!(host.survey(&[]).unwrap().route.ofed_dir().is_none());
+    assert!(host.survey(&[]).unwrap().plan.ofed_dir().is_none());
 }
 
 #[test]
 fn dma_buf_is_chosen_where_there_is_no_core_and_the_kernel_and_the_licence_allow_it() {
     let host = FakeHost::debian();
-    let backend = |variables| host.survey(variables).unwrap().route.backend();
+    let backend = |variables| host.survey(variables).unwrap().plan.backend();
     let (dma_buf, peer_memory) = (&[("BACKEND", "dma-buf")], &[("BACKEND", "peer-memory")]);
     host.assert_refused(
         dma_buf,
@@ -354,7 +354,7 @@ fn a_word_may_be_spelt_in_any_usual_way() {
     );
     assert_eq!(
         read("RUNTIME", "Kernel_Crate").runtime,
-        Some(rs_peermem_host::Runtime::KernelCrate)
+        Some(rs_peermem_host::options::Runtime::KernelCrate)
     );
     assert_eq!(read("RUNTIME", "AUTO").runtime, None);
 }

@@ -3,7 +3,7 @@
 //! `/etc/rs-peermem.conf`.
 
 use crate::fake_host::assert_says;
-use rs_peermem_host::Settings;
+use rs_peermem_host::settings::Settings;
 
 #[test]
 fn settings_may_be_written_as_shell_or_make_and_saved_by_any_editor() {

@@ -3,8 +3,10 @@
 //! Which tools are tried, and when none is needed.
 
 use crate::fake_host::{options, FakeHost, DMA_BUF_SYMVERS};
-use conftest::Prebuilt;
-use rs_peermem_host::{candidates, checksum, SYSTEM_PATH};
+use rs_peermem_host::module_source::checksum;
+use rs_peermem_host::prebuilt::Prebuilt;
+use rs_peermem_host::rust_tools::{candidates, SYSTEM_PATH};
+use rs_peermem_host::Host;
 use std::path::{Path, PathBuf};
 
 #[test]
@@ -51,7 +53,9 @@ fn the_prebuilt_object_serves_unless_there_is_a_reason() {
     let source = PathBuf::from(host.outer("source"));
     let find = |variables: &[(&str, &str)]| {
         let survey = host.survey(variables).unwrap();
-        Prebuilt::find(&source, &survey, &options(variables).unwrap()).unwrap()
+        survey
+            .prebuilt(&Host::new("/"), &source, &options(variables).unwrap())
+            .unwrap()
     };
     let assert_unsuited = |variables: &[(&str, &str)], reason: &str| match find(variables) {
         Prebuilt::Unsuited(said) => assert!(said.contains(reason), "{said}"),
@@ -61,7 +65,7 @@ fn the_prebuilt_object_serves_unless_there_is_a_reason() {
 
     let object = "source/prebuilt/x86_64-peer-memory.o_shipped";
     host.write(object, "");
-    let sum = checksum(&source, |file| file.ends_with("a.rs")).unwrap();
+    let sum = checksum(&Host::new("/"), &source, |file| file.ends_with("a.rs")).unwrap();
     host.write("source/prebuilt/source.crc", &sum);
     host.write("source/rust/a.c", "a patch for a new kernel");
     assert_eq!(find(&[]), Prebuilt::Suits(host.outer(object).into()));

@@ -10,7 +10,9 @@ use crate::variant::Variant;
 use anyhow::{ensure, Result};
 use check::command::{expect_all, run};
 use check::Check;
-use rs_peermem_host::ModuleFile;
+use rs_peermem_host::imports::{Mismatch, Providers};
+use rs_peermem_host::module_file::ModuleFile;
+use rs_peermem_host::symvers;
 use std::collections::BTreeMap;
 use xshell::{cmd, Shell};
 
@@ -200,13 +202,17 @@ fn stack_frames_are_small(spec: &Spec) -> Result<()> {
 
 fn the_licence_check_tells_the_builds_apart(spec: &Spec) -> Result<()> {
     let host = &Host::built(spec, &[])?;
-    let verdict =
-        rs_peermem_host::check_imports(&host.module(), &host.kernel.modules().join("build"));
+    let machine = rs_peermem_host::Host::new("/");
+    let exports = symvers::read(&machine, &host.kernel.modules().join("build"))?;
+    let mut providers = Providers::new(Some(&exports), None, None);
+    providers.proprietary = true;
+    let mut gpl_only = providers.mismatches(&ModuleFile::read(&machine, &host.module())?);
+    gpl_only.retain(|mismatch| matches!(mismatch, Mismatch::GplOnly { .. }));
     ensure!(
-        verdict.is_ok() == (spec.runtime == "freestanding"),
-        "{verdict:?}"
+        gpl_only.is_empty() == (spec.runtime == "freestanding"),
+        "{gpl_only:?}"
     );
-    let driver = ModuleFile::read(&rs_peermem_host::Host::new("/"), &host.doubles.gpu)?;
+    let driver = ModuleFile::read(&machine, &host.doubles.gpu)?;
     let is_open = spec.driver == Driver::Open;
     ensure!(driver.exports.iter().all(|it| it.gpl_only == is_open));
     Ok(())
@@ -216,11 +222,11 @@ fn make_says_all_that_is_missing(spec: &Spec) -> Result<()> {
     let host = &Scratch::new(spec)?;
     host.remove_ofed()?;
     host.remove_gpu_driver()?;
-    let no_driver = ["found no NVIDIA driver", "help: install the driver"];
+    let no_driver = ["found no NVIDIA driver", "fix: # install the driver"];
     let no_core = [
         "has no peer-memory core",
         "there is no OFED in /usr/src/ofa_kernel",
-        "help: install DOCA-OFED",
+        "fix: # install DOCA-OFED",
     ];
     expect_refusal(
         host,
@@ -331,6 +337,6 @@ fn the_kernel_crate_is_refused_beside_the_proprietary_driver(spec: &Spec) -> Res
     expect_refusal(
         host,
         &["RUNTIME=kernel-crate"],
-        &["GPL-only", "help: install the open driver"],
+        &["GPL-only", "fix: # install the open driver"],
     )
 }

@@ -2,13 +2,13 @@
 
 //! The command line, from which the man pages and the completions are also made.
 
-use crate::doctor::RouteName;
 use crate::values;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand};
+use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
-use rs_peermem_host::Severity;
+use rs_peermem_doctor::routes::Route;
+use rs_peermem_host::{names, Severity};
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -94,6 +94,25 @@ pub struct Doctor {
     pub baseline: Option<PathBuf>,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+pub enum RouteName {
+    /// ibv_reg_mr on a GPU pointer, through a peer-memory client or EFA's own driver
+    #[value(aliases = ["peer_memory", "peermem"])]
+    PeerMemory,
+    /// ibv_reg_dmabuf_mr, by the program or by `rs-peermem run`
+    #[value(aliases = ["dma_buf", "dmabuf"])]
+    DmaBuf,
+}
+
+impl RouteName {
+    pub fn get(self) -> Route {
+        match self {
+            Self::PeerMemory => Route::PeerMemory,
+            Self::DmaBuf => Route::DmaBuf,
+        }
+    }
+}
+
 fn severity() -> impl TypedValueParser<Value = Severity> {
     PossibleValuesParser::new(Severity::ALL.map(Severity::name)).try_map(|name| {
         let mut all = Severity::ALL.into_iter();
@@ -161,17 +180,17 @@ pub struct Status {
     pub root: PathBuf,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args)]
 pub struct Selftest {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
     /// Test only this GPU: 0 or GPU0 as CUDA numbers them, or a PCI address
-    #[arg(long, value_name = "GPU", value_parser = values::gpu)]
-    pub gpu: Option<values::Gpu>,
+    #[arg(long, value_name = "GPU", value_parser = names::gpu)]
+    pub gpu: Option<names::Gpu>,
     /// Test only this RDMA device or port, such as mlx5_0 or mlx5_0:1
-    #[arg(long, value_name = "NIC", value_parser = values::nic)]
-    pub nic: Option<values::Nic>,
+    #[arg(long, value_name = "NIC", value_parser = names::nic)]
+    pub nic: Option<names::Nic>,
     /// The GID to use on a RoCE port, in place of its IPv4 one
     #[arg(long, value_name = "N")]
     pub gid_index: Option<u8>,

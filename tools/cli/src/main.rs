@@ -6,13 +6,9 @@ mod arguments;
 mod compare;
 mod container;
 mod doctor;
-mod fabric;
-mod facts;
 mod metrics;
 mod node_ranges;
 mod output;
-mod profile;
-mod root;
 mod run;
 mod selftest;
 mod snapshot;
@@ -22,28 +18,16 @@ mod values;
 
 use arguments::{Arguments, Command};
 use clap::Parser;
-use root::{facts_of, host_at};
-use std::process::ExitCode;
 
-/// The exit status of a command that could not do its work.
-const COULD_NOT_RUN: u8 = 2;
+use std::process::ExitCode;
 
 fn main() -> ExitCode {
     let result = match Arguments::parse().command {
-        Command::Doctor(options) => facts_of(&options.root).and_then(|mut facts| {
-            if options.for_node {
-                facts.forget_container();
-            }
-            doctor::run(&facts, &options)
-        }),
-        Command::Snapshot(options) => {
-            facts_of(&options.root).and_then(|it| snapshot::run(it, &options))
-        }
+        Command::Doctor(options) => doctor::run(&options),
+        Command::Snapshot(options) => snapshot::run(&options),
         Command::Compare(options) => compare::run(&options),
-        Command::Topo(options) => facts_of(&options.root).and_then(|it| topo::run(&it, &options)),
-        Command::Status(options) => {
-            host_at(&options.root).and_then(|it| status::run(&it, &options))
-        }
+        Command::Topo(options) => topo::run(&options),
+        Command::Status(options) => status::run(&options),
         Command::Selftest(options) => selftest::run(&options),
         Command::Run { command } => run::run(&command),
         Command::ContainerHook { root } => container::run(root),
@@ -51,6 +35,6 @@ fn main() -> ExitCode {
     };
     result.unwrap_or_else(|error| {
         output::progress(&format!("error: {error:#}"));
-        COULD_NOT_RUN.into()
+        output::COULD_NOT_TELL.into()
     })
 }

@@ -2,7 +2,8 @@
 
 //! Prometheus's text format.
 
-use crate::output::{escape, Page};
+use crate::output::Page;
+use rs_peermem_host::escape;
 
 pub struct Sample {
     labels: Vec<String>,

@@ -4,10 +4,12 @@
 
 use anstyle::Style;
 use anyhow::{Context, Result};
+use rs_peermem_host::{escape, is_unsafe_to_print};
 use serde::Serialize;
 use std::io::{self, ErrorKind, Write};
 
-pub use rs_peermem_host::bytes;
+/// The exit status of a command that could not run, or could not tell.
+pub const COULD_NOT_TELL: u8 = 2;
 
 /// Text for standard output.
 #[derive(Default)]
@@ -51,23 +53,9 @@ impl Page {
     }
 }
 
-/// Spells out control characters, and those that reorder the text around them.
-pub fn escape(text: &str) -> String {
-    let escape = |c: char| match is_dangerous(c) {
-        true => c.escape_default().collect(),
-        false => String::from(c),
-    };
-    text.chars().map(escape).collect()
-}
-
-fn is_dangerous(c: char) -> bool {
-    c.is_control()
-        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
 pub fn json(value: &impl Serialize) -> Result<()> {
     // JSON itself escapes only the control characters below a space.
-    let escape = |c: char| match c != '\n' && is_dangerous(c) {
+    let escape = |c: char| match c != '\n' && is_unsafe_to_print(c) {
         true => format!("\\u{:04x}", u32::from(c)),
         false => String::from(c),
     };
@@ -89,8 +77,4 @@ pub fn write(mut out: impl Write, bytes: &[u8]) -> Result<()> {
 /// A line on standard error.
 pub fn progress(line: &str) {
     let _ = writeln!(io::stderr(), "{}", escape(line));
-}
-
-pub fn gigabits(megabits_per_second: u32) -> String {
-    format!("{} Gb/s", f64::from(megabits_per_second) / 1000.0)
 }

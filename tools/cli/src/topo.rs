@@ -3,12 +3,12 @@
 //! `rs-peermem topo`: where the GPUs and the NICs are on PCIe.
 
 use crate::arguments;
-use crate::fabric::{Fabric, Nic, Path};
-use crate::facts::{Facts, PciDevice, Port, RdmaDevice};
-use crate::output::{self, gigabits, Page};
-use crate::profile::most_common;
+use crate::output::{self, Page};
 use anyhow::{ensure, Result};
-use rs_peermem_host::quote;
+use rs_peermem_doctor::root;
+use rs_peermem_doctor::topology::{Nic, Path, Topology};
+use rs_peermem_host::facts::{PciDevice, Port};
+use rs_peermem_host::{gigabits, quote};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -59,31 +59,32 @@ struct NicJson<'a> {
     ports: &'a [Port],
 }
 
-pub fn run(facts: &Facts, options: &arguments::Topo) -> Result<ExitCode> {
+pub fn run(options: &arguments::Topo) -> Result<ExitCode> {
+    let facts = &root::facts_of(&options.root)?;
     ensure!(facts.pci.is_some(), "cannot read /sys/bus/pci/devices");
-    let fabric = Fabric::of(facts);
+    let topology = Topology::of(facts);
     match (options.json, options.env) {
-        (true, _) => output::json(&json(&fabric))?,
-        (_, true) => match environment(&fabric) {
+        (true, _) => output::json(&json(&topology))?,
+        (_, true) => match environment(&topology) {
             Some(page) => page.print()?,
             None => {
                 output::progress("error: no working GPU has a live NIC; see rs-peermem doctor");
                 return Ok(ExitCode::FAILURE);
             }
         },
-        _ => page(&fabric).print()?,
+        _ => page(&topology).print()?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-fn json<'a>(fabric: &Fabric<'a>) -> Json<'a> {
-    let gpus = fabric
+fn json<'a>(topology: &Topology<'a>) -> Json<'a> {
+    let gpus = topology
         .gpus
         .iter()
-        .zip(fabric.assignment())
+        .zip(topology.assignment())
         .map(|(gpu, best)| {
-            let paths = fabric.nics.iter().filter_map(|nic| {
-                let path = fabric.path(gpu, nic)?;
+            let paths = topology.nics.iter().filter_map(|nic| {
+                let path = topology.path(gpu, nic)?;
                 Some(PathJson {
                     nic: &nic.rdma.name,
                     distance: path.distance.name(),
@@ -99,12 +100,12 @@ fn json<'a>(fabric: &Fabric<'a>) -> Json<'a> {
                 paths: paths.collect(),
             }
         });
-    let nics = fabric.nics.iter().map(|nic| NicJson {
+    let nics = topology.nics.iter().map(|nic| NicJson {
         name: &nic.rdma.name,
         address: nic.rdma.pci.as_deref(),
         numa_node: nic.device.and_then(|device| device.numa_node),
         is_down: nic.rdma.is_down,
-        is_management: nic.is_management,
+        is_management: nic.management.is_some(),
         physical_function: nic.parent.map(|parent| &*parent.address),
         firmware: nic.rdma.firmware.as_deref(),
         ports: &nic.rdma.ports,
@@ -116,28 +117,11 @@ fn json<'a>(fabric: &Fabric<'a>) -> Json<'a> {
     }
 }
 
-/// Names each live port of every NIC that is as good as the best for some GPU.
-fn environment(fabric: &Fabric<'_>) -> Option<Page> {
-    let mut nics: Vec<_> = fabric
-        .usable_gpus()
-        .flat_map(|gpu| fabric.best(gpu))
-        .map(|nic| nic.rdma)
-        .collect();
-    // A job cannot mix InfiniBand and RoCE.
-    let link_layer = |nic: &RdmaDevice| {
-        nic.live_ports()
-            .next()
-            .and_then(|port| port.link_layer.clone())
-    };
-    let usual = most_common(nics.iter().map(|nic| link_layer(nic))).flatten();
-    nics.retain(|nic| link_layer(nic) == usual);
-    nics.sort_by_key(|nic| nic.sort_key());
-    nics.dedup_by_key(|nic| &nic.name);
+fn environment(topology: &Topology<'_>) -> Option<Page> {
+    let nics = topology.nics_for_jobs();
     let ports = nics.iter().flat_map(|nic| {
-        // A snapshot of 0.1.0 lists no ports.
-        let first = nic.ports.is_empty().then_some(1);
-        let numbers = nic.live_ports().map(|port| port.number).chain(first);
-        numbers.map(|number| format!("{}:{number}", nic.name))
+        nic.live_ports()
+            .map(|port| format!("{}:{}", nic.name, port.number))
     });
     let list = ports.collect::<Vec<_>>().join(",");
     let is_plain = list
@@ -148,17 +132,17 @@ fn environment(fabric: &Fabric<'_>) -> Option<Page> {
     // Without the second `=`, NCCL would take mlx5_1 to mean mlx5_10 too.
     page.line(format!("export NCCL_IB_HCA={}", word(format!("={list}"))));
     page.line(format!("export UCX_NET_DEVICES={}", word(list.clone())));
-    (!nics.is_empty()).then_some(page)
+    (!list.is_empty()).then_some(page)
 }
 
-fn page(fabric: &Fabric<'_>) -> Page {
-    let best = fabric.assignment();
+fn page(topology: &Topology<'_>) -> Page {
+    let best = topology.assignment();
     let is_best = |nic: &Nic<'_>| {
         best.iter()
             .flatten()
             .any(|it| it.rdma.name == nic.rdma.name)
     };
-    let on_pci: Vec<&Nic<'_>> = fabric
+    let on_pci: Vec<&Nic<'_>> = topology
         .nics
         .iter()
         .filter(|nic| nic.device.is_some())
@@ -170,16 +154,16 @@ fn page(fabric: &Fabric<'_>) -> Page {
     }
 
     let (mut tree, mut page) = (Tree::default(), Page::default());
-    let data_direct = fabric
+    let data_direct = topology
         .facts
         .devices()
         .filter(|device| device.is_data_direct());
     let nics = shown.iter().filter_map(|nic| nic.device);
-    for device in fabric.gpus.iter().copied().chain(nics).chain(data_direct) {
+    for device in topology.gpus.iter().copied().chain(nics).chain(data_direct) {
         let path = device.above.iter().chain([&device.address]);
         path.fold(&mut tree, |tree, part| tree.0.entry(part).or_default());
     }
-    let label = |address: &str| label(fabric, &shown, address);
+    let label = |address: &str| label(topology, &shown, address);
     for (root, below) in &tree.0 {
         page.line(label(root));
         below.draw(&label, "", &mut page);
@@ -187,11 +171,11 @@ fn page(fabric: &Fabric<'_>) -> Page {
     if !tree.0.is_empty() {
         page.line("");
     }
-    match (fabric.gpus.is_empty(), on_pci.is_empty()) {
+    match (topology.gpus.is_empty(), on_pci.is_empty()) {
         (true, _) => page.line("There is no NVIDIA GPU."),
         (_, true) => page.line("There is no RDMA NIC on PCI."),
         _ => {
-            page.table(&table(fabric, &shown, &best));
+            page.table(&table(topology, &shown, &best));
             page.line("");
             LEGEND.iter().for_each(|line| page.line(line));
         }
@@ -221,12 +205,12 @@ impl Tree<'_> {
     }
 }
 
-fn label(fabric: &Fabric<'_>, shown: &[&Nic<'_>], address: &str) -> String {
-    let Some(device) = fabric.bus.device(address) else {
+fn label(topology: &Topology<'_>, shown: &[&Nic<'_>], address: &str) -> String {
+    let Some(device) = topology.bus.device(address) else {
         return address.into();
     };
     let is_here = |other: Option<&PciDevice>| other.is_some_and(|it| it.address == address);
-    let gpu = fabric.gpus.iter().position(|gpu| gpu.address == address);
+    let gpu = topology.gpus.iter().position(|gpu| gpu.address == address);
     let mut words = Vec::from_iter(gpu.map(|index| format!("GPU{index}")));
     words.extend(device.model.clone());
     words.extend(device.is_data_direct().then(|| "Data Direct".into()));
@@ -234,7 +218,7 @@ fn label(fabric: &Fabric<'_>, shown: &[&Nic<'_>], address: &str) -> String {
         words.push(nic.rdma.name.clone());
         words.extend(nic.rdma.rate().map(gigabits));
         words.extend(nic.rdma.is_down.then(|| "down".into()));
-        words.extend(nic.is_management.then(|| "management".into()));
+        words.extend(nic.management.is_some().then(|| "management".into()));
     }
     if !words.is_empty() {
         words.extend(match device.width {
@@ -244,14 +228,18 @@ fn label(fabric: &Fabric<'_>, shown: &[&Nic<'_>], address: &str) -> String {
         });
         words.extend(device.numa_node.map(|node| format!("NUMA {node}")));
     }
-    let functions = fabric.nics.iter().filter(|nic| is_here(nic.parent)).count();
+    let functions = topology
+        .nics
+        .iter()
+        .filter(|nic| is_here(nic.parent))
+        .count();
     words.extend((functions > 0).then(|| format!("{functions} virtual functions")));
     words.extend((device.redirects == Some(true)).then(|| "ACS".into()));
     format!("{address}  {}", words.join(", "))
 }
 
 fn table<'a>(
-    fabric: &Fabric<'a>,
+    topology: &Topology<'a>,
     nics: &[&Nic<'a>],
     best: &[Option<&Nic<'a>>],
 ) -> Vec<Vec<String>> {
@@ -261,11 +249,11 @@ fn table<'a>(
         .chain(names)
         .chain(["best".into()])
         .collect()];
-    for (index, (gpu, best)) in fabric.gpus.iter().zip(best).enumerate() {
+    for (index, (gpu, best)) in topology.gpus.iter().zip(best).enumerate() {
         let mut row = vec![format!("GPU{index}")];
         row.extend(
             nics.iter()
-                .filter_map(|nic| Some(cell(fabric.path(gpu, nic)?, nic))),
+                .filter_map(|nic| Some(cell(topology.path(gpu, nic)?, nic))),
         );
         row.push(best.map_or("none".into(), |nic| nic.rdma.name.clone()));
         rows.push(row);

@@ -56,6 +56,20 @@ pub fn quote(word: &str) -> String {
     shlex::try_quote(word).map_or_else(|_| "''".into(), Into::into)
 }
 
+/// Spells out control characters, and those that reorder the text around them.
+pub fn escape(text: &str) -> String {
+    let escape = |c: char| match is_unsafe_to_print(c) {
+        true => c.escape_default().collect(),
+        false => String::from(c),
+    };
+    text.chars().map(escape).collect()
+}
+
+pub fn is_unsafe_to_print(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// `Code` lets scripts tell problems apart. An error that only stops a program has none.
 #[derive(Debug)]
 pub struct Diagnostic<Code = ()> {
@@ -125,6 +139,37 @@ impl<Code> Diagnostic<Code> {
         self.fix.extend(steps);
         self
     }
+
+    /// The summary, with the devices.
+    pub fn headline(&self) -> String {
+        match self.devices.is_empty() {
+            true => self.summary.clone(),
+            false => format!("{}: {}", self.summary, self.devices.join(", ")),
+        }
+    }
+
+    /// The lines under the headline: the evidence, and then the fix as lines of shell.
+    pub fn details(&self) -> impl Iterator<Item = String> + '_ {
+        let evidence = self.evidence.iter().map(|line| format!("     | {line}"));
+        let fix = self.fix.iter().enumerate().map(|(index, step)| {
+            let label = if index == 0 { "fix: " } else { "" };
+            format!("{label:>7}{}", step.to_shell())
+        });
+        evidence.chain(fix)
+    }
+
+    /// The same problem, for a program that prints no codes.
+    pub fn without_code(self) -> Diagnostic {
+        Diagnostic {
+            severity: self.severity,
+            code: (),
+            summary: self.summary,
+            devices: self.devices,
+            evidence: self.evidence,
+            fix: self.fix,
+            next: self.next.map(|next| Box::new(next.without_code())),
+        }
+    }
 }
 
 impl Diagnostic {
@@ -158,14 +203,10 @@ impl Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.severity.name(), self.summary)?;
-        for line in &self.evidence {
-            write!(f, "\n     | {line}")?;
-        }
-        for step in &self.fix {
-            match step {
-                Step::Note(text) => write!(f, "\n help: {text}")?,
-                Step::Run(command) => write!(f, "\n     $ {command}")?,
+        write!(f, "{}: {}", self.severity.name(), escape(&self.headline()))?;
+        for line in self.details() {
+            for part in line.lines() {
+                write!(f, "\n{}", escape(part))?;
             }
         }
         self.next

@@ -2,8 +2,7 @@
 
 //! The commands and the package names of each family of distributions.
 
-use crate::diagnostic::{quote, Step};
-use crate::host::Host;
+use crate::{quote, version_numbers, Host, Step};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Family {
@@ -184,14 +183,6 @@ fn rpm_headers(release: &str) -> String {
         _ if release.contains("uek.") => format!("kernel-uek-devel-{release}"),
         _ => format!("kernel-devel-{release}"),
     }
-}
-
-/// The numbers in a version, by which versions are ordered.
-pub fn version_numbers(version: &str) -> Vec<u64> {
-    version
-        .split(|c: char| !c.is_ascii_digit())
-        .flat_map(str::parse)
-        .collect()
 }
 
 #[cfg(test)]

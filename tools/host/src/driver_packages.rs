@@ -5,9 +5,8 @@
 //! Ubuntu's `-server` packages conflict with the others, and a DKMS package displaces a precompiled
 //! one. A wrong name would replace the whole driver, so an unknown packaging gets no command.
 
-use crate::diagnostic::Step;
 use crate::distro::{Distro, Family};
-use crate::host::{file_name, Host};
+use crate::{file_name, Host, Step};
 
 /// The Debian packages that select the proprietary modules, most inclusive first.
 const SELECTORS: [&str; 7] = [

@@ -2,9 +2,12 @@
 
 //! NVIDIA's driver, as installed for one kernel.
 
-use crate::modules::{is_gpu_driver, module_name};
+use crate::modprobe::Rules;
+use crate::module_file::ModuleFile;
+use crate::modules::{is_gpu_driver, module_name, Modules};
 use crate::operators::Operator;
-use crate::{symvers, Diagnostic, Export, Host, ModuleFile, Modules, Rules};
+use crate::symvers::{self, Export};
+use crate::{Diagnostic, Host};
 use std::path::{Path, PathBuf};
 
 const LOADED: &str = "/sys/module/nvidia";

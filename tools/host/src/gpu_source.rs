@@ -5,9 +5,9 @@
 //! The tables' layout changes between versions, and a symbol's CRC is copied from the driver and
 //! not worked out from the header. So only the driver's own source will do.
 
-use crate::host::{file_name, Host};
+use crate::gpu_driver::GpuDriver;
 use crate::operators::Operator;
-use crate::{Diagnostic, GpuDriver, Step};
+use crate::{file_name, Diagnostic, Host, Step};
 use std::path::{Path, PathBuf};
 
 pub const WORKING_DRIVERS: &str = "install NVIDIA driver 535 or later, 525 from 525.105.17, or 470";

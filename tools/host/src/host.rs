@@ -2,7 +2,7 @@
 
 //! The file system that is being looked at. Every path in this crate is one on that host.
 
-use crate::diagnostic::Diagnostic;
+use crate::Diagnostic;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
@@ -91,6 +91,11 @@ impl Host {
     fn local(&self, resolved: &Path) -> PathBuf {
         self.root
             .join(resolved.strip_prefix("/").unwrap_or(resolved))
+    }
+
+    /// The tree under `dir`. Its files cost less to read, since `dir` is resolved only once.
+    pub(crate) fn below(&self, dir: &Path) -> io::Result<Self> {
+        Ok(Self::new(self.local(&self.resolve(dir)?)))
     }
 
     pub fn metadata(&self, path: impl AsRef<Path>) -> io::Result<fs::Metadata> {

@@ -5,8 +5,12 @@
 //! modpost goes by the symbol versions that it was given, and by the licence that a module
 //! declares. The loader goes by what is installed, and refuses with no more than "Unknown symbol".
 
-use crate::{is_nv_p2p, symvers, CoreModule, Export, GpuDriver, Host, ModuleFile, Modules};
-use crate::{Diagnostic, PEER_SYMBOLS};
+use crate::gpu_driver::{is_nv_p2p, GpuDriver};
+use crate::module_file::ModuleFile;
+use crate::modules::Modules;
+use crate::peer_core::{CoreModule, PEER_SYMBOLS};
+use crate::symvers::{self, Export};
+use crate::{Diagnostic, Host};
 use std::fmt;
 use std::path::Path;
 
@@ -89,8 +93,8 @@ impl Providers {
         let mismatch = |symbol: &String| {
             let symbol = symbol.clone();
             let Some(export) = self.exports.iter().find(|export| export.symbol == symbol) else {
-                let is_a_modules = is_nv_p2p(&symbol) || PEER_SYMBOLS.contains(&&*symbol);
-                return (is_a_modules || self.knows_the_kernel)
+                let is_from_a_module = is_nv_p2p(&symbol) || PEER_SYMBOLS.contains(&&*symbol);
+                return (is_from_a_module || self.knows_the_kernel)
                     .then_some(Mismatch::Missing { symbol });
             };
             if self.proprietary && export.gpl_only {
@@ -128,28 +132,4 @@ impl Providers {
             remedy,
         ))
     }
-}
-
-/// Refuses `module` if it imports a GPL-only symbol of the kernel whose headers are `kdir`.
-pub fn check_imports(module: &Path, kdir: &Path) -> Result<(), Diagnostic> {
-    let host = Host::new("/");
-    let absolute = |path| std::path::absolute(path).map_err(Diagnostic::io("find", path));
-    let (module, kdir) = (absolute(module)?, absolute(kdir)?);
-    let file = ModuleFile::read(&host, &module).map_err(Diagnostic::io("read", &module))?;
-    let exports =
-        symvers::read(&host, &kdir).map_err(Diagnostic::io("read Module.symvers in", &kdir))?;
-    let providers = Providers {
-        proprietary: true,
-        ..Providers::new(Some(&exports), None, None)
-    };
-    let mut offenders = providers.mismatches(&file);
-    offenders.retain(|mismatch| matches!(mismatch, Mismatch::GplOnly { .. }));
-    if offenders.is_empty() {
-        return Ok(());
-    }
-    Err(Diagnostic::new(
-        "this kernel would not load the module beside the proprietary GPU driver",
-        offenders.iter().map(ToString::to_string),
-        "install the open GPU driver, or use a kernel without debugging options",
-    ))
 }

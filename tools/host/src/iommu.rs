@@ -2,10 +2,9 @@
 
 //! Whether the addresses that NVIDIA's driver gives a NIC get past the IOMMU.
 
-use crate::distro::version_numbers;
-use crate::host::Host;
 use crate::machine::is_virtual;
 use crate::pci::{self, acs_redirects, bridges_between, devices_above};
+use crate::{version_numbers, Host};
 use std::path::Path;
 
 /// From this kernel on, the driver takes an IOMMU for direct DMA, and skips the DMA API.

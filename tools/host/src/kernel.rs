@@ -2,7 +2,12 @@
 
 //! The kernel that the module is for.
 
-use crate::{file_name, symvers, Diagnostic, Distro, Export, Host, Modules, Operator, Options};
+use crate::distro::Distro;
+use crate::modules::Modules;
+use crate::operators::Operator;
+use crate::options::Options;
+use crate::symvers::{self, Export};
+use crate::{file_name, Diagnostic, Host};
 use std::env;
 use std::path::{Path, PathBuf};
 

@@ -2,7 +2,7 @@
 
 //! What kind of machine a host is.
 
-use crate::host::Host;
+use crate::Host;
 use std::io::Read;
 
 /// In the firmware's vendor or product. arm64 has no CPU flag for a guest.

@@ -2,8 +2,7 @@
 
 //! The rules in `modprobe.d`.
 
-use crate::diagnostic::Step;
-use crate::host::{file_name, Host};
+use crate::{file_name, Host, Step};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 

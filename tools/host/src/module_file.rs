@@ -2,8 +2,9 @@
 
 //! Reads a kernel module's file, compressed or not.
 
-use crate::host::{read_at_most, Host};
-use crate::Export;
+use crate::host::read_at_most;
+use crate::symvers::Export;
+use crate::Host;
 use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SymbolSection};
 use std::collections::HashMap;
 use std::error::Error;

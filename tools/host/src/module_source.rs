@@ -2,28 +2,42 @@
 
 //! The source of rs_peermem itself, as a checkout or an installation has it.
 
-use crate::Diagnostic;
-use std::fs;
+use crate::{Diagnostic, Host};
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use walkdir::WalkDir;
 
 /// What Kbuild reads.
 pub const SOURCES: [&str; 4] = ["Kbuild", "conftest/probes", "include", "rust"];
-/// Holds the Rust objects, in an installed source. A clone has none.
-pub const PREBUILT_DIR: &str = "prebuilt";
 
 /// Changes with the name or the content of each file of the module's source that `counts`.
-pub fn checksum(checkout: &Path, counts: impl Fn(&Path) -> bool) -> Result<String, Diagnostic> {
+pub fn checksum(
+    host: &Host,
+    checkout: &Path,
+    counts: impl Fn(&Path) -> bool,
+) -> Result<String, Diagnostic> {
     let mut crc = flate2::Crc::new();
     for source in SOURCES.map(|source| checkout.join(source)) {
-        for entry in WalkDir::new(&source).sort_by_file_name() {
-            let entry = entry.map_err(|error| Diagnostic::io("read", &source)(error.into()))?;
-            let path = entry.path();
-            if path.is_file() && counts(path) {
-                crc.update(entry.file_name().as_bytes());
-                crc.update(&fs::read(path).map_err(Diagnostic::io("read", path))?);
-            }
+        let is_dir = host
+            .metadata(&source)
+            .map_err(Diagnostic::io("read", &source))?
+            .is_dir();
+        let files = match is_dir {
+            true => host.checked(|| host.files_under(&source)),
+            false => Some(vec![source.clone()]),
+        };
+        let files = files
+            .ok_or(io::Error::other("a directory in it cannot be listed"))
+            .map_err(Diagnostic::io("read", &source))?;
+        for path in files
+            .iter()
+            .filter(|path| host.is_file(path) && counts(path))
+        {
+            let mut bytes = path.file_name().unwrap_or_default().as_bytes().to_vec();
+            host.open(path)
+                .and_then(|mut file| file.read_to_end(&mut bytes))
+                .map_err(Diagnostic::io("read", path))?;
+            crc.update(&bytes);
         }
     }
     Ok(format!("{:08x}", crc.sum()))

@@ -2,14 +2,14 @@
 
 //! The modules that are installed for one kernel, and which of them modprobe would take.
 
-use crate::host::{file_name, Host};
 use crate::operators::Operator;
+use crate::{file_name, Host};
 use std::path::{Path, PathBuf};
 
 pub struct Modules {
     pub dir: PathBuf,
     /// Also those that depmod has not seen, or has passed over for another of the same name.
-    pub files: Vec<PathBuf>,
+    files: Vec<PathBuf>,
     /// `modules.dep` and `modules.symbols`.
     chosen: String,
     symbols: String,
@@ -66,6 +66,19 @@ impl Modules {
 
     pub fn is_chosen(&self, file: &Path) -> bool {
         self.chosen().any(|path| path == file)
+    }
+
+    /// Those that are on the disk or in depmod's index, and whose names pass `test`.
+    pub(crate) fn listed<'a>(
+        &'a self,
+        test: impl Fn(&str) -> bool + 'a,
+    ) -> impl Iterator<Item = PathBuf> + 'a {
+        let files = self.files.iter().cloned().chain(self.chosen());
+        files.filter(move |file| module_name(file).is_some_and(|name| test(&name)))
+    }
+
+    pub(crate) fn lists(&self, test: impl Fn(&str) -> bool) -> bool {
+        self.listed(test).next().is_some()
     }
 
     /// The file that `modprobe name` would load. Without depmod's word, one that was added later

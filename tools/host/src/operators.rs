@@ -2,7 +2,7 @@
 
 //! NVIDIA's GPU Operator and Network Operator, which run the two drivers in containers.
 
-use crate::host::Host;
+use crate::Host;
 use std::time::SystemTime;
 
 #[derive(Clone, Copy, PartialEq)]

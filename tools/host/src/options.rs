@@ -120,10 +120,18 @@ fn choose<T: Copy, const N: usize>(
 
 /// One spelling for all that mean the same: any case, any separator, and the usual booleans.
 fn canonical(word: &str) -> String {
-    let word = word.to_lowercase().replace(['-', '_', ' '], "");
-    match &*word {
-        "y" | "true" | "on" | "1" => "yes".into(),
-        "n" | "false" | "off" | "0" => "no".into(),
-        _ => word,
+    match yes_or_no(word) {
+        Some(true) => "yes".into(),
+        Some(false) => "no".into(),
+        None => word.to_lowercase().replace(['-', '_', ' '], ""),
+    }
+}
+
+/// `None` for a word that is neither.
+pub fn yes_or_no(word: &str) -> Option<bool> {
+    match &*word.trim().to_lowercase() {
+        "y" | "yes" | "true" | "on" | "1" => Some(true),
+        "n" | "no" | "false" | "off" | "0" => Some(false),
+        _ => None,
     }
 }

@@ -2,7 +2,7 @@
 
 //! PCI devices, and the paths between them.
 
-use crate::host::{file_name, Host};
+use crate::{file_name, Host};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
@@ -100,4 +100,19 @@ pub(crate) fn is_coherent_gpu_at(host: &Host, address: &str) -> bool {
     let id = u32::from_str_radix(id.trim().trim_start_matches("0x"), 16).unwrap_or(0);
     let information = text(format!("/proc/driver/nvidia/gpus/{address}/information").into());
     is_coherent_gpu(id, gpu_model(&information))
+}
+
+pub(crate) fn parse_hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+}
+
+/// NVIDIA's BAR1 is its second region. That is the third BAR where the first has 64 bits.
+pub(crate) fn size_of_bar1(resource: &str) -> Option<u64> {
+    resource.lines().skip(1).take(2).find_map(|line| {
+        let mut numbers = line.split_whitespace().map(parse_hex);
+        let (start, end) = (numbers.next()??, numbers.next()??);
+        end.checked_sub(start)
+            .filter(|size| *size > 0)?
+            .checked_add(1)
+    })
 }

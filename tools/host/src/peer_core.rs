@@ -2,15 +2,22 @@
 
 //! The peer-memory core, which OFED has, and some distributions' kernels.
 
-use crate::host::{file_name, Host};
+use crate::kernel::Kernel;
+use crate::module_file::ModuleFile;
+use crate::modules::Modules;
 use crate::operators::Operator;
-use crate::{symvers, Diagnostic, Export, Kernel, ModuleFile, Modules, Options};
+use crate::options::Options;
+use crate::symvers::{self, Export};
+use crate::{file_name, Diagnostic, Host};
 use std::path::{Path, PathBuf};
 
 pub const PEER_SYMBOLS: [&str; 2] = [
     "ib_register_peer_memory_client",
     "ib_unregister_peer_memory_client",
 ];
+
+/// The modules that OFED has had its core in: `ib_uverbs` from 24.07.
+pub const OFED_CORES: [&str; 2] = ["ib_uverbs", "ib_core"];
 
 const SET_OFED_DIR: &str = "set OFED_DIR to a directory like /usr/src/ofa_kernel/x86_64/RELEASE";
 
@@ -43,8 +50,8 @@ impl CoreModule {
             return Some(core);
         }
         let container = Modules::inside(host, Operator::Network, &file_name(&modules.dir));
-        // depmod may not have run yet. The core moved to ib_uverbs in OFED 24.07.
-        let mut names: Vec<String> = vec!["ib_uverbs".into(), "ib_core".into()];
+        // depmod may not have run yet.
+        let mut names = Vec::from(OFED_CORES.map(String::from));
         let of_builds = ofed_builds(host)
             .into_iter()
             .filter_map(|it| it.exports(host)?.pop());
@@ -54,8 +61,7 @@ impl CoreModule {
         for modules in [modules, &container] {
             let indexed = modules.exporter_of(PEER_SYMBOLS[0]);
             candidates.extend(indexed.and_then(|name| modules.named(name)));
-            let named = names.iter().filter_map(|name| modules.named(name));
-            candidates.extend(named.filter(|file| !modules.is_the_kernels(file)));
+            candidates.extend(names.iter().filter_map(|name| added_module(modules, name)));
         }
         candidates.into_iter().find_map(|path| {
             let module = ModuleFile::read(host, &path).ok()?;
@@ -195,6 +201,33 @@ fn entry_points(exports: &[Export]) -> Option<Vec<Export>> {
             .cloned()
     };
     PEER_SYMBOLS.iter().map(find).collect()
+}
+
+/// The module `name`, if it is not the kernel's own.
+fn added_module(modules: &Modules, name: &str) -> Option<PathBuf> {
+    let mut added = modules
+        .listed(|found| found == name)
+        .filter(|file| !modules.is_the_kernels(file))
+        .peekable();
+    let first = added.peek().cloned();
+    added.find(|file| modules.is_chosen(file)).or(first)
+}
+
+/// Whether [`CoreModule::find`] has a module of OFED's to try. This opens none.
+pub(crate) fn is_ofed_installed(modules: &Modules) -> bool {
+    let has = |name: &str| added_module(modules, name).is_some();
+    // Other vendors replace ib_core too, and keep any peer-memory core in a module of its own.
+    match modules.exporter_of(PEER_SYMBOLS[0]) {
+        Some(exporter) => OFED_CORES.contains(&exporter) && (has(exporter) || has("ib_core")),
+        None => modules.exporter_of("ib_register_client").is_none() && has("ib_core"),
+    }
+}
+
+/// Whether the running kernel has a peer-memory core.
+pub fn is_running(host: &Host) -> Result<bool, Diagnostic> {
+    let path = Path::new("/proc/kallsyms");
+    let symbols = host.text(path).map_err(Diagnostic::io("read", path))?;
+    Ok(!crate::kallsyms::exporters(&symbols, PEER_SYMBOLS[0]).is_empty())
 }
 
 /// The result of OFED's build for one kernel.

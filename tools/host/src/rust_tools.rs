@@ -2,8 +2,8 @@
 
 //! Where distributions install rustc and bindgen. Nothing here runs them.
 
-use crate::host::{file_name, Host};
-use crate::{Diagnostic, Distro, RustTool};
+use crate::distro::{Distro, RustTool};
+use crate::{file_name, Diagnostic, Host};
 use std::cmp::Reverse;
 use std::env;
 use std::ffi::OsStr;

@@ -4,7 +4,8 @@
 //!
 //! It looks like shell or make, but neither reads it, so nothing in it is ever run.
 
-use crate::{Diagnostic, Host, Options, Step};
+use crate::options::Options;
+use crate::{Diagnostic, Host, Step};
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;

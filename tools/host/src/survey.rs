@@ -2,9 +2,17 @@
 
 //! All that a build depends on, as found on a host.
 
+use crate::gpu_driver::{GpuDriver, NoDriver};
+use crate::gpu_source::{self, find_gpu_source};
+use crate::imports::Providers;
+use crate::kernel::Kernel;
+use crate::modules::Modules;
+use crate::options::{Backend, Options};
+use crate::peer_core::{CoreModule, Origin, PeerCore};
+use crate::plan::BuildPlan;
+use crate::prebuilt::Prebuilt;
 use crate::rust_tools::is_too_old;
-use crate::{find_gpu_source, gpu_source, CoreModule, GpuDriver, Host, Kernel, Modules, Options};
-use crate::{Backend, Diagnostic, NoDriver, Origin, PeerCore, Providers, Route};
+use crate::{Diagnostic, Host};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
@@ -15,7 +23,7 @@ pub struct Survey {
     pub gpu_source: PathBuf,
     /// Those of `nv-p2p.h` and `peer_mem.h`.
     pub header_dirs: [PathBuf; 2],
-    pub route: Route,
+    pub plan: BuildPlan,
     /// The default of `persistent_api_support`.
     pub prefers_persistent_pins: bool,
     /// Changes with the driver's and OFED's headers. make would go by their times, which a package
@@ -42,8 +50,9 @@ impl Survey {
                 options,
             ),
         };
-        let route = core
-            .and_then(|it| Route::choose(host, options.backend, &kernel, driver.as_ref().ok(), it));
+        let plan = core.and_then(|it| {
+            BuildPlan::choose(host, options.backend, &kernel, driver.as_ref().ok(), it)
+        });
         let driver = driver.and_then(|driver| {
             check_versions(&kernel, &driver)?;
             Ok((
@@ -51,26 +60,26 @@ impl Survey {
                 driver,
             ))
         });
-        let ((gpu_source, gpu_driver), route) = match (driver, route) {
-            (Ok(driver), Ok(route)) => (driver, route),
+        let ((gpu_source, gpu_driver), plan) = match (driver, plan) {
+            (Ok(driver), Ok(plan)) => (driver, plan),
             (Err(first), Err(second)) => return Err(first.and(second)),
             (Err(refusal), _) | (_, Err(refusal)) => return Err(refusal),
         };
 
-        let core_dir = route.ofed_dir().unwrap_or(&kernel.dir);
+        let core_dir = plan.ofed_dir().unwrap_or(&kernel.dir);
         let of_driver = gpu_source::headers(&gpu_driver, &gpu_source, core_dir);
         let header_dirs = of_driver.clone().map(|mut header| {
             header.pop();
             header
         });
-        let of_ofed = route
+        let of_ofed = plan
             .ofed_dir()
             .map(|dir| dir.join("include/rdma/peer_mem.h"));
         let headers = of_driver
             .into_iter()
             .chain(of_ofed)
             .map(|it| host.text(it).ok());
-        let has_only_persistent_pins = gpu_driver.is_tegra || route.backend() == Backend::DmaBuf;
+        let has_only_persistent_pins = gpu_driver.is_tegra || plan.backend() == Backend::DmaBuf;
         Ok(Self {
             prefers_persistent_pins: has_only_persistent_pins
                 || gpu_source::prefers_persistent_pins(host, &gpu_driver, &gpu_source),
@@ -79,14 +88,14 @@ impl Survey {
             gpu_driver,
             gpu_source,
             header_dirs,
-            route,
+            plan,
         })
     }
 
     /// Where the providers' exports were read, apart from the kernel's headers. modpost copies the
     /// module names in those into C that becomes part of the module.
     pub fn export_files(&self) -> Vec<PathBuf> {
-        let of_core = self.route.peer_core().and_then(|core| match &core.origin {
+        let of_core = self.plan.peer_core().and_then(|core| match &core.origin {
             Origin::Kernel => None,
             Origin::Ofed(dir) => Some(dir.join("Module.symvers")),
             Origin::Module(file) => Some(file.clone()),
@@ -101,6 +110,17 @@ impl Survey {
         [of_driver].into_iter().chain(of_core).collect()
     }
 
+    /// Whether the build of `source` can do without a Rust compiler.
+    pub fn prebuilt(
+        &self,
+        host: &Host,
+        source: &Path,
+        options: &Options,
+    ) -> Result<Prebuilt, Diagnostic> {
+        let kind = (self.plan.backend(), self.gpu_driver.is_tegra);
+        Prebuilt::find(host, source, &self.kernel, kind, options)
+    }
+
     /// Changes with all that calls for a new build. The module carries it as its `inputs`.
     pub fn inputs(&self, options: &Options) -> String {
         let (kernel, driver) = (&self.kernel, &self.gpu_driver);
@@ -108,7 +128,7 @@ impl Survey {
         digest((
             (&kernel.release, &kernel.config, &kernel.exports),
             (&driver.version, driver.proprietary, &driver.exports),
-            (self.route.peer_core().map(crcs), &self.header_digest),
+            (self.plan.peer_core().map(crcs), &self.header_digest),
             (
                 options.drop_in,
                 options.runtime.map(|it| it.name()),
@@ -124,9 +144,9 @@ impl Survey {
     /// The module carries this as its `providers`.
     pub fn providers(&self, host: &Host) -> String {
         let driver = &self.gpu_driver;
-        let mut words = vec![self.route.backend().name().to_owned()];
+        let mut words = vec![self.plan.backend().name().to_owned()];
         words.push(format!("{}-{}", driver.flavour(), driver.version));
-        words.extend(self.route.peer_core().map(|core| match core.origin {
+        words.extend(self.plan.peer_core().map(|core| match core.origin {
             Origin::Kernel => "inbox".into(),
             _ => format!("ofed-{}", core.ofed_version(host, &self.kernel.release)),
         }));
@@ -145,7 +165,7 @@ impl Survey {
         let installed = CoreModule::find(host, &Modules::of(host, &self.kernel.release));
         let kernel = Some(&self.kernel.exports[..]);
         let mut providers = Providers::new(kernel, Some(&self.gpu_driver), installed.as_ref());
-        let absent = self.route.peer_core().filter(|core| {
+        let absent = self.plan.peer_core().filter(|core| {
             installed.is_none() && core.origin != Origin::Kernel && !options.for_installation
         });
         providers.assume(absent.map_or(&[], |core| &core.exports));

@@ -49,7 +49,7 @@ impl fmt::Display for Export {
 }
 
 /// Reads the `Module.symvers` in `dir`.
-pub(crate) fn read(host: &Host, dir: &Path) -> io::Result<Vec<Export>> {
+pub fn read(host: &Host, dir: &Path) -> io::Result<Vec<Export>> {
     let text = host.text(dir.join("Module.symvers"))?;
     let lines = text.lines().zip(1..).filter(|(line, _)| !line.is_empty());
     lines

@@ -6,9 +6,9 @@ use crate::cuda::{DeviceMemory, Unsuitable, Window};
 use crate::log::Cause;
 use crate::registration::Registration;
 use crate::request::{page_size, Request};
-use crate::settings::Route;
+use crate::settings::Exporter;
 use crate::{converted, explain, iommu, log};
-use rs_peermem_host::Blocked;
+use rs_peermem_host::iommu::Blocked;
 use std::ffi::c_int;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
@@ -54,7 +54,7 @@ fn try_routes(
     memory: &DeviceMemory,
 ) -> Result<String, String> {
     // A mistake in the setting is said even if the log is off.
-    let mut routes = Route::allowed()
+    let mut routes = Exporter::allowed()
         .inspect_err(|error| log::say(error))?
         .to_vec();
     registration.check()?;
@@ -70,17 +70,17 @@ fn try_routes(
 
     let blocked = iommu::blocks_cuda(device, memory);
     if blocked != Blocked::No {
-        routes.sort_by_key(|route| *route == Route::Cuda);
+        routes.sort_by_key(|route| *route == Exporter::Cuda);
     }
     let mut reasons: Vec<String> = Vec::new();
     for route in routes {
         let export = match route {
-            Route::Cuda if blocked == Blocked::Certainly => Err(iommu::CUDA_IS_BLOCKED.into()),
-            Route::Module if blocked != Blocked::No && iommu::module_is_too_old() => {
+            Exporter::Cuda if blocked == Blocked::Certainly => Err(iommu::CUDA_IS_BLOCKED.into()),
+            Exporter::Module if blocked != Blocked::No && iommu::module_is_too_old() => {
                 Err(iommu::MODULE_IS_BLOCKED.into())
             }
-            Route::Cuda => memory.export(&bytes, &pages, Window::Default),
-            Route::Module => rs_peermem_uapi::export(pages.start, pages.end - pages.start)
+            Exporter::Cuda => memory.export(&bytes, &pages, Window::Default),
+            Exporter::Module => rs_peermem_uapi::export(pages.start, pages.end - pages.start)
                 .map(|buffer| (buffer, pages.start)),
         };
         let name = route.name();
@@ -89,7 +89,7 @@ fn try_routes(
             export.and_then(|(buffer, base)| register(registration, &buffer, start - base))
         };
         let result = attempt(export).or_else(|reason| {
-            if !(route == Route::Cuda && was_exported && memory.is_coherent()) {
+            if !(route == Exporter::Cuda && was_exported && memory.is_coherent()) {
                 return Err(reason);
             }
             // A NIC under the GPU's switch may take only this mapping.
@@ -101,7 +101,7 @@ fn try_routes(
         });
         match result {
             Ok(()) => {
-                if let (Route::Cuda, Blocked::Possibly(doubt)) = (route, blocked) {
+                if let (Exporter::Cuda, Blocked::Possibly(doubt)) = (route, blocked) {
                     log::unchecked_iommu(doubt);
                 }
                 let after: String = reasons.iter().map(|it| [", after ", it].concat()).collect();

@@ -5,14 +5,13 @@
 
 use crate::command::Device;
 use crate::cuda::DeviceMemory;
-use rs_peermem_host::{iommu_blocks_cuda_export, version_numbers, Blocked, Host};
-use rs_peermem_uapi::proc::{self, Record};
-use std::fs::{self, File};
+use rs_peermem_host::clients::ModuleStatus;
+use rs_peermem_host::iommu::{iommu_blocks_cuda_export, Blocked};
+use rs_peermem_host::Host;
+use std::fs::File;
 use std::mem::ManuallyDrop;
 use std::os::fd::FromRawFd;
 use std::os::unix::fs::MetadataExt;
-
-const FIRST_MODULE_TO_MAP: [u64; 2] = [0, 3];
 
 pub const CUDA_IS_BLOCKED: &str =
     "CUDA's dma-buf would lose every write, since this GPU driver does not map it in the NIC's \
@@ -33,7 +32,5 @@ pub fn blocks_cuda(nic: Device, memory: &DeviceMemory) -> Blocked {
 
 /// Whether a module is loaded that leaves the IOMMU to the GPU driver.
 pub fn module_is_too_old() -> bool {
-    fs::read_to_string(proc::STATUS).is_ok_and(|status| {
-        version_numbers(Record::of_status(&status).text("version"))[..] < FIRST_MODULE_TO_MAP[..]
-    })
+    ModuleStatus::of(&Host::new("/")).is_some_and(|module| !module.maps_through_iommu())
 }

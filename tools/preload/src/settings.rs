@@ -2,16 +2,17 @@
 
 //! The environment variables. They are read at each failed registration, and at no other time.
 
+use rs_peermem_host::options::yes_or_no;
 use std::env;
 
 /// Who makes the dma-buf.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Route {
+pub enum Exporter {
     Cuda,
     Module,
 }
 
-impl Route {
+impl Exporter {
     /// Those to try, in order.
     pub fn allowed() -> Result<&'static [Self], String> {
         match word("RS_PEERMEM_ROUTE").as_str() {
@@ -42,7 +43,7 @@ pub enum Logging {
 impl Logging {
     pub fn chosen() -> Self {
         match word("RS_PEERMEM_LOG").as_str() {
-            "0" | "false" | "no" | "off" => Self::Off,
+            word if yes_or_no(word) == Some(false) => Self::Off,
             "" => Self::SystemLog,
             _ => Self::AlsoStandardError,
         }

@@ -6,8 +6,13 @@
 //! costs the module that works nor fails a kernel's installation.
 
 use crate::command;
-use rs_peermem_host::{locate, Diagnostic, Host, Operator, Options, Settings, Survey, Trust};
-use rs_peermem_host::{SETTINGS_FILE, SYSTEM_PATH};
+use rs_peermem_host::operators::Operator;
+use rs_peermem_host::options::Options;
+use rs_peermem_host::rust_tools::{locate, SYSTEM_PATH};
+use rs_peermem_host::settings::{Settings, SETTINGS_FILE};
+use rs_peermem_host::survey::Survey;
+use rs_peermem_host::trust::Trust;
+use rs_peermem_host::{Diagnostic, Host};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io, process, thread};
@@ -69,7 +74,7 @@ impl<'a> Build<'a> {
 
     /// Leaves the module in the current directory, which is DKMS's copy of the source.
     pub fn in_place(&self) -> Result<(), Diagnostic> {
-        let here = Path::new(".");
+        let here = &env::current_dir().map_err(Diagnostic::io("find", Path::new(".")))?;
         let kept = self.kept_module(here)?;
         if fs::copy(&kept, MODULE).is_err() {
             return self.make(here, &[]);
@@ -100,7 +105,7 @@ impl<'a> Build<'a> {
     /// The name differs for a source that DKMS has patched.
     fn kept_module(&self, source: &Path) -> Result<PathBuf, Diagnostic> {
         let inputs = self.survey.inputs(&self.options);
-        let checksum = rs_peermem_host::checksum(source, |_| true)?;
+        let checksum = rs_peermem_host::module_source::checksum(self.host, source, |_| true)?;
         let path = Path::new(AHEAD).join(format!("{inputs}-{checksum}.ko"));
         self.trust().check("a built module", &path)?;
         Ok(path)
@@ -108,7 +113,7 @@ impl<'a> Build<'a> {
 
     fn make(&self, dir: &Path, flags: &[&str]) -> Result<(), Diagnostic> {
         self.check_inputs()?;
-        let (backend, release) = (self.survey.route.backend(), &self.survey.kernel.release);
+        let (backend, release) = (self.survey.plan.backend(), &self.survey.kernel.release);
         eprintln!(
             "rs_peermem: building the {} backend for kernel {release}",
             backend.name()

@@ -2,7 +2,7 @@
 
 //! Runs the host's programs.
 
-use rs_peermem_host::SYSTEM_PATH;
+use rs_peermem_host::rust_tools::SYSTEM_PATH;
 use std::process::{Command, Stdio};
 
 pub fn new(program: &str, arguments: &[&str]) -> Command {

@@ -8,8 +8,13 @@
 
 use crate::build::{self, Build};
 use crate::command;
-use rs_peermem_host::{file_name, GpuDriver, Host, ModuleFile, Modules, Options, Providers};
-use rs_peermem_host::{Diagnostic, Settings};
+use rs_peermem_host::gpu_driver::GpuDriver;
+use rs_peermem_host::imports::Providers;
+use rs_peermem_host::module_file::ModuleFile;
+use rs_peermem_host::modules::Modules;
+use rs_peermem_host::options::Options;
+use rs_peermem_host::settings::Settings;
+use rs_peermem_host::{file_name, Diagnostic, Host};
 use rustix::fs::{flock, FlockOperation};
 use std::fs::{self, File};
 use std::io;
@@ -38,7 +43,7 @@ pub fn is_installed(host: &Host) -> bool {
 
 /// Brings the kernels `releases` up to date, or else all. One that cannot have the module is
 /// skipped with the reason, which is no error.
-pub fn sync(host: &Host, caller: Caller, releases: &[&str]) -> Result<(), Diagnostic> {
+pub fn sync(host: &Host, caller: Caller, releases: &[String]) -> Result<(), Diagnostic> {
     if !is_installed(host) {
         return Ok(());
     }
@@ -64,14 +69,17 @@ pub fn sync(host: &Host, caller: Caller, releases: &[&str]) -> Result<(), Diagno
     synced
 }
 
-fn sync_kernels(host: &Host, releases: &[&str]) -> Result<(), Diagnostic> {
+fn sync_kernels(host: &Host, releases: &[String]) -> Result<(), Diagnostic> {
     let settings = build::settings(host)?;
     let mut kernels = host.entries(Modules::parent(host));
     kernels.retain(|dir| host.is_dir(dir.join("kernel")));
     let kernels: Vec<String> = kernels.iter().map(|dir| file_name(dir)).collect();
-    let all: Vec<&str> = kernels.iter().map(String::as_str).collect();
 
-    for release in if releases.is_empty() { &all } else { releases } {
+    for release in if releases.is_empty() {
+        &kernels
+    } else {
+        releases
+    } {
         if let Err(refusal) = sync_kernel(host, &settings, release) {
             eprintln!("rs_peermem: not built for kernel {release}\n{refusal}");
             remove_if_unloadable(host, release, &settings.options(release)?);

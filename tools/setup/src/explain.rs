@@ -2,8 +2,9 @@
 
 //! Puts a failed load or unload into plain words.
 
-use rs_peermem_host::{allow_unsupported, Distro};
-use rs_peermem_host::{Diagnostic, Host, ModuleFile, Modules, Providers};
+use rs_peermem_doctor::refusal::{self, Complaint};
+use rs_peermem_host::clients::ProcFiles;
+use rs_peermem_host::{Diagnostic, Host};
 use rs_peermem_uapi::proc::{Record, REGIONS};
 use rustix::fs::OFlags;
 use std::collections::BTreeSet;
@@ -11,31 +12,30 @@ use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
 
-/// What provides nv-p2p, beside a discrete GPU and on Jetson.
-const GPU_DRIVERS: [&str; 2] = ["/sys/module/nvidia", "/sys/module/nvidia_p2p"];
-
 /// Why modprobe, rmmod or the kernel refused.
 #[derive(Clone, Copy, PartialEq)]
 enum Reason {
-    Signature,
-    Unsupported,
     NotPermitted,
     InitFailed,
-    Symbols,
+    /// The doctor knows more of these.
+    OfTheHost(Complaint),
 }
 
 impl Reason {
     /// kmod's programs exit with 1 whatever the cause, and give the errno only as text.
     fn parse(complaint: &[String]) -> Option<Self> {
         let phrases = [
-            ("Key was rejected", Self::Signature),
-            ("key not available", Self::Signature),
-            ("unsigned module", Self::Signature),
-            ("is unsupported", Self::Unsupported),
+            ("Key was rejected", Self::OfTheHost(Complaint::Signature)),
+            ("key not available", Self::OfTheHost(Complaint::Signature)),
+            ("unsigned module", Self::OfTheHost(Complaint::Signature)),
+            ("is unsupported", Self::OfTheHost(Complaint::Unsupported)),
             ("Operation not permitted", Self::NotPermitted),
             ("rs_peermem: not loaded", Self::InitFailed),
-            ("Unknown symbol", Self::Symbols),
-            ("disagrees about version", Self::Symbols),
+            ("Unknown symbol", Self::OfTheHost(Complaint::Symbols)),
+            (
+                "disagrees about version",
+                Self::OfTheHost(Complaint::Symbols),
+            ),
         ];
         let is_said = |phrase: &str| complaint.iter().any(|line| line.contains(phrase));
         let found = phrases.into_iter().find(|(phrase, _)| is_said(phrase));
@@ -92,97 +92,28 @@ impl KernelLog {
     /// `complaint` is modprobe's.
     pub fn explain(self, host: &Host, mut complaint: Vec<String>) -> Diagnostic {
         complaint.extend(self.lines());
-        let reason = Reason::parse(&complaint);
-        if reason == Some(Reason::Signature) {
-            return bad_signature(host, complaint);
-        }
-        if reason == Some(Reason::Unsupported) {
-            let summary = "SUSE's modprobe loads only the modules that SUSE or a partner supports";
-            return Diagnostic::error((), summary)
-                .because_all(complaint)
-                .steps(allow_unsupported());
-        }
-        let (problem, remedy) = if reason == Some(Reason::NotPermitted) {
-            (
+        let refusal = match Reason::parse(&complaint) {
+            Some(Reason::NotPermitted) => Diagnostic::new(
                 "modules may not be loaded",
+                [],
                 "run this as root, and see kernel.modules_disabled",
-            )
-        } else if reason == Some(Reason::InitFailed) {
-            (
+            ),
+            Some(Reason::InitFailed) => Diagnostic::new(
                 "rs_peermem refused to start",
+                [],
                 "do as its line above says; options are in /etc/modprobe.d",
-            )
-        } else if let Some(refusal) = mismatch(host) {
-            return refusal;
-        } else if !has_gpu_driver(host) {
-            (
-                "the GPU driver does not load, and rs_peermem needs it",
-                "fix `modprobe nvidia` first",
-            )
-        } else if reason == Some(Reason::Symbols) {
-            (
-                "the GPU driver or the RDMA modules that are running are not those that are \
-                 installed",
-                "reboot, after refreshing the initramfs if it has them; building again will not \
-                 help",
-            )
-        } else {
-            ("rs_peermem did not load", "see dmesg")
+            ),
+            Some(Reason::OfTheHost(kind)) => refusal::explain(host, kind),
+            None => refusal::explain(host, Complaint::Other),
         };
-        Diagnostic::new(problem, complaint, remedy)
+        refusal.because_all(complaint)
     }
-}
-
-fn has_gpu_driver(host: &Host) -> bool {
-    GPU_DRIVERS.iter().any(|it| host.is_dir(it))
-}
-
-fn bad_signature(host: &Host, mut evidence: Vec<String>) -> Diagnostic {
-    let modules = Modules::of(host, &host.running_kernel().unwrap_or_default());
-    let file = modules.named("rs_peermem");
-    let module = file.and_then(|file| ModuleFile::read(host, &file).ok());
-    let is_unsigned = module.is_some_and(|module| module.signature.is_none());
-    let problem = match (is_unsigned, has_gpu_driver(host)) {
-        (true, _) => "the kernel demands signed modules, and rs_peermem is not signed",
-        (false, true) => "the kernel does not trust the key that signed rs_peermem, or OFED",
-        (false, false) => "the kernel does not trust the key that signed the GPU driver",
-    };
-    if has_gpu_driver(host) {
-        evidence.push(
-            "the GPU driver has loaded, but a precompiled one is signed by its vendor, whose key \
-             does not cover modules that are built here"
-                .into(),
-        );
-    }
-
-    let mut refusal = Diagnostic::error((), problem).because_all(evidence);
-    if is_unsigned {
-        refusal = refusal
-            .note("have DKMS (3.0.4 or later, or Ubuntu's) build it again, or sign it yourself");
-    }
-    refusal
-        .note(match host.has_secure_boot() {
-            true => "enrol the key, then reboot and confirm at the console",
-            false => {
-                "use a key that is built into the kernel, or turn Secure Boot on and enrol one, \
-                 since enrolled keys count only under Secure Boot"
-            }
-        })
-        .step(Distro::of(host).enrol_dkms_key())
-}
-
-/// Why the module does not suit its providers on disk, if it does not.
-fn mismatch(host: &Host) -> Option<Diagnostic> {
-    let modules = Modules::of(host, &host.running_kernel().ok()?);
-    let path = modules.named("rs_peermem")?;
-    Providers::installed(host, &modules, None)
-        .check(host, &path)
-        .err()
 }
 
 /// Says what holds the module. `complaint` is rmmod's.
 pub fn failed_unload(host: &Host, mut complaint: Vec<String>) -> Diagnostic {
-    let listing = host.text(REGIONS).unwrap_or_default();
+    let files = ProcFiles::read(host).ok().flatten();
+    let listing = files.map(|files| files.regions).unwrap_or_default();
     let is_orphaned = |region: &Record<'_>| region.text("state") == "orphaned";
     // A persistent pin whose put failed stays listed, but holds no reference to the module.
     let mut regions: Vec<Record<'_>> = listing.lines().map(Record::of_line).collect();
@@ -219,6 +150,9 @@ mod tests {
         let dir = root.path().join("proc/driver/rs_peermem");
         let region = |state| format!("id=1 pid=7 uid=0 comm=train state={state}\n");
         fs::create_dir_all(&dir).unwrap();
+        for file in ["status", "failures"] {
+            fs::write(dir.join(file), "").unwrap();
+        }
         fs::write(
             dir.join("regions"),
             states.iter().map(region).collect::<String>(),
@@ -265,7 +199,12 @@ mod tests {
     fn a_gpu_driver_that_is_loaded_is_not_blamed_for_a_failed_load() {
         for (module, is_blamed) in [("drm", true), ("nvidia", false), ("nvidia_p2p", false)] {
             let root = tempfile::tempdir().unwrap();
-            fs::create_dir_all(root.path().join("sys/module").join(module)).unwrap();
+            fs::create_dir(root.path().join("proc")).unwrap();
+            fs::write(
+                root.path().join("proc/modules"),
+                format!("{module} 1 0 - Live 0x0\n"),
+            )
+            .unwrap();
             let refusal = KernelLog(None).explain(&Host::new(root.path()), Vec::new());
             assert_eq!(
                 refusal.summary.contains("GPU driver"),

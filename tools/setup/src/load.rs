@@ -8,26 +8,22 @@
 
 use crate::explain::{failed_unload, KernelLog};
 use crate::{command, module_options};
-use rs_peermem_host::{Diagnostic, Host, Operator, Rules};
+use rs_peermem_host::clients::{Clients, NVIDIAS, OURS};
+use rs_peermem_host::modprobe::Rules;
+use rs_peermem_host::operators::Operator;
+use rs_peermem_host::{Diagnostic, Host};
 use rs_peermem_uapi::proc::DIR as PROC;
 use std::env;
 
-const OURS: &str = "rs_peermem";
-const NVIDIAS: &str = "nvidia_peermem";
 /// Set for the modprobes that a load runs. A `softdep` of the driver can lead them back here.
 const IS_LOADING: &str = "RS_PEERMEM_IS_LOADING";
 const NOT_A_STAND_IN: &str = "rs_peermem answers to this name only on a kernel for which it is \
                               built with the peer-memory backend and DROP_IN=yes";
-const PARAMETERS: [&str; 2] = ["peerdirect_support", "persistent_api_support"];
 
 /// What the running kernel's module will be called once it is loaded, if there is one.
 pub fn installed_name() -> Option<String> {
     let name = command::run("modinfo", &["--field=name", OURS]).ok()?;
     Some(name.trim().into())
-}
-
-fn is_loaded(host: &Host, name: &str) -> bool {
-    host.is_file(format!("/sys/module/{name}/initstate"))
 }
 
 /// As modprobe sees them, and so with those of the kernel's command line.
@@ -36,12 +32,19 @@ fn rules() -> Rules {
 }
 
 /// [`load`], with the options that modprobe gave to the shell `pid`.
-pub fn load_for_rule(host: &Host, name: &str, pid: &str) -> Result<(), Diagnostic> {
+pub fn load_for_rule(host: &Host, name: &str, pid: u32) -> Result<(), Diagnostic> {
     let options = module_options::of_rule(host, pid, &rules(), name)?;
-    load(host, name, &options.split_whitespace().collect::<Vec<_>>())
+    load(
+        host,
+        name,
+        &options
+            .split_whitespace()
+            .map(String::from)
+            .collect::<Vec<_>>(),
+    )
 }
 
-pub fn load(host: &Host, name: &str, options: &[&str]) -> Result<(), Diagnostic> {
+pub fn load(host: &Host, name: &str, options: &[String]) -> Result<(), Diagnostic> {
     if env::var_os(IS_LOADING).is_some() {
         return Ok(());
     }
@@ -51,7 +54,8 @@ pub fn load(host: &Host, name: &str, options: &[&str]) -> Result<(), Diagnostic>
     if name != OURS && !is_drop_in {
         return run_shadowed_rule("install", name, options);
     }
-    if host.is_dir(PROC) {
+    let clients = Clients::of(host);
+    if clients.ours.is_some() {
         return Ok(());
     }
     if installed.is_none() {
@@ -65,10 +69,7 @@ pub fn load(host: &Host, name: &str, options: &[&str]) -> Result<(), Diagnostic>
         ));
     }
     check_operators(host, installed.as_deref().unwrap_or(OURS))?;
-    if let Some(rival) = [NVIDIAS, "nv_peer_mem"]
-        .into_iter()
-        .find(|it| is_loaded(host, it))
-    {
+    if let Some(rival) = clients.others.first() {
         return Err(Diagnostic::new(
             "rs_peermem was not loaded, because NVIDIA's own module is",
             [format!("/sys/module/{rival} exists, and {PROC} does not")],
@@ -89,7 +90,7 @@ pub fn load(host: &Host, name: &str, options: &[&str]) -> Result<(), Diagnostic>
     arguments.extend(
         configured
             .flat_map(module_options::uncommented)
-            .chain(options.iter().copied()),
+            .chain(options.iter().map(String::as_str)),
     );
 
     let log = KernelLog::from_now();
@@ -97,7 +98,7 @@ pub fn load(host: &Host, name: &str, options: &[&str]) -> Result<(), Diagnostic>
     // no rule or file has that name, the module's own dependency on the driver will do.
     let _ = command::run("modprobe", &["nvidia"]);
     match command::run("modprobe", &arguments) {
-        Ok(_) if host.is_dir(PROC) => Ok(()),
+        Ok(_) if Clients::of(host).ours.is_some() => Ok(()),
         Ok(_) => Err(log.explain(host, vec![format!("there is no {PROC}")])),
         Err(complaint) => Err(log.explain(host, complaint)),
     }
@@ -123,13 +124,8 @@ fn check_operators(host: &Host, name: &str) -> Result<(), Diagnostic> {
 }
 
 pub fn unload(host: &Host, name: &str) -> Result<(), Diagnostic> {
-    let loaded = [OURS, NVIDIAS].into_iter().find(|it| is_loaded(host, it));
-    let loaded = loaded.filter(|_| host.is_dir(PROC));
-    let value = |module, key| {
-        host.text(format!("/sys/module/{module}/parameters/{key}"))
-            .ok()
-    };
-    let options = PARAMETERS.map(|key| Some(format!("{key}={}", value(loaded?, key)?.trim())));
+    let clients = Clients::of(host);
+    let (loaded, parameters) = (clients.ours, clients.parameters(host));
     if let Some(loaded) = loaded {
         command::run("rmmod", &[loaded]).map_err(|complaint| failed_unload(host, complaint))?;
     }
@@ -138,7 +134,10 @@ pub fn unload(host: &Host, name: &str) -> Result<(), Diagnostic> {
     }
     // The module was only in the driver's way. If that stays all the same, so does the module.
     run_shadowed_rule("remove", name, &[]).inspect_err(|_| {
-        let options: Vec<&str> = options.iter().flatten().map(String::as_str).collect();
+        let options: Vec<String> = parameters
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
         if let Some(Err(refusal)) = loaded.map(|_| load(host, OURS, &options)) {
             eprintln!("{refusal}");
         }
@@ -146,7 +145,7 @@ pub fn unload(host: &Host, name: &str) -> Result<(), Diagnostic> {
 }
 
 /// Does what modprobe would do without our rule to `verb` the module `name`.
-fn run_shadowed_rule(verb: &str, name: &str, options: &[&str]) -> Result<(), Diagnostic> {
+fn run_shadowed_rule(verb: &str, name: &str, options: &[String]) -> Result<(), Diagnostic> {
     let rules = rules();
     let hidden = rules
         .all(verb, name)

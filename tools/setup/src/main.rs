@@ -12,47 +12,78 @@ mod explain;
 mod load;
 mod module_options;
 
+use clap::Parser;
 use dkms::Caller;
-use rs_peermem_host::{Diagnostic, GpuDriver, Host, Modules, NoDriver};
+use rs_peermem_doctor::diagnosis::{Demands, Diagnosis};
+use rs_peermem_doctor::topology::Topology;
+use rs_peermem_host::facts::Facts;
+use rs_peermem_host::gpu_driver::{GpuDriver, NoDriver};
+use rs_peermem_host::modules::Modules;
+use rs_peermem_host::{Diagnostic, Host};
 use rustix::fs::Mode;
-use std::env;
 use std::process::ExitCode;
+use std::slice;
 
-const USAGE: &str = "\
-usage: setup sync [RELEASE...]         have DKMS build the module wherever it is out of date
-       setup sync --auto [RELEASE...]  the same, unless there is /etc/dkms/no-autoinstall
-       setup remove                    remove all that DKMS has built
-       setup boot                      sync the running kernel, and load the module
-       setup agent [OPTION...]         keep the module loaded beside the Kubernetes Operators
-       setup load NAME [OPTION...]     for modprobe
-       setup unload NAME               for modprobe
-       setup prepare RELEASE KDIR      for DKMS
-       setup build RELEASE KDIR        for DKMS";
+/// Keeps rs_peermem built for every kernel, and loads it
+#[derive(Parser)]
+#[command(name = "setup", version, disable_help_subcommand = true)]
+enum Command {
+    /// Have DKMS build the module wherever it is out of date
+    Sync {
+        /// Do nothing if there is /etc/dkms/no-autoinstall
+        #[arg(long)]
+        auto: bool,
+        /// The kernels; by default, all
+        #[arg(value_name = "RELEASE")]
+        releases: Vec<String>,
+    },
+    /// Remove all that DKMS has built
+    Remove,
+    /// Sync the running kernel, and load the module
+    Boot,
+    /// Keep the module loaded beside the Kubernetes Operators
+    Agent(agent::Options),
+    /// For modprobe's install rules
+    Load {
+        name: String,
+        /// Take the options that modprobe gave to this shell
+        #[arg(long, value_name = "PID", conflicts_with = "options")]
+        options_of: Option<u32>,
+        options: Vec<String>,
+    },
+    /// For modprobe's remove rules
+    Unload { name: String },
+    /// For DKMS, before its build
+    Prepare { release: String, kdir: String },
+    /// For DKMS, as its build
+    Build { release: String, kdir: String },
+}
 
 fn main() -> ExitCode {
-    let arguments: Vec<String> = env::args_os()
-        .map(|it| it.to_string_lossy().into())
-        .collect();
-    let arguments: Vec<&str> = arguments.iter().skip(1).map(String::as_str).collect();
+    let command = Command::parse();
     // A build refuses a file that another user could change, its own output included.
     rustix::process::umask(Mode::WGRP | Mode::WOTH);
     let host = Host::new("/");
-    let result = match arguments[..] {
-        ["sync", "--auto", ref releases @ ..] => dkms::sync(&host, Caller::Automatic, releases),
-        ["sync", ref releases @ ..] => dkms::sync(&host, Caller::User, releases),
-        ["remove"] => dkms::remove_all(&host),
-        ["agent", ref options @ ..] => agent::run(&host, options),
-        ["boot"] => boot(&host),
-        ["load", name, "--options-of", pid] => load::load_for_rule(&host, name, pid),
-        ["load", name, ref options @ ..] => load::load(&host, name, options),
-        ["unload", name] => load::unload(&host, name),
-        ["prepare", release, kdir] => dkms::prepare(&host, release, kdir),
-        ["build", release, kdir] => build::settings(&host)
-            .and_then(|it| build::Build::new(&host, &it, release, Some(kdir))?.in_place()),
-        _ => {
-            eprintln!("{USAGE}");
-            return ExitCode::from(2);
-        }
+    let result = match command {
+        Command::Sync {
+            auto: true,
+            releases,
+        } => dkms::sync(&host, Caller::Automatic, &releases),
+        Command::Sync { releases, .. } => dkms::sync(&host, Caller::User, &releases),
+        Command::Remove => dkms::remove_all(&host),
+        Command::Agent(options) => agent::run(&host, options),
+        Command::Boot => boot(&host),
+        Command::Load {
+            name,
+            options_of: Some(pid),
+            ..
+        } => load::load_for_rule(&host, &name, pid),
+        Command::Load { name, options, .. } => load::load(&host, &name, &options),
+        Command::Unload { name } => load::unload(&host, &name),
+        Command::Prepare { release, kdir } => dkms::prepare(&host, &release, &kdir),
+        Command::Build { release, kdir } => build::settings(&host).and_then(|settings| {
+            build::Build::new(&host, &settings, &release, Some(&kdir))?.in_place()
+        }),
     };
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -66,7 +97,7 @@ fn main() -> ExitCode {
 /// The sync catches a provider that changed behind the package manager's back.
 fn boot(host: &Host) -> Result<(), Diagnostic> {
     let release = host.running_kernel()?;
-    if let Err(refusal) = dkms::sync(host, Caller::Automatic, &[&release]) {
+    if let Err(refusal) = dkms::sync(host, Caller::Automatic, slice::from_ref(&release)) {
         eprintln!("{refusal}");
     }
     if load::installed_name().is_none() {
@@ -75,7 +106,7 @@ fn boot(host: &Host) -> Result<(), Diagnostic> {
             return Ok(());
         }
     }
-    load::load(host, "rs_peermem", &[]).inspect_err(|_| run_the_doctor())
+    load::load(host, "rs_peermem", &[]).inspect_err(|_| print_findings(host))
 }
 
 fn why_none_is_needed(host: &Host, release: &str) -> Option<&'static str> {
@@ -86,7 +117,10 @@ fn why_none_is_needed(host: &Host, release: &str) -> Option<&'static str> {
     matches!(driver, Err(NoDriver::LacksNvP2p(_))).then_some("the GPU driver has no nv-p2p")
 }
 
-/// It writes straight to the journal.
-fn run_the_doctor() {
-    let _ = command::new(&command::rs_peermem(), &["doctor"]).status();
+/// For the journal.
+fn print_findings(host: &Host) {
+    let facts = Facts::gather(host);
+    for finding in Diagnosis::of(&Topology::of(&facts), Demands::default()).findings {
+        eprintln!("{}", finding.without_code());
+    }
 }

@@ -6,8 +6,8 @@
 //! shell command of an `install` rule. So our rules have it in a comment of the shell's, where
 //! nothing in it can run or hide the options that follow, and `setup` reads it from there.
 
-use rs_peermem_host::{Diagnostic, Host, Rules};
-use std::path::Path;
+use rs_peermem_host::modprobe::Rules;
+use rs_peermem_host::{processes, Diagnostic, Host};
 
 /// An `options` line's words, up to a comment.
 pub fn uncommented(line: &str) -> impl Iterator<Item = &str> {
@@ -19,9 +19,8 @@ pub fn uncommented(line: &str) -> impl Iterator<Item = &str> {
 
 /// What modprobe gave the rule for `module`, which the shell `pid` is running: the configured
 /// options, and then those of its command line.
-pub fn of_rule(host: &Host, pid: &str, rules: &Rules, module: &str) -> Result<String, Diagnostic> {
-    let path = Path::new("/proc").join(pid).join("cmdline");
-    let command = host.text(&path).map_err(Diagnostic::io("read", &path))?;
+pub fn of_rule(host: &Host, pid: u32, rules: &Rules, module: &str) -> Result<String, Diagnostic> {
+    let command = processes::command_line(host, pid)?;
     let (_, pasted) = command.split_once(" #").unwrap_or_default();
     let pasted = pasted.trim_end_matches('\0').to_owned();
     Ok(rules.all("options", module).fold(pasted, |pasted, line| {
@@ -44,7 +43,7 @@ mod tests {
         )
         .unwrap();
         let rules = Rules::parse("options m a=0 # MIG -> it's b=1\noptions m c=1#why\n");
-        let options = of_rule(&Host::new(root.path()), "7", &rules, "m").unwrap();
+        let options = of_rule(&Host::new(root.path()), 7, &rules, "m").unwrap();
         assert_eq!(options.trim(), "a=0 c=1 d=1");
     }
 }

@@ -13,7 +13,7 @@ use crate::spec::STOCK;
 use crate::tools::{self, Tools};
 use anyhow::{ensure, Context, Result};
 use check::command::{expect_all, jobs, run, step};
-use rs_peermem_host::ModuleFile;
+use rs_peermem_host::module_file::ModuleFile;
 use std::path::Path;
 use xshell::{cmd, Shell};
 
@@ -182,7 +182,7 @@ fn real_driver() -> Result<String> {
         let mut imports = module
             .versions
             .iter()
-            .filter(|(name, _)| rs_peermem_host::is_nv_p2p(name));
+            .filter(|(name, _)| rs_peermem_host::gpu_driver::is_nv_p2p(name));
         ensure!(imports.clone().count() >= 4);
         ensure!(imports.all(|(name, crc)| symvers.contains(&format!("{crc:#010x}\t{name}\t"))));
     }

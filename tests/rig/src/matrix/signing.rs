@@ -61,10 +61,10 @@ fn secure_boot() -> Result<String> {
          xz --check=crc32 --lzma2=dict=1MiB -c unsigned >{module}"
     ))?;
     enrol(&["root/vendor.der"], &system)?;
-    system.boot("unsigned", &kernel, "none", "rs_peermem is not signed")?;
+    system.boot("unsigned", &kernel, "none", " is not signed")?;
 
     system.run(&format!("cp /root/signed {module}"))?;
-    let reason = "does not trust the key that signed rs_peermem";
+    let reason = "is not enrolled";
     system.boot(
         "signed by a key that is not enrolled",
         &kernel,

@@ -1,57 +1,67 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `rs-peermem selftest`: real transfers of GPU memory, within a node, between two, or under Slurm.
+//! `rs-peermem selftest`.
 
-mod channel;
-mod cuda;
-mod library;
-mod loopback;
-mod memory;
-mod node;
-mod outcome;
-mod pair;
-mod port;
-mod report;
 mod side_by_side;
-mod slurm;
-mod verbs;
-mod worker;
+mod summary;
 
-use crate::arguments::Selftest;
-use crate::output;
-use anyhow::{Context, Result};
-use channel::{Channel, DEFAULT_PORT};
-use pair::Role;
-use report::Report;
-use std::net::{SocketAddr, ToSocketAddrs};
+use crate::arguments;
+use crate::output::{self, Page};
+use anyhow::Result;
+use rs_peermem_doctor::topology::Topology;
+use rs_peermem_host::facts::Facts;
+use rs_peermem_host::Host;
+use rs_peermem_selftest::report::Report;
+use rs_peermem_selftest::{slurm, Options, Partner};
 use std::process::ExitCode;
-use std::time::Instant;
-use worker::Log;
 
-pub fn run(options: &Selftest) -> Result<ExitCode> {
-    if let [first, second] = &options.compare[..] {
+pub fn run(arguments: &arguments::Selftest) -> Result<ExitCode> {
+    if let [first, second] = &arguments.compare[..] {
         return side_by_side::run(&[first.clone(), second.clone()]);
     }
-    if options.slurm {
-        return slurm::run(options).map(exit_now);
+    let options = Options {
+        gpu: arguments.gpu.clone(),
+        nic: arguments.nic.clone(),
+        gid_index: arguments.gid_index,
+        size: arguments.size,
+        timeout: arguments.timeout,
+        min_bandwidth: arguments.min_bandwidth,
+        nearest_nics: Topology::of(&Facts::of_running_system(&Host::new("/"))).nearest_by_gpu(),
+        progress: output::progress,
+    };
+    if arguments.slurm {
+        let Some(summary) = slurm::run(&options, arguments.port) else {
+            return Ok(exit_now(0));
+        };
+        match (arguments.json, &summary.error) {
+            (true, _) => output::json(&summary)?,
+            (false, None) => summary::page(&summary).print()?,
+            (false, Some(error)) => output::progress(&format!("error: {error}")),
+        }
+        return Ok(exit_now(exit_status(summary.verdict())));
     }
-    let (settings, deadline) = (options.clone(), Instant::now() + options.timeout);
-    // The wait for a peer ends first, so that its error is reported.
-    let limit = deadline
-        + channel::GRACE * u32::from(options.listen.is_some() || options.connect.is_some());
-    let run = worker::supervise(limit, true, move |log| work(&settings, deadline, log));
-    let report = Report::new(run, options.size);
-    match options.json {
+
+    let partner = match (arguments.listen.clone(), arguments.connect.clone()) {
+        (Some(place), _) => Partner::Caller { place },
+        (_, Some(place)) => Partner::Listener { place },
+        _ => Partner::Itself,
+    };
+    let report = rs_peermem_selftest::run(&options, partner);
+    match arguments.json {
         true => output::json(&report)?,
-        false => report.page().print()?,
+        false => page(&report).print()?,
     }
     if let Some(error) = &report.run.error {
         output::progress(&format!("error: {error}"));
     }
     Ok(match report.run.timed_out {
-        true => exit_now(report.exit_status()),
-        false => report.exit_status().into(),
+        true => exit_now(exit_status(report.verdict())),
+        false => exit_status(report.verdict()).into(),
     })
+}
+
+fn exit_status(is_well: Option<bool>) -> u8 {
+    is_well.map_or(output::COULD_NOT_TELL, |is_well| u8::from(!is_well))
 }
 
 /// An ordinary exit would wait in CUDA's handlers for a thread that is stuck in a driver.
@@ -60,42 +70,22 @@ fn exit_now(status: u8) -> ExitCode {
     unsafe { libc::_exit(status.into()) }
 }
 
-fn work(options: &Selftest, deadline: Instant, log: &Log) -> Result<()> {
-    let token = channel::token(String::new());
-    let (mut channel, role) = match (&options.listen, &options.connect) {
-        (Some(place), _) => {
-            let addresses = match place.parse() {
-                Ok(port) => channel::any_address(port),
-                Err(_) => resolve(place)?,
-            };
-            let (address, callers) = channel::listen(&addresses, token, 1)?;
-            output::progress(&format!("Listening on {address}"));
-            let caller = callers.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-            let ((), channel) = caller
-                .ok()
-                .context("no peer has connected within --timeout")?;
-            (channel, Role::Listener)
-        }
-        (_, Some(place)) => {
-            output::progress(&format!("Connecting to {place}"));
-            (
-                Channel::connect(&resolve(place)?, &token, (), deadline)?,
-                Role::Caller,
-            )
-        }
-        _ => return loopback::run(options, log),
-    };
-    channel.set_deadline(deadline);
-    pair::run(channel, role, options, log)
-}
-
-/// `place` is a host, with or without a port.
-fn resolve(place: &str) -> Result<Vec<SocketAddr>> {
-    let with_default = |_| (place.trim_matches(['[', ']']), DEFAULT_PORT).to_socket_addrs();
-    let is_bare_ipv6 = place.parse::<std::net::Ipv6Addr>().is_ok();
-    let given = if is_bare_ipv6 { "" } else { place };
-    let addresses = given.to_socket_addrs().or_else(with_default);
-    Ok(addresses
-        .with_context(|| format!("cannot resolve {place}"))?
-        .collect())
+fn page(report: &Report) -> Page {
+    let (far, shown): (Vec<_>, Vec<_>) = report.run.tests.iter().partition(|test| test.is_far);
+    let rows = shown
+        .iter()
+        .map(|test| vec![test.title(), test.route.name().into(), test.result()]);
+    let mut page = Page::default();
+    page.table(&rows.collect::<Vec<_>>());
+    if !far.is_empty() {
+        page.line("Each GPU was tried only with its nearest NICs. --nic tries another.");
+    }
+    match (report.passed, report.run.timed_out, report.run.has_failed()) {
+        _ if report.run.error.is_some() => {}
+        (true, ..) => page.line("Every byte was right."),
+        (_, true, _) => page.line("The time limit ran out; --timeout raises it."),
+        (_, _, true) => page.line("Some tests failed."),
+        _ => page.line("No test of GPU memory could be tried; see rs-peermem doctor."),
+    }
+    page
 }

@@ -2,10 +2,11 @@
 
 //! `selftest --compare`: two saved results, such as those under nvidia-peermem and rs_peermem.
 
-use super::outcome::Outcome;
-use super::report::{Report, Test};
-use crate::output::{bytes, Page};
+use crate::output::Page;
 use anyhow::{Context, Result};
+use rs_peermem_host::bytes;
+use rs_peermem_selftest::outcome::Outcome;
+use rs_peermem_selftest::report::{Report, Test};
 use std::fs::File;
 use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};

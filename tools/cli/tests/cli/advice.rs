@@ -12,7 +12,7 @@ const BESIDE: [&str; 3] = ["pci0000:00", "0000:00:02.0", "0000:02:07.0"];
 pub fn with_dkms() -> Tree {
     let host = Tree::healthy();
     for file in [
-        "lib/modules/RELEASE/build/Makefile",
+        "lib/modules/RELEASE/build/Module.symvers",
         "usr/bin/bindgen",
         "usr/bin/rustc",
         "usr/lib/rustlib/src/rust/library/core/Cargo.toml",
@@ -20,6 +20,11 @@ pub fn with_dkms() -> Tree {
     ] {
         host.write(file, "");
     }
+    host.write("lib/modules/RELEASE/build/.config", "CONFIG_X86_64=y\n");
+    host.write(
+        "lib/modules/RELEASE/build/include/generated/utsrelease.h",
+        &format!("#define UTS_RELEASE \"{}\"", host.release),
+    );
     host
 }
 
@@ -29,6 +34,20 @@ pub fn add_gpu_source(host: &Tree, version: &str) {
     }
     let kbuild = format!(r#"ccflags-y += -DNV_VERSION_STRING=\"{version}\""#);
     host.write(&format!("usr/src/nvidia-{version}/Kbuild"), &kbuild);
+}
+
+/// The source has no Rust, so its checksum is that of nothing.
+pub fn add_prebuilt_objects(host: &Tree) {
+    for file in [
+        "Kbuild",
+        "conftest/probes/a.c",
+        "include/a.h",
+        "rust/a.c",
+        "prebuilt/x86_64-peer-memory.o_shipped",
+    ] {
+        host.write(&format!("usr/src/rs-peermem-0.1.0/{file}"), "");
+    }
+    host.write("usr/src/rs-peermem-0.1.0/prebuilt/source.crc", "00000000");
 }
 
 #[test]
@@ -195,7 +214,7 @@ fn a_source_with_prebuilt_objects_needs_no_rust_unless_the_settings_name_it() {
     host.expect(&["toolchain-missing"], 0);
 
     host.remove("usr/bin/rustc-1.85");
-    host.write("usr/src/rs-peermem-0.1.0/prebuilt/source.crc", "");
+    add_prebuilt_objects(&host);
     host.expect(&["toolchain-missing"], 0);
     host.write("etc/rs-peermem.conf", "RUSTC=/opt/rustc\n");
     host.expect(&["toolchain-missing"], 0);

@@ -17,7 +17,8 @@ fn the_modules_files_are_summed_up_in_each_form() {
     let regions = "pid=7 uid=1000 comm=a pinned_bytes=65536\npid=8 uid=1000 comm=my\\x20job \
                    address=0x200000 pinned_bytes=2097152\nuid=1000 pid=8 comm=my\\x20job pinned_bytes=1048576\n";
     host.write("proc/driver/rs_peermem/regions", regions);
-    let failure = "time=99999999999 pid=7 uid=1000 comm=a address=0x10 length=2048 outcome=failed step=pin \
+    let failure =
+        "time=99999999999 pid=7 uid=1000 comm=a address=0x10 length=2048 outcome=failed step=pin \
                    cause=bar1-full errno=12 # out of BAR1; x=y\n";
     host.write("proc/driver/rs_peermem/failures", failure);
 

@@ -10,8 +10,9 @@ mod module;
 mod options;
 
 use endpoint::Readiness;
-use options::Options;
-use rs_peermem_host::{Diagnostic, Host, Operator};
+pub use options::Options;
+use rs_peermem_host::operators::Operator;
+use rs_peermem_host::{Diagnostic, Host};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
@@ -40,10 +41,10 @@ struct Agent<'a> {
     is_outdated: bool,
 }
 
-pub fn run(host: &Host, arguments: &[&str]) -> Result<(), Diagnostic> {
+pub fn run(host: &Host, options: Options) -> Result<(), Diagnostic> {
     let mut agent = Agent {
         host,
-        options: Options::parse(arguments)?,
+        options,
         is_stopping: Arc::default(),
         loaded_under: None,
         paused: None,
@@ -54,7 +55,7 @@ pub fn run(host: &Host, arguments: &[&str]) -> Result<(), Diagnostic> {
             .expect("these signals can be caught");
     }
     let readiness = endpoint::serve(agent.options.port)?;
-    agent.is_outdated = module::is_outdated(host, &agent.options.parameters);
+    agent.is_outdated = module::is_outdated(host, &agent.options.parameters());
     while !agent.is_stopping.load(Ordering::Relaxed) {
         agent.step(&readiness);
         thread::sleep(POLL);
@@ -66,9 +67,9 @@ pub fn run(host: &Host, arguments: &[&str]) -> Result<(), Diagnostic> {
 impl Agent<'_> {
     /// The error is the first Operator that is not ready.
     fn flags(&self) -> Result<Flags, Operator> {
-        let operators = self.options.operators.iter();
+        let operators = self.options.operators();
         operators
-            .map(|operator| operator.ready_since(self.host).ok_or(*operator))
+            .map(|operator| operator.ready_since(self.host).ok_or(operator))
             .collect()
     }
 
@@ -116,7 +117,7 @@ impl Agent<'_> {
         if !is_unchanged() || self.is_stopping.load(Ordering::Relaxed) {
             return Ok(());
         }
-        module::load(&built, &self.options.parameters)?;
+        module::load(&built, &self.options.parameters())?;
         match is_unchanged() {
             true => self.loaded_under = Some(flags.clone()),
             false => eprintln!(

@@ -6,8 +6,11 @@
 //! just unloaded.
 
 use crate::build::Build;
-use rs_peermem_host::{exporters, Diagnostic, Host, Settings, PEER_SYMBOLS};
-use rs_peermem_uapi::proc::{self, Record};
+use rs_peermem_host::clients::{Clients, ModuleStatus, NVIDIAS, OURS};
+use rs_peermem_host::peer_core::{self, PEER_SYMBOLS};
+use rs_peermem_host::settings::Settings;
+use rs_peermem_host::{Diagnostic, Host};
+use rs_peermem_uapi::proc;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 use std::collections::BTreeMap;
@@ -23,29 +26,27 @@ const IN_SYSFS: &str = "/sys/module/nvidia_peermem";
 const SOURCE: &str = "/usr/share/rs-peermem/source";
 
 pub fn is_loaded(host: &Host) -> bool {
-    host.is_dir(proc::DIR) && host.is_dir(IN_SYSFS)
+    Clients::of(host).ours == Some(NVIDIAS)
 }
 
 /// Refuses a host on which no build could be loaded now.
 pub fn check_host(host: &Host) -> Result<(), Diagnostic> {
-    if host.is_dir(proc::DIR) {
+    let clients = Clients::of(host);
+    if clients.ours == Some(OURS) {
         return Err(Diagnostic::new(
             "the host has loaded rs_peermem under its own name, which no Operator can unload",
             [format!("{} exists, and {IN_SYSFS} does not", proc::DIR)],
             "remove the host's package rs-peermem-dkms, and run `rmmod rs_peermem`",
         ));
     }
-    if host.is_dir(IN_SYSFS) || host.is_dir("/sys/module/nv_peer_mem") {
+    if !clients.others.is_empty() {
         return Err(Diagnostic::new(
             "NVIDIA's own peer-memory client is loaded",
             [format!("/sys/module has it, and there is no {}", proc::DIR)],
             "set driver.rdma.enabled=false in the GPU Operator's values, which restarts its driver pods",
         ));
     }
-    let symbols = host
-        .text("/proc/kallsyms")
-        .map_err(Diagnostic::io("read", "/proc/kallsyms".as_ref()))?;
-    if exporters(&symbols, PEER_SYMBOLS[0]).is_empty() {
+    if !peer_core::is_running(host)? {
         return Err(Diagnostic::new(
             "this node has no peer-memory core, so there is nothing to load",
             [format!("/proc/kallsyms has no {}", PEER_SYMBOLS[0])],
@@ -115,19 +116,19 @@ pub fn unload(host: &Host) -> String {
 /// Whether the loaded module has another version or other parameters than this agent would load.
 /// An earlier agent leaves its module behind if regions are live.
 pub fn is_outdated(host: &Host, parameters: &str) -> bool {
-    let status = host.text(proc::STATUS).unwrap_or_default();
-    let status = Record::of_status(&status);
-    let (version, default) = (status.get("version"), status.text("persistent_api_default"));
+    let Some(status) = ModuleStatus::of(host) else {
+        return false;
+    };
+    let default = status.persistent_default;
     let wanted = format!("peerdirect_support=0 persistent_api_support={default} {parameters}");
     let wanted: BTreeMap<_, _> = wanted
         .split_whitespace()
         .filter_map(|it| it.split_once('='))
         .collect();
-    let differs = |(name, value): (&str, &str)| {
-        let loaded = host.text(format!("{IN_SYSFS}/parameters/{name}"));
-        loaded.is_ok_and(|loaded| loaded.trim() != value)
-    };
-    version.is_some_and(|it| it != env!("CARGO_PKG_VERSION")) || wanted.into_iter().any(differs)
+    let loaded = Clients::of(host).parameters(host);
+    let differs =
+        |(name, value): (&str, &str)| loaded.get(name).is_some_and(|loaded| loaded != value);
+    status.version != env!("CARGO_PKG_VERSION") || wanted.into_iter().any(differs)
 }
 
 #[cfg(test)]

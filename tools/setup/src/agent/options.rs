@@ -2,39 +2,44 @@
 
 //! The agent's command line.
 
-use rs_peermem_host::{Diagnostic, Operator};
+use clap::Args;
+use rs_peermem_host::operators::Operator;
 
-const USAGE: &str = "give any of --host-gpu-driver, --host-ofed, --port=PORT, and the module's parameters as NAME=VALUE";
-
+#[derive(Args)]
 pub struct Options {
-    /// Those whose flags must be set.
-    pub operators: Vec<Operator>,
+    /// The GPU driver is the host's own, so do not wait for the GPU Operator
+    #[arg(long)]
+    host_gpu_driver: bool,
+    /// OFED is the host's own, so do not wait for the Network Operator
+    #[arg(long)]
+    host_ofed: bool,
+    /// For /readyz and /metrics
+    #[arg(long, default_value_t = 9847)]
     pub port: u16,
-    /// For the module, with spaces between them.
-    pub parameters: String,
+    /// The module's parameters
+    #[arg(value_name = "NAME=VALUE", value_parser = parameter)]
+    parameters: Vec<String>,
+}
+
+fn parameter(text: &str) -> Result<String, &'static str> {
+    text.contains('=')
+        .then(|| text.into())
+        .ok_or("write it as NAME=VALUE")
 }
 
 impl Options {
-    pub fn parse(arguments: &[&str]) -> Result<Self, Diagnostic> {
-        let mut options = Self {
-            operators: vec![Operator::Gpu, Operator::Network],
-            port: 9847,
-            parameters: String::new(),
-        };
-        for argument in arguments {
-            let mistake = || Diagnostic::new(format!("cannot understand {argument:?}"), [], USAGE);
-            match (*argument, argument.split_once('=')) {
-                ("--host-gpu-driver", _) => options.operators.retain(|it| *it != Operator::Gpu),
-                ("--host-ofed", _) => options.operators.retain(|it| *it != Operator::Network),
-                (_, Some(("--port", port))) => {
-                    options.port = port.parse().map_err(|_| mistake())?
-                }
-                (_, Some(_)) if !argument.starts_with('-') => {
-                    options.parameters += &format!("{argument} ")
-                }
-                _ => return Err(mistake()),
-            }
-        }
-        Ok(options)
+    /// Those whose flags must be set.
+    pub fn operators(&self) -> impl Iterator<Item = Operator> {
+        let all = [
+            (Operator::Gpu, self.host_gpu_driver),
+            (Operator::Network, self.host_ofed),
+        ];
+        all.into_iter()
+            .filter_map(|(operator, is_hosts)| (!is_hosts).then_some(operator))
+    }
+
+    /// As the kernel takes them.
+    pub fn parameters(&self) -> String {
+        self.parameters.join(" ")
     }
 }

@@ -1,0 +1,185 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! `rs-peermem compare`. The text fits a screen, however large the fleet is.
+
+use crate::output::{self, Page};
+use crate::{arguments, node_ranges};
+use anyhow::Result;
+use rs_peermem_doctor::compare::{Comparison, Damaged, Type};
+use rs_peermem_doctor::root;
+use serde::Serialize;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+use std::process::ExitCode;
+
+const MAX_DIFFERENCES: usize = 14;
+/// Of the types, and of the damaged snapshots.
+const MAX_OTHERS: usize = 3;
+const NODES_WIDTH: usize = 32;
+/// For nodes that have a line to themselves, after its first words.
+const LINE_WIDTH: usize = 72;
+
+#[derive(Serialize)]
+struct Outlier<'a> {
+    node: &'a str,
+    fact: String,
+    value: String,
+    usual: String,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    schema: u32,
+    nodes: usize,
+    outliers: Vec<Outlier<'a>>,
+    damaged: &'a [Damaged],
+    types: &'a [Type],
+}
+
+pub fn run(options: &arguments::Compare) -> Result<ExitCode> {
+    let baseline = options
+        .baseline
+        .as_deref()
+        .map(root::facts_of)
+        .transpose()?;
+    let comparison = Comparison::of(&options.paths, baseline.as_ref())?;
+    let outliers = comparison
+        .outliers
+        .iter()
+        .map(|(node, difference)| Outlier {
+            node,
+            fact: difference.fact.to_string(),
+            value: difference.value.to_string(),
+            usual: difference.usual.to_string(),
+        });
+    let report = Report {
+        schema: 1,
+        nodes: comparison.nodes,
+        outliers: outliers.collect(),
+        damaged: &comparison.damaged,
+        types: &comparison.types,
+    };
+    match options.json {
+        true => output::json(&report)?,
+        false => report.page().print()?,
+    }
+    Ok(u8::from(!report.outliers.is_empty()).into())
+}
+
+/// The nodes as ranges, cut short after `width` characters.
+fn ranges<'a>(nodes: impl IntoIterator<Item = &'a str>, width: usize) -> String {
+    let nodes: BTreeSet<&str> = nodes.into_iter().collect();
+    let first = |count| node_ranges::fold(nodes.iter().copied().take(count));
+    let all = first(nodes.len());
+    if all.len() <= width || nodes.len() == 1 {
+        return all;
+    }
+    let cut = |count| format!("{} and {} more", first(count), nodes.len() - count);
+    let longer = (2..nodes.len().min(width)).map(cut);
+    longer
+        .take_while(|text| text.len() <= width)
+        .last()
+        .unwrap_or(cut(1))
+}
+
+impl Report<'_> {
+    fn page(&self) -> Page {
+        let mut page = Page::default();
+        let odd: BTreeSet<&str> = self.outliers.iter().map(|it| it.node).collect();
+        page.line(match odd.len() {
+            0 => format!("None of {} nodes differs.", self.nodes),
+            count => format!(
+                "{count} of {} nodes differ: {}",
+                self.nodes,
+                ranges(odd, LINE_WIDTH)
+            ),
+        });
+        if self.types.len() > 1 {
+            for kind in self.types.iter().take(MAX_OTHERS) {
+                let (model, nodes) = (
+                    kind.gpu_model.as_deref().unwrap_or("GPU"),
+                    kind.nodes.iter().map(String::as_str),
+                );
+                let alone = if kind.nodes.len() == 1 {
+                    ", which has no like node"
+                } else {
+                    ""
+                };
+                page.line(format!(
+                    "Type with {} x {model} and {} NICs: {}{alone}",
+                    kind.gpus,
+                    kind.nics,
+                    ranges(nodes, NODES_WIDTH)
+                ));
+            }
+            more(&mut page, self.types.len(), MAX_OTHERS, "types");
+        }
+        self.add_differences(&mut page);
+        for damaged in self.damaged.iter().take(MAX_OTHERS) {
+            page.line(format!("Left out {}: {}", damaged.node, damaged.reason));
+        }
+        if let Some(rest) = self
+            .damaged
+            .get(MAX_OTHERS..)
+            .filter(|rest| !rest.is_empty())
+        {
+            page.line(format!(
+                "Also left out: {}",
+                ranges(rest.iter().map(|it| &*it.node), LINE_WIDTH)
+            ));
+        }
+        page
+    }
+
+    fn add_differences(&self, page: &mut Page) {
+        let mut alike: BTreeMap<[&str; 3], Vec<&str>> = BTreeMap::new();
+        for it in &self.outliers {
+            alike
+                .entry([&it.fact, &it.value, &it.usual])
+                .or_default()
+                .push(it.node);
+        }
+        // Each node gets a row before any gets a second, so that one sick node hides no other.
+        let mut rows: Vec<_> = alike.into_iter().collect();
+        rows.sort_by_key(|(_, nodes)| Reverse(nodes.len()));
+        let mut rows_of: BTreeMap<Vec<&str>, usize> = BTreeMap::new();
+        let mut turn = |nodes: &Vec<_>| {
+            *rows_of
+                .entry(nodes.clone())
+                .and_modify(|it| *it += 1)
+                .or_default()
+        };
+        let mut rows: Vec<_> = rows.into_iter().map(|row| (turn(&row.1), row)).collect();
+        let total = rows.len();
+        rows.sort_by_key(|(turn, _)| *turn);
+        rows.truncate(MAX_DIFFERENCES);
+        rows.sort_by(|(_, a), (_, b)| a.1.cmp(&b.1));
+
+        let mut table = vec![["NODES", "FACT", "VALUE", "USUAL"]
+            .map(String::from)
+            .to_vec()];
+        for (_, (cells, nodes)) in rows {
+            table.push(
+                [
+                    vec![ranges(nodes, NODES_WIDTH)],
+                    cells.map(String::from).into(),
+                ]
+                .concat(),
+            );
+        }
+        if total > 0 {
+            page.line("");
+            page.table(&table);
+        }
+        more(page, total, MAX_DIFFERENCES, "differences");
+    }
+}
+
+fn more(page: &mut Page, total: usize, shown: usize, what: &str) {
+    if total > shown {
+        page.line(format!(
+            "And {} more {what}. --json lists all.",
+            total - shown
+        ));
+    }
+}

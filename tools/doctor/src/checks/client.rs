@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The peer-memory client: why none is loaded, or why none could be.
+
+use super::advice;
+use crate::code::{Code, Finding};
+use rs_peermem_host::facts::{Client, Facts};
+use rs_peermem_host::gpu_driver::is_nv_p2p;
+use rs_peermem_host::modprobe::allow_unsupported;
+use rs_peermem_host::Severity;
+
+/// Returns the finding without a fix, which the caller adds.
+pub fn stub(client: &Client) -> Finding {
+    Finding::warning(
+        Code::StubPeermem,
+        "the installed nvidia-peermem is a stub, and loading it gives \"Invalid argument\"",
+    )
+    .because(format!(
+        "{} imports nothing of the GPU driver or of a peer-memory core",
+        client.file
+    ))
+}
+
+/// Why the kernel would not load `client`.
+pub fn faults(facts: &Facts, client: &Client) -> Vec<Finding> {
+    let (name, rebuild) = (&client.name, advice::rebuild(facts, &client.name));
+    let mut findings = Vec::new();
+    if !client.gpl_only.is_empty() {
+        let summary =
+            format!("{name} was built for the open GPU driver, and the proprietary one is running");
+        let imports = client.gpl_only[..client.gpl_only.len().min(4)].join(", ");
+        findings.push(
+            Finding::error(Code::LicenceConflict, summary)
+                .because(format!("it imports {imports}, which only GPL code may"))
+                .because("the kernel reports that as \"Unknown symbol\"")
+                .step(rebuild),
+        );
+    } else if let Some((symbol, _)) = client.changed.first() {
+        let provider = match symbol {
+            _ if is_nv_p2p(symbol) => "the GPU driver",
+            _ if symbol.starts_with("ib_") => "OFED",
+            _ => "the kernel",
+        };
+        let changes = client.changed.iter().take(4);
+        findings.push(
+            Finding::error(
+                Code::SymbolVersionMismatch,
+                format!("{provider} has changed since {name} was built"),
+            )
+            .because_all(
+                changes.map(|(symbol, file)| format!("{file} has another version of {symbol}")),
+            )
+            .step(rebuild),
+        );
+    }
+    if facts.system.enforces_signatures && client.is_trusted == Some(false) {
+        findings.push(untrusted(facts, client));
+    }
+    if facts.system.refuses_unsupported && client.is_unsupported {
+        findings.push(unsupported(name));
+    }
+    findings
+}
+
+pub fn untrusted(facts: &Facts, client: &Client) -> Finding {
+    let name = &client.name;
+    let summary = format!("the kernel demands signed modules, and does not trust {name}");
+    let finding = Finding::error(Code::SignatureUntrusted, summary);
+    let finding = match client.is_signed {
+        true => finding.because(format!(
+            "the key that signed {} is not enrolled",
+            client.file
+        )),
+        false => finding
+            .because(format!("{} is not signed", client.file))
+            .note("DKMS signs from version 3.0.4 on.")
+            .step(advice::rebuild(facts, name)),
+    };
+    let vendors = advice::has_precompiled_driver(facts).then_some(
+        "a precompiled GPU driver is signed by its vendor, whose key does not cover DKMS's \
+             builds",
+    );
+    finding
+        .because_all(vendors.map(String::from))
+        .step(facts.distro().enrol_dkms_key())
+        .note("Then reboot, and confirm at the console.")
+}
+
+pub fn unsupported(name: &str) -> Finding {
+    let summary = format!("modprobe loads only modules that SUSE supports, and {name} is not one");
+    Finding::error(Code::ModuleUnsupported, summary)
+        .because("allow_unsupported_modules is 0, and the module has no `supported` tag")
+        .steps(allow_unsupported())
+}
+
+pub fn not_loaded(facts: &Facts, severity: Severity, client: Option<&Client>) -> Finding {
+    let summary =
+        "no peer-memory client is loaded, so ibv_reg_mr on GPU memory fails with \"Bad address\"";
+    let finding = Finding::coded(severity, Code::ClientNotLoaded, summary)
+        .because("/proc/kallsyms has a peer-memory core, and /proc/modules has no client of it");
+    let rebuild = advice::rebuild(facts, "rs_peermem");
+    match client {
+        Some(client) if client.is_dma_buf_backend => finding
+            .because("rs_peermem was built before there was a core")
+            .run("sudo modprobe -r rs_peermem")
+            .step(rebuild),
+        Some(client) if client.is_stub => finding
+            .note("Once the stub is replaced:")
+            .run("sudo modprobe nvidia-peermem"),
+        Some(client) if ["rs_peermem", "nv_peer_mem"].contains(&&*client.name) => {
+            finding.run(format!("sudo modprobe {}", client.name))
+        }
+        None if facts.installed.has_gpu_operator => finding
+            .because(
+                "the GPU driver is in the GPU Operator's container, where modprobe does not look",
+            )
+            .note(
+                "Set driver.rdma.enabled=true in the GPU Operator's values, and \
+                 driver.rdma.useHostMofed=true if OFED is the host's.",
+            )
+            .note("If that is set, restart this node's driver pod while no job uses a GPU.")
+            .note("Or leave it false, and install rs_peermem's Helm chart."),
+        None if facts.installed.missing_tools.is_some() => finding
+            .because("DKMS has rs_peermem, but has not built it for this kernel")
+            .step(rebuild)
+            .note("If that fails, `journalctl -u rs-peermem` says why."),
+        _ => finding
+            .run("sudo modprobe nvidia-peermem")
+            .note("Or install rs-peermem-dkms, which loads at each boot."),
+    }
+}

@@ -1,0 +1,338 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What on PCIe stops or slows the traffic between a GPU and its NIC.
+
+use super::{Condition, Context, Unread};
+use crate::code::{Code, Finding};
+use crate::routes::Route;
+use crate::topology::{Nic, Obstacle, Path, Topology};
+use rs_peermem_host::facts::{Distance, Facts, PciDevice};
+use rs_peermem_host::{quote, Severity};
+
+/// A GPU, and one of its best NICs.
+struct Pair<'a> {
+    gpu: &'a PciDevice,
+    nic: &'a Nic<'a>,
+    device: &'a PciDevice,
+    path: Path,
+}
+
+fn pairs<'a>(topology: &'a Topology<'a>) -> Vec<Pair<'a>> {
+    let pair = |gpu, nic: &'a Nic<'a>| {
+        Some(Pair {
+            gpu,
+            nic,
+            device: nic.device?,
+            path: topology.path(gpu, nic)?,
+        })
+    };
+    let of_gpu = |gpu| {
+        topology
+            .best(gpu)
+            .into_iter()
+            .filter_map(move |nic| pair(gpu, nic))
+    };
+    topology.usable_gpus().flat_map(of_gpu).collect()
+}
+
+pub fn has_path(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
+    let reaches_a_gpu = |nic: &Nic<'_>| {
+        let mut paths = topology
+            .usable_gpus()
+            .filter_map(|gpu| topology.path(gpu, nic))
+            .peekable();
+        nic.is_ready() && (paths.peek().is_none() || paths.any(|path| path.obstacle.is_none()))
+    };
+    vec![(
+        Some(topology.any_nic_for(route, reaches_a_gpu)),
+        "no NIC can reach a GPU over PCIe",
+    )]
+}
+
+/// The errors for each GPU that even its best NIC cannot reach.
+pub fn obstacles(context: &Context<'_>) -> Vec<Finding> {
+    let topology = context.topology;
+    let check = |pair: Pair<'_>| {
+        Some(match pair.path.obstacle? {
+            Obstacle::Iommu => {
+                let summary = "the IOMMU blocks the NIC's access to GPU memory, although \
+                               registration succeeds";
+                iommu(topology.facts, Severity::Error, summary, &pair).because(
+                    "from Linux 6.12, NVIDIA's driver (550 to 595, at least) does not map GPU \
+                     memory in such a domain",
+                )
+            }
+            Obstacle::Chipset => Finding::error(
+                Code::ChipsetUnsupported,
+                "NVIDIA's driver refuses peer-to-peer DMA through this CPU's root complex",
+            )
+            .about(&pair.gpu.address)
+            .because(format!(
+                "GPU {} shares no PCIe switch with a NIC",
+                pair.gpu.address
+            ))
+            .note(
+                "Put the GPU and a NIC under one PCIe switch. Or lift the check and reboot, if \
+                 `rs-peermem selftest` then passes:",
+            )
+            .run(
+                "echo 'options nvidia NVreg_GrdmaPciTopoCheckOverride=1' | sudo tee \
+                 /etc/modprobe.d/nvidia-grdma.conf",
+            ),
+        })
+    };
+    // If the GPU's own NIC has a clear path and is down, that is the fault.
+    let is_the_cause = |pair: &Pair<'_>| {
+        let own = topology.own_card(pair.gpu);
+        own.is_none_or(|card| {
+            card.is_live() || topology.bus.path(pair.gpu, card.device).obstacle.is_some()
+        })
+    };
+    pairs(topology)
+        .into_iter()
+        .filter(is_the_cause)
+        .filter_map(check)
+        .collect()
+}
+
+pub fn check(context: &Context<'_>) -> Vec<Finding> {
+    let topology = context.topology;
+    let (facts, pairs) = (topology.facts, pairs(topology));
+    let mut findings: Vec<Finding> = topology
+        .usable_gpus()
+        .filter_map(|gpu| data_direct_isolated(topology, gpu))
+        .collect();
+    // A guest's bridges and IOMMU are emulated, and Grace's GPUs are not reached over PCIe.
+    let on_pcie = || {
+        pairs
+            .iter()
+            .filter(|pair| !pair.gpu.is_coherent() && !facts.is_guest_or_cloud())
+    };
+    findings.extend(on_pcie().flat_map(|pair| acs_redirect(topology, pair)));
+    findings.extend(on_pcie().filter_map(|pair| iommu_translating(topology, pair)));
+    findings.extend(
+        topology
+            .usable_gpus()
+            .filter_map(|gpu| far_nic(topology, gpu)),
+    );
+    findings.extend(
+        pairs
+            .iter()
+            .find_map(|pair| nccl_needs_setting(topology, pair)),
+    );
+    findings
+}
+
+pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
+    let is_unpaired =
+        |device: &PciDevice| device.is_data_direct() && device.data_direct_for.is_none();
+    vec![
+        (
+            pairs(topology)
+                .iter()
+                .any(|pair| pair.path.redirects.is_none()),
+            "ACS (needs root)",
+        ),
+        (
+            topology.facts.devices().any(is_unpaired),
+            "which NIC each Data Direct function belongs to (needs root)",
+        ),
+    ]
+}
+
+fn iommu(facts: &Facts, severity: Severity, summary: &str, pair: &Pair<'_>) -> Finding {
+    // Both architectures take the second.
+    let argument = match facts.system.is_x86 {
+        Some(true) => "iommu=pt",
+        _ => "iommu.passthrough=1",
+    };
+    let (name, domain) = (
+        &pair.nic.rdma.name,
+        pair.device.iommu.as_deref().unwrap_or_default(),
+    );
+    Finding::coded(severity, Code::IommuTranslating, summary)
+        .about(name)
+        .because(format!("{name} is in an IOMMU domain of type {domain}"))
+        .note(
+            "Passthrough gives up the IOMMU's protection against the host's own devices. After \
+             this, reboot.",
+        )
+        .step(facts.distro().add_kernel_argument(argument))
+}
+
+fn iommu_translating(topology: &Topology<'_>, pair: &Pair<'_>) -> Option<Finding> {
+    if !pair.device.is_translated() || pair.path.obstacle.is_some() || pair.path.is_data_direct {
+        return None;
+    }
+    let (severity, summary) = match (
+        topology.bus.leaves_unmapped(pair.gpu, pair.device),
+        pair.path.redirects,
+    ) {
+        (false, _) => (
+            Severity::Warning,
+            "the IOMMU translates the NIC's addresses, which sends peer traffic up to the CPU",
+        ),
+        (true, None) => (
+            Severity::Warning,
+            "the IOMMU blocks the NIC's access to GPU memory if ACS redirection is on, which only \
+             root can check",
+        ),
+        (true, Some(_)) => (
+            Severity::Info,
+            "the IOMMU lets a NIC reach only the GPUs under its own switch",
+        ),
+    };
+    Some(iommu(topology.facts, severity, summary, pair))
+}
+
+fn acs_redirect(topology: &Topology<'_>, pair: &Pair<'_>) -> Vec<Finding> {
+    // Data Direct needs the redirection.
+    if topology.bus.data_direct_beside(pair.gpu).is_some() {
+        return Vec::new();
+    }
+    let redirects = |bridge: &&String| {
+        topology
+            .bus
+            .device(bridge)
+            .is_some_and(|it| it.redirects == Some(true))
+    };
+    let finding = |bridge: &String| {
+        Finding::warning(
+            Code::AcsRedirect,
+            "a bridge sends peer traffic up to the CPU, which is slow or fails with vendor error \
+             81",
+        )
+        .about(bridge)
+        .because(format!(
+            "{bridge} has ACS redirection on, and lies between a GPU and its NIC"
+        ))
+        .note(
+            "This ends the IOMMU's isolation of the devices under a switch, so it is not for \
+             hosts that pass them to guests.",
+        )
+        .note("It lasts until a reboot; the firmware can make it last.")
+        .run(format!("sudo setpci -s {} ECAP_ACS+6.w=0:c", quote(bridge)))
+    };
+    pair.gpu
+        .bridges_to(pair.device)
+        .into_iter()
+        .filter(redirects)
+        .map(finding)
+        .collect()
+}
+
+fn data_direct_isolated(topology: &Topology<'_>, gpu: &PciDevice) -> Option<Finding> {
+    let function = topology.bus.data_direct_beside(gpu)?;
+    let (own, its) = gpu.iommu_group.zip(function.iommu_group)?;
+    // Only Grace is known to need one group, and a guest's groups are made up.
+    (own != its && gpu.is_coherent() && !topology.facts.system.is_virtual).then(|| {
+        Finding::warning(
+            Code::DataDirectIsolated,
+            "Data Direct cannot be used, because it is not in its GPU's IOMMU group",
+        )
+        .about(&gpu.address)
+        .because(format!(
+            "GPU {} is in group {own}, and the Data Direct function {} in group {its}",
+            gpu.address, function.address
+        ))
+        .note("rdma-core's rdma_topo knows the ACS settings that join them. After this, reboot.")
+        .run("sudo rdma_topo write-grub-acs")
+    })
+}
+
+fn far_nic(topology: &Topology<'_>, gpu: &PciDevice) -> Option<Finding> {
+    let card = topology.own_card(gpu)?;
+    let is_placed = !card.device.above.is_empty() && !gpu.above.is_empty();
+    let has_data_direct = topology.bus.data_direct_beside(gpu).is_some();
+    if !is_placed || gpu.is_coherent() || has_data_direct || topology.facts.is_guest_or_cloud() {
+        return None;
+    }
+    let place = match gpu.distance(card.device) {
+        Distance::NumaNode => "under another root complex of the same NUMA node",
+        Distance::System if card.device.numa_node.is_some() => "on another NUMA node",
+        Distance::System => "under another root complex",
+        _ => return None,
+    };
+    let has_one = |gpu: &&PciDevice| {
+        topology
+            .own_card(gpu)
+            .is_some_and(|card| gpu.distance(card.device).is_under_switches())
+    };
+    if 2 * topology.usable_gpus().filter(has_one).count() > topology.gpus.len() {
+        return Some(
+            Finding::warning(
+                Code::FarNic,
+                "a GPU lacks the NIC that most others have under their switches",
+            )
+            .about(&gpu.address)
+            .because(format!("GPU {}: the nearest NIC is {place}", gpu.address))
+            .note(
+                "If it had one, that NIC has left the PCI bus. Power-cycle the node, and check \
+                 the card.",
+            ),
+        );
+    }
+    let name = card
+        .rdma
+        .first()
+        .map_or(&card.device.address, |nic| &nic.name);
+    Some(
+        Finding::warning(
+            Code::FarNic,
+            "a GPU shares no switch or root complex with a NIC, so reads from it may be slow",
+        )
+        .about(&gpu.address)
+        .because(format!(
+            "GPU {}: the nearest, {name}, is {place}",
+            gpu.address
+        ))
+        .note("Move a NIC to a slot near it, or give RDMA jobs the other GPUs. To see the slots:")
+        .run("rs-peermem topo"),
+    )
+}
+
+/// By default NCCL uses GPUDirect RDMA only within switches. Amazon's plugin sets that up itself.
+fn nccl_needs_setting(topology: &Topology<'_>, pair: &Pair<'_>) -> Option<Finding> {
+    let own = topology
+        .bus
+        .path(pair.gpu, topology.own_card(pair.gpu)?.device);
+    if own.distance.is_under_switches()
+        || pair.nic.rdma.is_efa()
+        || topology.bus.data_direct_beside(pair.gpu).is_some()
+    {
+        return None;
+    }
+    let distance = pair.path.distance;
+    // NCCL takes a NUMA node for one root complex.
+    let level = if distance == Distance::System {
+        "SYS"
+    } else {
+        "PHB"
+    };
+    let finding = Finding::info(
+        Code::NcclNeedsSetting,
+        "NCCL may leave GPUDirect RDMA off, since no switch joins a GPU and its NIC",
+    )
+    .because(format!(
+        "GPU {} and {} are {} apart",
+        pair.gpu.address,
+        pair.nic.rdma.name,
+        distance.name()
+    ));
+    let finding = if pair.gpu.is_coherent() {
+        finding.note(
+            "NCCL 2.27 and later use it on Grace. For 2.26 set NCCL_NET_GDR_C2C=1, and for older \
+             ones:",
+        )
+    } else if topology.facts.system.is_virtual {
+        finding.note(
+            "A guest does not see the real switches. Set NCCL_TOPO_FILE to the provider's file, \
+             if its image does not. Or:",
+        )
+    } else {
+        finding.note(
+            "Measure a job with and without this, since some CPUs forward peer traffic slowly:",
+        )
+    };
+    Some(finding.run(format!("export NCCL_NET_GDR_LEVEL={level}")))
+}

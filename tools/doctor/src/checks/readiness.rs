@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What works now, but not for every program, or not after the next reboot or upgrade.
+
+use super::{advice, Context, Unread};
+use crate::code::{Code, Finding};
+use crate::topology::Topology;
+use rs_peermem_host::distro::RustTool;
+use rs_peermem_host::facts::Facts;
+use rs_peermem_host::gpu_source::unpack_source;
+use rs_peermem_host::next_build::Lack;
+use rs_peermem_host::operators::Operator;
+use rs_peermem_host::{quote, version_numbers};
+
+pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
+    let facts = topology.facts;
+    let is_loaded = !facts.running.clients().is_empty() && facts.system.container.is_none();
+    vec![
+        (
+            facts.installed.is_incomplete,
+            "some of the kernels, of OFED's builds, or of what DKMS needs (a file is unreadable)",
+        ),
+        (
+            is_loaded && facts.installed.loads_at_boot.is_none(),
+            "whether the client loads at boot (/etc/modules-load.d)",
+        ),
+    ]
+}
+
+pub fn check(context: &Context<'_>) -> Vec<Finding> {
+    let facts = context.topology.facts;
+    let mut findings = Vec::from_iter(two_clients(facts));
+    findings.extend(blocks_operator(facts));
+    // A container has its own /etc and /usr.
+    if facts.system.container.is_none() {
+        let checks = [not_loaded_at_boot, next_kernel_unready, toolchain_missing];
+        findings.extend(checks.iter().filter_map(|check| check(facts)));
+    }
+    findings.extend(memory_peers_absent(facts));
+    findings
+}
+
+fn two_clients(facts: &Facts) -> Option<Finding> {
+    let clients = facts.running.clients();
+    let others = clients.get(1..).filter(|others| !others.is_empty())?;
+    Some(
+        Finding::warning(
+            Code::TwoClients,
+            "more than one peer-memory client is loaded, and the first to load takes every region",
+        )
+        .because(format!("they are {}", clients.join(" and ")))
+        .run(format!("sudo rmmod {}", others.join(" ")))
+        .note("Then take that out of /etc/modules-load.d, or remove its package."),
+    )
+}
+
+fn blocks_operator(facts: &Facts) -> Option<Finding> {
+    let (module, installed) = (facts.running.module("rs_peermem")?, &facts.installed);
+    let uses_peer_core = facts.running.rs_peermem_backend.as_deref() == Some("peer-memory");
+    let operators = [
+        (Operator::Gpu, installed.has_gpu_operator),
+        (Operator::Network, installed.has_network_operator),
+    ];
+    let (operator, _) = operators.into_iter().find(|(operator, is_present)| {
+        *is_present && operator.is_blocked_by(&module.name, uses_peer_core)
+    })?;
+    Some(
+        Finding::warning(
+            Code::BlocksOperator,
+            format!(
+                "rs_peermem will stop {} from restarting or upgrading its driver",
+                operator.name()
+            ),
+        )
+        .because("the Operator unloads only the names that it knows, such as nvidia_peermem")
+        .run("sudo rmmod rs_peermem")
+        .note(
+            "For peer memory, use the Helm chart. For dma-buf, the preload library needs no \
+             module.",
+        ),
+    )
+}
+
+fn not_loaded_at_boot(facts: &Facts) -> Option<Finding> {
+    let client = *facts
+        .running
+        .clients()
+        .first()
+        .filter(|_| facts.installed.loads_at_boot == Some(false))?;
+    Some(
+        Finding::warning(
+            Code::NotLoadedAtBoot,
+            format!("{client} will be gone after a reboot"),
+        )
+        .because("no enabled unit loads it, and no file in modules-load.d names it")
+        .run(format!(
+            "echo {client} | sudo tee /etc/modules-load.d/{client}.conf"
+        )),
+    )
+}
+
+fn next_kernel_unready(facts: &Facts) -> Option<Finding> {
+    let now = facts.installed.kernel(facts.system.kernel.as_ref())?;
+    let next = facts
+        .installed
+        .kernels
+        .last()
+        .filter(|it| version_numbers(&it.release) > version_numbers(&now.release))?;
+    let parts = [
+        ("the GPU driver", now.has_gpu_driver && !next.has_gpu_driver),
+        ("OFED", now.has_ofed && !next.has_ofed),
+        ("rs_peermem", now.has_rs_peermem && !next.has_rs_peermem),
+    ];
+    let lacking: Vec<&str> = parts
+        .iter()
+        .filter(|(_, lacks)| *lacks)
+        .map(|(part, _)| *part)
+        .collect();
+    let release = &next.release;
+    let mut finding = Finding::warning(
+        Code::NextKernelUnready,
+        format!("the next reboot may start kernel {release}, which is not ready"),
+    )
+    .because(format!(
+        "it lacks {}, which the running kernel has",
+        lacking.join(" and ")
+    ));
+    if !next.has_headers {
+        finding = finding.step(facts.distro().install_headers(release));
+    }
+    if !next.has_gpu_driver && advice::has_precompiled_driver(facts) {
+        finding = finding
+            .note("The GPU driver comes prebuilt here. Install its package for that kernel.");
+    }
+    finding = finding.run(format!("sudo dkms autoinstall -k {}", quote(release)));
+    if now.has_rs_peermem {
+        finding = finding.run(format!(
+            "sudo /etc/kernel/postinst.d/rs-peermem {}",
+            quote(release)
+        ));
+    }
+    (!lacking.is_empty()).then_some(finding)
+}
+
+fn toolchain_missing(facts: &Facts) -> Option<Finding> {
+    let missing = facts
+        .installed
+        .missing_tools
+        .as_ref()
+        .filter(|tools| !tools.is_empty())?;
+    let (distro, release) = (facts.distro(), &facts.installed.kernels.last()?.release);
+    let finding = Finding::warning(
+        Code::ToolchainMissing,
+        "the next DKMS build of rs_peermem would be skipped",
+    );
+    let lacks_rust = |finding: Finding, name, tool| {
+        finding
+            .because(format!("there is no {name}"))
+            .step(distro.install_rust_tool(tool))
+    };
+    Some(missing.iter().fold(finding, |finding, lack| {
+        match lack {
+            Lack::Settings => finding
+                .because("/etc/rs-peermem.conf has a mistake")
+                .note("This names the line:")
+                .run("sudo /etc/kernel/postinst.d/rs-peermem"),
+            Lack::Headers => finding
+                .because(format!("kernel {release} has no headers"))
+                .step(distro.install_headers(release)),
+            Lack::GpuSource => finding
+                .because("there is no nv-p2p.h from the GPU driver's source")
+                .step(match facts.running.driver_is_tegra() {
+                    true => distro.install("nvidia-l4t-kernel-oot-headers"),
+                    false => {
+                        unpack_source(facts.running.driver_version.as_deref().unwrap_or("VERSION"))
+                    }
+                }),
+            Lack::Rustc => lacks_rust(finding, "rustc", RustTool::Rustc),
+            Lack::RustSrc => lacks_rust(finding, "rust-src", RustTool::CoreSource),
+            Lack::Bindgen => lacks_rust(finding, "bindgen", RustTool::Bindgen),
+            Lack::SupportedKernel | Lack::Other => finding
+                .because(format!("the module cannot be built for kernel {release}"))
+                .note("This says why:")
+                .run("sudo /etc/kernel/postinst.d/rs-peermem"),
+        }
+    }))
+}
+
+fn memory_peers_absent(facts: &Facts) -> Option<Finding> {
+    let running = &facts.running;
+    (running.has_memory_peers == Some(false) && !running.clients().is_empty()).then(|| {
+        Finding::warning(
+            Code::MemoryPeersAbsent,
+            "NCCL up to 2.22.3, and older UCX and NVSHMEM, will miss the client and silently go \
+             slow",
+        )
+        .because("they look for /sys/kernel/mm/memory_peers, which OFED cannot make on this kernel")
+        .note(
+            "Use NCCL 2.23.4 and UCX 1.18, or later. To see whether a job has found it, look for \
+             GDRDMA in:",
+        )
+        .run("export NCCL_DEBUG=INFO")
+    })
+}

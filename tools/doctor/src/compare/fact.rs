@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The facts by which nodes are compared, and their values.
+
+use crate::code::Code;
+use rs_peermem_host::{gigabits, version_numbers};
+use std::fmt;
+
+/// A GPU by its number in the order of addresses, or a NIC by its name.
+#[derive(Clone, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum DeviceName {
+    Gpu(usize),
+    Nic(String),
+}
+
+#[derive(Clone, Eq, Hash, PartialEq)]
+pub enum Fact {
+    Kernel,
+    GpuDriver,
+    GpuDriverFlavour,
+    Ofed,
+    Module,
+    Backend,
+    Clients,
+    Gpus,
+    Nics,
+    Finding(Code),
+    Device(DeviceName, DeviceFact),
+}
+
+#[derive(Clone, Copy, Eq, Hash, PartialEq)]
+pub enum DeviceFact {
+    Presence,
+    Model,
+    Driver,
+    Firmware,
+    PcieWidth,
+    PcieSpeed,
+    PcieErrors,
+    /// These have the port's number.
+    PortState(u32),
+    PortRate(u32),
+    PortErrors(u32),
+}
+
+#[derive(Clone, Eq, Hash, Ord, PartialEq, PartialOrd)]
+pub enum Value {
+    NotLoaded,
+    /// A version or a name.
+    Text(String),
+    Count(usize),
+    Present(bool),
+    /// The driver that a GPU is bound to.
+    Driver(Option<String>),
+    Lanes(u32),
+    Megatransfers(u32),
+    Megabits(u32),
+    PortState {
+        is_active: bool,
+        name: String,
+    },
+    /// The counters that are high.
+    Errors(Vec<&'static str>),
+    /// Whether the doctor gives a finding.
+    Given(bool),
+}
+
+impl Value {
+    /// Whether it says that a counter or a finding gives no cause for concern.
+    pub fn is_clear(&self) -> bool {
+        matches!(self, Self::Given(false)) || matches!(self, Self::Errors(high) if high.is_empty())
+    }
+
+    /// Of values that are equally common, the greatest by this is taken for the usual one.
+    pub fn preference(&self) -> (bool, Vec<u64>) {
+        match self {
+            Self::Text(version) => (false, version_numbers(version)),
+            Self::Driver(driver) => (driver.as_deref() == Some("nvidia"), Vec::new()),
+            _ => (self.is_clear(), Vec::new()),
+        }
+    }
+}
+
+impl fmt::Display for DeviceName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Gpu(number) => write!(f, "GPU{number}"),
+            Self::Nic(name) => f.write_str(name),
+        }
+    }
+}
+
+impl fmt::Display for Fact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Kernel => "kernel",
+            Self::GpuDriver => "GPU driver",
+            Self::GpuDriverFlavour => "GPU driver flavour",
+            Self::Ofed => "OFED",
+            Self::Module => "rs_peermem",
+            Self::Backend => "rs_peermem backend",
+            Self::Clients => "peer-memory client",
+            Self::Gpus => "GPUs",
+            Self::Nics => "NICs",
+            Self::Finding(code) => return write!(f, "finding {}", code.name()),
+            Self::Device(name, fact) => return write!(f, "{name}{fact}"),
+        })
+    }
+}
+
+/// What follows the device's name.
+impl fmt::Display for DeviceFact {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Presence => Ok(()),
+            Self::Model => write!(f, " model"),
+            Self::Driver => write!(f, " driver"),
+            Self::Firmware => write!(f, " firmware"),
+            Self::PcieWidth => write!(f, " PCIe width"),
+            Self::PcieSpeed => write!(f, " PCIe speed"),
+            Self::PcieErrors => write!(f, " PCIe errors"),
+            Self::PortState(port) => write!(f, ":{port} state"),
+            Self::PortRate(port) => write!(f, ":{port} rate"),
+            Self::PortErrors(port) => write!(f, ":{port} errors"),
+        }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NotLoaded => f.write_str("not loaded"),
+            Self::Text(text) | Self::PortState { name: text, .. } => f.write_str(text),
+            Self::Count(count) => write!(f, "{count}"),
+            Self::Present(is_present) => {
+                f.write_str(if *is_present { "present" } else { "missing" })
+            }
+            Self::Driver(driver) => f.write_str(driver.as_deref().unwrap_or("unbound")),
+            Self::Lanes(lanes) => write!(f, "x{lanes}"),
+            Self::Megatransfers(speed) => write!(f, "{} GT/s", f64::from(*speed) / 1000.0),
+            Self::Megabits(rate) => f.write_str(&gigabits(*rate)),
+            Self::Errors(high) if !high.is_empty() => f.write_str(&high.join(", ")),
+            Self::Given(true) => f.write_str("given"),
+            Self::Errors(_) | Self::Given(false) => f.write_str("none"),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! Finds the snapshots, names their nodes, and reads them.
+
+use super::profile::Profile;
+use crate::root;
+use anyhow::{Context, Result};
+use rs_peermem_host::file_name;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::{fs, thread};
+
+const DEFAULT_NAME: &str = "rs-peermem-snapshot";
+/// Of directories below one that is given. This also ends a loop of links.
+const MAX_DEPTH: usize = 3;
+
+pub struct Node {
+    pub name: String,
+    pub profile: Result<Profile>,
+}
+
+pub fn nodes(paths: &[PathBuf]) -> Result<Vec<Node>> {
+    let mut files = Vec::new();
+    for path in paths {
+        path.metadata()
+            .with_context(|| format!("cannot read {}", path.display()))?;
+        find(path, MAX_DEPTH, &mut files);
+    }
+    let mut seen = BTreeSet::new();
+    files.retain(|file| seen.insert(file.canonicalize().unwrap_or(file.clone())));
+    let mut uses: BTreeMap<String, usize> = BTreeMap::new();
+    files
+        .iter()
+        .for_each(|file| *uses.entry(node_name(file)).or_default() += 1);
+
+    let read = |path: &PathBuf| Node {
+        name: Some(node_name(path))
+            .filter(|name| uses[name] == 1)
+            .unwrap_or(path.display().to_string()),
+        profile: root::facts_of(path).map(|facts| Profile::of(&facts)),
+    };
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    Ok(thread::scope(|scope| {
+        let shares = files.chunks(files.len().div_ceil(cores).max(1));
+        let readers: Vec<_> = shares
+            .map(|share| scope.spawn(|| share.iter().map(read).collect::<Vec<_>>()))
+            .collect();
+        let shares = readers
+            .into_iter()
+            .map(|reader| reader.join().expect("a reader has panicked"));
+        shares.flatten().collect()
+    }))
+}
+
+/// A directory that cannot be listed is kept, so that it is reported.
+fn find(path: &Path, depth: usize, files: &mut Vec<PathBuf>) {
+    let is_one_node = path.join("facts.json").exists() || path.join("proc").exists();
+    let entries = fs::read_dir(path)
+        .ok()
+        .filter(|_| !is_one_node && depth > 0);
+    let Some(entries) = entries else {
+        return files.push(path.into());
+    };
+    let mut entries: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
+    entries.sort();
+    for entry in entries
+        .iter()
+        .filter(|entry| !file_name(entry).starts_with('.'))
+    {
+        find(entry, depth - 1, files);
+    }
+}
+
+/// The file's name less its extensions, or its directory's if the file has the default name.
+fn node_name(path: &Path) -> String {
+    let name = file_name(path);
+    let extensions = [".tar.gz", ".tgz", ".tar"];
+    let stem = extensions
+        .iter()
+        .find_map(|it| name.strip_suffix(it))
+        .unwrap_or(&name);
+    let dir = path
+        .parent()
+        .and_then(|dir| Path::new(".").join(dir).canonicalize().ok());
+    match dir {
+        Some(dir) if stem == DEFAULT_NAME => file_name(&dir),
+        _ => stem.into(),
+    }
+}

@@ -1,0 +1,322 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The facts that sound nodes of one type have in common.
+//!
+//! Left out is what differs between sound nodes: traffic, a few errors, an idle GPU's link speed,
+//! and the virtual functions. A fact that was not read is absent, and is not compared.
+
+use super::fact::{DeviceFact, DeviceName, Fact, Value};
+use crate::code::Code;
+use crate::diagnosis::{Demands, Diagnosis};
+use crate::topology::{most_common, Topology};
+use rs_peermem_host::facts::{Facts, PciDevice, RdmaDevice};
+use rs_peermem_host::Severity;
+use std::collections::{BTreeMap, HashMap};
+use std::iter;
+
+/// A profile has the facts behind these findings, by device.
+const SHOWN_BY_FACTS: [Code; 7] = [
+    Code::LinkDegraded,
+    Code::NicDown,
+    Code::NicSlow,
+    Code::NicUnbound,
+    Code::NoGpuDriver,
+    Code::PcieErrors,
+    Code::PortErrors,
+];
+
+struct Device {
+    name: DeviceName,
+    facts: Vec<(DeviceFact, Value)>,
+}
+
+pub struct Profile {
+    /// The most common PCI id of the GPUs and of the NICs, and how many of each there are.
+    pub gpus: (Option<u32>, usize),
+    pub nics: (Option<u32>, usize),
+    pub model: Option<String>,
+    /// By PCI address.
+    devices: BTreeMap<String, Device>,
+    knows_its_devices: bool,
+    host: Vec<(Fact, Value)>,
+}
+
+/// The name of the GPU or the NIC at each PCI address.
+pub type Layout = BTreeMap<String, DeviceName>;
+
+/// What the nodes of a type should be like.
+pub struct Standard {
+    pub layout: Layout,
+    pub values: HashMap<Fact, Value>,
+}
+
+/// A fact in which a node is not as it should be.
+pub struct Difference {
+    pub fact: Fact,
+    pub value: Value,
+    pub usual: Value,
+}
+
+impl Profile {
+    pub fn of(facts: &Facts) -> Self {
+        let topology = Topology::of(facts);
+        let mut devices = BTreeMap::new();
+        for (index, gpu) in topology.gpus.iter().enumerate() {
+            devices.insert(gpu.address.clone(), gpu_device(&topology, index, gpu));
+        }
+        let nics = topology
+            .nics
+            .iter()
+            .filter(|nic| nic.parent.is_none() && nic.rdma.has_verbs != Some(false));
+        for (nic, device) in nics.filter_map(|nic| Some((nic.rdma, nic.device?))) {
+            // Subfunctions share their address with the NIC, which comes first.
+            devices
+                .entry(device.address.clone())
+                .or_insert_with(|| nic_device(&topology, nic, device));
+        }
+
+        let (gpus, knows_its_devices) = (
+            topology.gpus.len(),
+            facts.pci.is_some() && facts.rdma.is_some(),
+        );
+        let counts = [
+            (Fact::Gpus, facts.pci.as_ref().map(|_| Value::Count(gpus))),
+            (
+                Fact::Nics,
+                knows_its_devices.then(|| Value::Count(devices.len().saturating_sub(gpus))),
+            ),
+        ];
+        Self {
+            gpus: (most_common(topology.gpus.iter().map(|gpu| gpu.id)), gpus),
+            nics: (
+                most_common(topology.cards.iter().map(|card| card.device.id)),
+                topology.cards.len(),
+            ),
+            model: topology.gpus.iter().find_map(|gpu| gpu.model.clone()),
+            host: software(facts)
+                .chain(known(counts))
+                .chain(findings(&topology))
+                .collect(),
+            knows_its_devices,
+            devices,
+        }
+    }
+
+    pub fn layout(&self) -> Layout {
+        let devices = self.devices.iter();
+        devices
+            .map(|(address, device)| (address.clone(), device.name.clone()))
+            .collect()
+    }
+
+    /// A lost device shifts the names of those after it. So if this node's addresses are among
+    /// those of `usual`, each device takes the name that it has there.
+    fn named_devices<'a>(&'a self, usual: &'a Layout) -> Vec<(&'a DeviceName, &'a Device)> {
+        let by_address: Option<_> = self
+            .devices
+            .iter()
+            .map(|(address, device)| Some((usual.get(address)?, device)))
+            .collect();
+        by_address.unwrap_or_else(|| {
+            self.devices
+                .values()
+                .map(|device| (&device.name, device))
+                .collect()
+        })
+    }
+
+    pub fn facts(&self, usual: &Layout) -> Vec<(Fact, Value)> {
+        let (mut facts, devices) = (self.host.clone(), self.named_devices(usual));
+        for (name, device) in &devices {
+            let own = device.facts.iter();
+            facts.extend(
+                own.map(|(fact, value)| (Fact::Device((*name).clone(), *fact), value.clone())),
+            );
+        }
+        for name in usual.values().filter(|_| self.knows_its_devices) {
+            let is_present =
+                devices.len() >= usual.len() || devices.iter().any(|(own, _)| *own == name);
+            facts.push((
+                Fact::Device(name.clone(), DeviceFact::Presence),
+                Value::Present(is_present),
+            ));
+        }
+        facts
+    }
+
+    pub fn differences(&self, standard: &Standard) -> Vec<Difference> {
+        let differ = |(fact, value): (Fact, Value)| {
+            let usual = standard
+                .values
+                .get(&fact)
+                .filter(|usual| **usual != value && !value.is_clear())?;
+            Some(Difference {
+                usual: usual.clone(),
+                fact,
+                value,
+            })
+        };
+        self.facts(&standard.layout)
+            .into_iter()
+            .filter_map(differ)
+            .collect()
+    }
+
+    /// For a node that is known to be good.
+    pub fn as_standard(&self) -> Standard {
+        let layout = self.layout();
+        Standard {
+            values: self.facts(&layout).into_iter().collect(),
+            layout,
+        }
+    }
+}
+
+fn known<F>(
+    facts: impl IntoIterator<Item = (F, Option<Value>)>,
+) -> impl Iterator<Item = (F, Value)> {
+    facts
+        .into_iter()
+        .filter_map(|(fact, value)| Some((fact, value?)))
+}
+
+fn text(text: &Option<String>) -> Option<Value> {
+    text.clone().map(Value::Text)
+}
+
+fn software(facts: &Facts) -> impl Iterator<Item = (Fact, Value)> {
+    let running = &facts.running;
+    let not_loaded = || running.modules.as_ref().map(|_| Value::NotLoaded);
+    let flavour = running
+        .driver_is_open
+        .map(|is_open| if is_open { "open" } else { "proprietary" });
+    let clients = Some(running.clients().join(" and ")).filter(|names| !names.is_empty());
+    known([
+        (Fact::Kernel, text(&facts.system.kernel)),
+        (
+            Fact::GpuDriver,
+            text(&running.driver_version).or_else(not_loaded),
+        ),
+        (Fact::GpuDriverFlavour, text(&flavour.map(Into::into))),
+        (
+            Fact::Ofed,
+            text(&running.ofed_version)
+                .or(not_loaded().filter(|_| !facts.is_out_of_tree("mlx5_core"))),
+        ),
+        (
+            Fact::Module,
+            running
+                .rs_peermem
+                .as_ref()
+                .map(|module| Value::Text(module.version.clone())),
+        ),
+        (
+            Fact::Backend,
+            text(&running.rs_peermem_backend).or_else(not_loaded),
+        ),
+        (Fact::Clients, text(&clients).or_else(not_loaded)),
+    ])
+}
+
+fn findings(topology: &Topology<'_>) -> impl Iterator<Item = (Fact, Value)> {
+    let mut findings = Diagnosis::of(topology, Demands::default()).findings;
+    findings.retain(|finding| finding.severity > Severity::Info);
+    let codes = Code::ALL
+        .iter()
+        .filter(|code| !SHOWN_BY_FACTS.contains(code));
+    codes.map(move |code| {
+        (
+            Fact::Finding(*code),
+            Value::Given(findings.iter().any(|finding| finding.code == *code)),
+        )
+    })
+}
+
+/// Sound nodes have different counts, so only the kinds of error that are frequent are named.
+fn errors(counts: impl Iterator<Item = (&'static str, Option<u64>)>) -> Value {
+    Value::Errors(
+        counts
+            .filter_map(|(name, count)| count.and(Some(name)))
+            .collect(),
+    )
+}
+
+/// The narrowest and the slowest of the links from `device` up to its root complex.
+fn link(topology: &Topology<'_>, device: &PciDevice) -> impl Iterator<Item = (DeviceFact, Value)> {
+    let lowest = |measure: fn(&PciDevice) -> Option<(u32, u32)>| {
+        let switches = device
+            .switches()
+            .filter_map(|address| measure(topology.bus.device(address)?));
+        switches.chain([measure(device)?]).map(|(now, _)| now).min()
+    };
+    let port = device
+        .above
+        .last()
+        .and_then(|address| topology.bus.device(address));
+    let counts = iter::once(device)
+        .chain(port)
+        .flat_map(PciDevice::error_counts);
+    known([
+        (
+            DeviceFact::PcieWidth,
+            lowest(|link| link.width)
+                .filter(|_| !device.is_coherent())
+                .map(Value::Lanes),
+        ),
+        (
+            DeviceFact::PcieSpeed,
+            lowest(|link| link.speed)
+                .filter(|_| !device.is_gpu)
+                .map(Value::Megatransfers),
+        ),
+        (
+            DeviceFact::PcieErrors,
+            device.errors.as_ref().map(|_| errors(counts)),
+        ),
+    ])
+}
+
+fn gpu_device(topology: &Topology<'_>, index: usize, gpu: &PciDevice) -> Device {
+    let own = [
+        (DeviceFact::Model, text(&gpu.model)),
+        (DeviceFact::Driver, Some(Value::Driver(gpu.driver.clone()))),
+    ];
+    Device {
+        name: DeviceName::Gpu(index),
+        facts: known(own).chain(link(topology, gpu)).collect(),
+    }
+}
+
+fn nic_device(topology: &Topology<'_>, nic: &RdmaDevice, device: &PciDevice) -> Device {
+    let model = format!("{:04x}:{:04x}", device.vendor, device.id);
+    let own = [
+        (DeviceFact::Model, Some(Value::Text(model))),
+        (DeviceFact::Firmware, text(&nic.firmware)),
+    ];
+    let mut facts: Vec<_> = known(own).chain(link(topology, device)).collect();
+    for port in &nic.ports {
+        let (number, is_active) = (port.number, !port.is_down());
+        facts.extend(known([
+            (
+                DeviceFact::PortState(number),
+                port.state
+                    .clone()
+                    .map(|name| Value::PortState { is_active, name }),
+            ),
+            (
+                DeviceFact::PortRate(number),
+                port.megabits_per_second
+                    .filter(|_| is_active)
+                    .map(Value::Megabits),
+            ),
+            (
+                DeviceFact::PortErrors(number),
+                port.errors.as_ref().map(|_| errors(port.error_counts())),
+            ),
+        ]));
+    }
+    Device {
+        name: DeviceName::Nic(nic.name.clone()),
+        facts,
+    }
+}

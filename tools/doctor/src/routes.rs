@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The ways to GPU memory, and whether each works on a host.
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Route {
+    PeerMemory,
+    DmaBuf,
+}
+
+impl Route {
+    pub const OF_GPU: [Self; 2] = [Self::PeerMemory, Self::DmaBuf];
+
+    /// As options, JSON and metrics have it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::PeerMemory => "peer-memory",
+            Self::DmaBuf => "dma-buf",
+        }
+    }
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::PeerMemory => "peer memory",
+            Self::DmaBuf => "dma-buf",
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Works,
+    #[serde(rename = "shut")]
+    Unavailable,
+    Unknown,
+}
+
+#[derive(Serialize)]
+pub struct RouteStatus {
+    #[serde(skip)]
+    pub route: Route,
+    pub state: State,
+    pub reason: String,
+    /// What the state would be if every port were up, and every path clear.
+    #[serde(skip)]
+    pub software: State,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Routes {
+    pub peer_memory: RouteStatus,
+    pub dma_buf: RouteStatus,
+}
+
+impl Routes {
+    pub fn all(&self) -> impl Iterator<Item = &RouteStatus> {
+        [&self.peer_memory, &self.dma_buf].into_iter()
+    }
+
+    pub fn working(&self) -> impl Iterator<Item = Route> + '_ {
+        self.all()
+            .filter(|status| status.state == State::Works)
+            .map(|status| status.route)
+    }
+
+    /// The first of `required` that does not work. If none is required, any one will do.
+    pub fn first_lacking(&self, required: &[Route]) -> Option<&RouteStatus> {
+        let is_wanted = |route| {
+            required.contains(&route) || required.is_empty() && self.working().next().is_none()
+        };
+        self.all()
+            .find(|status| status.state != State::Works && is_wanted(status.route))
+    }
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The files of the peer-memory clients, and whether they would load.
+
+use super::{running::Running, signature, system::System};
+use crate::gpu_driver::is_nv_p2p;
+use crate::imports::{Mismatch, Providers};
+use crate::module_file::ModuleFile;
+use crate::modules::{is_peer_client, module_name, Modules};
+use crate::peer_core::ofed_builds;
+use crate::Host;
+use serde::{Deserialize, Serialize};
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Client {
+    /// As modprobe knows it.
+    pub name: String,
+    /// Under the kernel's directory of modules.
+    pub file: String,
+    pub is_unreadable: bool,
+    pub is_dma_buf_backend: bool,
+    /// It imports nothing of nv-p2p or of the core, and fails every load.
+    pub is_stub: bool,
+    /// The rest is looked at only if the client is needed, and is not loaded. Each of these is an
+    /// import, and the file that now has another version of it.
+    pub changed: Vec<(String, String)>,
+    /// Its imports that nothing installed exports.
+    pub missing: Vec<String>,
+    /// Its GPL-only imports, if the GPU driver is proprietary.
+    pub gpl_only: Vec<String>,
+    pub is_signed: bool,
+    pub is_trusted: Option<bool>,
+    /// It lacks the tag by which SUSE knows the modules that it supports.
+    pub is_unsupported: bool,
+}
+
+impl Client {
+    /// rs_peermem comes first.
+    pub fn all(host: &Host, modules: &Modules, system: &System, running: &Running) -> Vec<Self> {
+        // This reads the GPU driver, which is large.
+        let providers =
+            LazyCell::new(|| host.checked(|| providers(host, modules, system, running)));
+        let read = |path: PathBuf| {
+            let name = module_name(&path)?;
+            let Ok(module) = ModuleFile::read(host, &path) else {
+                return Some(Self {
+                    name,
+                    is_unreadable: true,
+                    ..Self::default()
+                });
+            };
+            let imports = |test: fn(&str) -> bool| module.imports.iter().any(|it| test(it));
+            let has_a_core = imports(|symbol| symbol.ends_with("_peer_memory_client"));
+            let mut client = Self {
+                file: path.strip_prefix(&modules.dir).ok()?.display().to_string(),
+                is_dma_buf_backend: !has_a_core && imports(|symbol| symbol == "dma_buf_export"),
+                is_stub: !has_a_core
+                    && !imports(is_nv_p2p)
+                    && module.info("depends").is_none_or(str::is_empty),
+                is_signed: module.signature.is_some(),
+                name,
+                ..Self::default()
+            };
+            let is_needed = running.has_peer_core == Some(true) || client.is_dma_buf_backend;
+            let is_idle = running.clients().is_empty() && running.rs_peermem_backend.is_none();
+            if is_needed && is_idle && !client.is_stub {
+                let mismatches = providers.as_ref().map(|it| it.mismatches(&module));
+                client.note(mismatches.unwrap_or_default(), &modules.dir);
+                client.is_unsupported = module.info("supported").is_none_or(|it| it == "no");
+                let signature = module.signature.as_deref();
+                client.is_trusted =
+                    signature.map_or(Some(false), |it| signature::is_trusted(host, it, &path));
+            }
+            Some(client)
+        };
+        let names: BTreeSet<String> = modules
+            .matching(is_peer_client)
+            .iter()
+            .filter_map(|it| module_name(it))
+            .collect();
+        let mut clients: Vec<Self> = names
+            .iter()
+            .filter_map(|name| read(modules.named(name)?))
+            .collect();
+        clients.sort_by_key(|client| (client.name != "rs_peermem", client.is_stub));
+        clients
+    }
+
+    fn note(&mut self, mismatches: Vec<Mismatch>, dir: &Path) {
+        for mismatch in mismatches {
+            match mismatch {
+                Mismatch::Missing { symbol } => self.missing.push(symbol),
+                Mismatch::GplOnly { symbol } => self.gpl_only.push(symbol),
+                Mismatch::Version { symbol, provider } => {
+                    let provider = Path::new(&provider);
+                    let file = provider
+                        .strip_prefix(dir)
+                        .map(|it| it.display().to_string());
+                    self.changed
+                        .push((symbol, file.unwrap_or_else(|_| crate::file_name(provider))));
+                }
+            }
+        }
+    }
+}
+
+fn providers(host: &Host, modules: &Modules, system: &System, running: &Running) -> Providers {
+    let mut providers = Providers::installed(host, modules, None);
+    let builds = ofed_builds(host)
+        .into_iter()
+        .filter(|build| build.kernel == system.kernel);
+    builds
+        .filter_map(|build| build.exports(host))
+        .for_each(|exports| providers.assume(&exports));
+    if let Some(is_open) = running.driver_is_open {
+        providers.proprietary = !is_open;
+    }
+    providers
+}

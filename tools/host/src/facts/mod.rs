@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! All that the doctor knows of a host.
+//!
+//! These types are the allow-list of a snapshot, and its format: a field may be added, with a
+//! default, but never removed or renamed. `None` is what could not be read, unless it says more.
+
+mod abilities;
+mod client;
+mod installed;
+mod pci;
+mod rdma;
+mod running;
+mod signature;
+
+mod system;
+mod vpd;
+
+pub use client::Client;
+pub use installed::Installed;
+pub use pci::{Distance, PciDevice};
+pub use rdma::{Port, RdmaDevice};
+pub use running::Running;
+pub use system::{Container, Soc, System};
+
+use crate::distro::Distro;
+use crate::driver_packages::DriverPackages;
+use crate::Host;
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Facts {
+    /// The version of `rs-peermem` that read the host. 0.1.0 did not record it.
+    pub recorded_by: Option<String>,
+    pub system: System,
+    /// The GPUs, the NICs that do RDMA, and the bridges above them.
+    pub pci: Option<Vec<PciDevice>>,
+    pub rdma: Option<Vec<RdmaDevice>>,
+    pub running: Running,
+    pub installed: Installed,
+    /// The peer-memory clients that are installed for the running kernel.
+    pub clients: Vec<Client>,
+}
+
+impl Facts {
+    pub fn gather(host: &Host) -> Self {
+        let mut facts = Self::of_running_system(host);
+        let (system, running) = (&facts.system, &facts.running);
+        let (installed, modules) = Installed::of(host, system, running);
+        facts.clients = modules.map_or_else(Vec::new, |it| Client::all(host, &it, system, running));
+        facts.installed = installed;
+        facts
+    }
+
+    /// Leaves out what is installed, which takes a look at every kernel's modules.
+    pub fn of_running_system(host: &Host) -> Self {
+        let rdma = RdmaDevice::all(host);
+        let on_pci = rdma.iter().flatten().filter_map(|nic| nic.pci.as_deref());
+        Self {
+            recorded_by: Some(env!("CARGO_PKG_VERSION").into()),
+            system: System::of(host),
+            pci: PciDevice::all(host, &on_pci.collect()),
+            rdma,
+            running: Running::of(host),
+            ..Self::default()
+        }
+    }
+
+    /// Drops what is true only of the container that the facts were read in.
+    pub fn forget_container(&mut self) {
+        (self.system.lacks_gpu_nodes, self.system.memlock) = (false, None);
+        for nic in self.rdma.iter_mut().flatten() {
+            nic.has_device_node = None;
+        }
+    }
+
+    pub fn devices(&self) -> impl Iterator<Item = &PciDevice> {
+        self.pci.iter().flatten()
+    }
+
+    pub fn gpus(&self) -> impl Iterator<Item = &PciDevice> {
+        self.devices().filter(|device| device.is_gpu)
+    }
+
+    pub fn nics(&self) -> impl Iterator<Item = &RdmaDevice> {
+        self.rdma.iter().flatten()
+    }
+
+    /// The installed client that would be loaded first.
+    pub fn client(&self) -> Option<&Client> {
+        self.clients.first()
+    }
+
+    pub fn distro(&self) -> Distro {
+        Distro {
+            ids: self.system.distro.clone(),
+            version: self.system.distro_version.clone(),
+        }
+    }
+
+    pub fn driver_packages(&self) -> DriverPackages {
+        DriverPackages {
+            names: self.installed.driver_packages.clone(),
+            is_from_dkms: self.installed.dkms_has_gpu_driver,
+        }
+    }
+}

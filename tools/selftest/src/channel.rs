@@ -1,0 +1,253 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The TCP connection over which two selftests agree on each step. A message is a line of JSON.
+
+use anyhow::{bail, ensure, Context, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+pub const DEFAULT_PORT: u16 = 18520;
+/// How long after a socket's deadline its error is awaited, before the test counts as stuck.
+pub const GRACE: Duration = Duration::from_secs(1);
+const TOKEN_VARIABLE: &str = "RS_PEERMEM_TOKEN";
+const MAX_GREETING_BYTES: u64 = 4096;
+const MAX_MESSAGE_BYTES: u64 = 1 << 20;
+/// For a TCP connection to be made, and for each side's greeting.
+const GREETING_LIMIT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
+
+/// The first message from the side that connects. Every version must keep the first two fields.
+#[derive(Deserialize, Serialize)]
+struct Greeting {
+    #[serde(rename = "rs-peermem-selftest")]
+    version: String,
+    #[serde(default)]
+    token: String,
+    #[serde(default)]
+    purpose: serde_json::Value,
+}
+
+/// A socket on which no call outlasts the deadline, however slowly the peer sends.
+struct Timed {
+    stream: TcpStream,
+    deadline: Instant,
+}
+
+impl Timed {
+    fn time_left(&self) -> io::Result<Option<Duration>> {
+        let left = self.deadline.checked_duration_since(Instant::now());
+        let left = left.filter(|left| !left.is_zero());
+        left.map(Some).ok_or(ErrorKind::TimedOut.into())
+    }
+}
+
+impl Read for Timed {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.stream.set_read_timeout(self.time_left()?)?;
+        self.stream.read(bytes).map_err(|error| match error.kind() {
+            ErrorKind::WouldBlock => ErrorKind::TimedOut.into(),
+            _ => error,
+        })
+    }
+}
+
+pub struct Channel(BufReader<Timed>);
+
+impl Channel {
+    fn new(stream: TcpStream) -> Result<Self> {
+        stream.set_nodelay(true)?;
+        let deadline = Instant::now() + GREETING_LIMIT;
+        Ok(Self(BufReader::new(Timed { stream, deadline })))
+    }
+
+    /// Tries again until `deadline` while nothing answers, since the listener may start later.
+    pub fn connect(
+        addresses: &[SocketAddr],
+        token: &str,
+        purpose: impl Serialize,
+        deadline: Instant,
+    ) -> Result<Self> {
+        let greeting = Greeting {
+            version: env!("CARGO_PKG_VERSION").into(),
+            token: token.into(),
+            purpose: serde_json::to_value(purpose)?,
+        };
+        let mut addresses = addresses.iter().cycle();
+        loop {
+            let address = addresses.next().context("the peer has no address")?;
+            let left = deadline.saturating_duration_since(Instant::now());
+            let stream =
+                TcpStream::connect_timeout(address, left.clamp(RETRY_PAUSE, GREETING_LIMIT));
+            match stream {
+                Ok(stream) => {
+                    return Self::greet(stream, &greeting)
+                        .with_context(|| format!("cannot test with {address}"))
+                }
+                Err(error) if left < 2 * RETRY_PAUSE => {
+                    bail!("cannot connect to {address}: {error}")
+                }
+                Err(_) => thread::sleep(RETRY_PAUSE),
+            }
+        }
+    }
+
+    fn greet(stream: TcpStream, greeting: &Greeting) -> Result<Self> {
+        let mut channel = Self::new(stream)?;
+        channel.send(greeting)?;
+        let answer: Result<(), String> = channel
+            .receive_at_most(MAX_GREETING_BYTES)
+            .context("it does not answer as rs-peermem selftest does")?;
+        answer
+            .or_else(|reason| bail!("it refused: {reason}"))
+            .map(|()| channel)
+    }
+
+    /// Answers a greeting, and returns its purpose.
+    fn admit<Purpose: DeserializeOwned>(&mut self, token: &str) -> Result<Purpose> {
+        let greeting = self.receive_at_most::<Greeting>(MAX_GREETING_BYTES);
+        let purpose = greeting
+            .context("the caller is not rs-peermem selftest")
+            .and_then(|greeting| {
+                let (own, theirs) = (env!("CARGO_PKG_VERSION"), &greeting.version);
+                ensure!(
+                    own == theirs,
+                    "the listener is version {own}, and the caller version {theirs}"
+                );
+                ensure!(
+                    greeting.token == token,
+                    "the caller has another {TOKEN_VARIABLE}, or is of another job"
+                );
+                serde_json::from_value(greeting.purpose)
+                    .context("the caller runs another kind of selftest")
+            });
+        let answer = purpose.as_ref().map(drop).map_err(ToString::to_string);
+        let sent = self.send(&answer);
+        purpose.and_then(|purpose| sent.map(|()| purpose))
+    }
+
+    pub fn set_deadline(&mut self, deadline: Instant) {
+        self.0.get_mut().deadline = deadline;
+    }
+
+    pub fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        let (timed, line) = (self.0.get_mut(), serde_json::to_string(message)? + "\n");
+        let sent = timed.time_left().and_then(|left| {
+            timed.stream.set_write_timeout(left)?;
+            timed.stream.write_all(line.as_bytes())
+        });
+        sent.context("cannot send to the peer")
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
+        self.receive_at_most(MAX_MESSAGE_BYTES)
+    }
+
+    fn receive_at_most<T: DeserializeOwned>(&mut self, limit: u64) -> Result<T> {
+        let mut line = Vec::new();
+        let read = (&mut self.0).take(limit).read_until(b'\n', &mut line);
+        let len = read.context("the peer does not answer")?;
+        ensure!(
+            len as u64 != limit,
+            "the peer's message is longer than {limit} bytes"
+        );
+        ensure!(line.ends_with(b"\n"), "the peer has closed the connection");
+        serde_json::from_slice(&line).context("the peer's message is damaged")
+    }
+}
+
+/// What a caller must present: the user's own word, or else `default`.
+pub fn token(default: String) -> String {
+    env::var(TOKEN_VARIABLE).unwrap_or(default)
+}
+
+/// IPv6 and IPv4 together, or else IPv4 alone.
+pub fn any_address(port: u16) -> Vec<SocketAddr> {
+    vec![
+        (Ipv6Addr::UNSPECIFIED, port).into(),
+        (Ipv4Addr::UNSPECIFIED, port).into(),
+    ]
+}
+
+/// Admits callers in the background, up to `limit` of them. A stranger is refused, and not counted.
+pub fn listen<Purpose>(
+    addresses: &[SocketAddr],
+    token: String,
+    limit: usize,
+    progress: fn(&str),
+) -> Result<(SocketAddr, Receiver<(Purpose, Channel)>)>
+where
+    Purpose: DeserializeOwned + Send + 'static,
+{
+    let listener =
+        TcpListener::bind(addresses).with_context(|| format!("cannot listen on {addresses:?}"))?;
+    let (address, (admitted, callers)) = (listener.local_addr()?, mpsc::channel());
+    let admit = move |stream: TcpStream| {
+        let peer = stream.peer_addr().ok()?;
+        let mut channel = Channel::new(stream).ok()?;
+        let purpose = channel.admit(&token);
+        let purpose = purpose.inspect_err(|error| progress(&format!("Refused {peer}: {error}")));
+        Some((purpose.ok()?, channel))
+    };
+    thread::spawn(move || {
+        let mut callers = listener.incoming().flatten().filter_map(admit).take(limit);
+        callers.try_for_each(|caller| admitted.send(caller).ok())
+    });
+    Ok((address, callers))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn soon() -> Instant {
+        Instant::now() + Duration::from_secs(1)
+    }
+
+    #[test]
+    fn a_listener_refuses_strangers_with_the_reason_and_then_serves_one_peer() {
+        let (address, callers) =
+            listen::<u8>(&[(Ipv4Addr::LOCALHOST, 0).into()], "word".into(), 1, |_| ()).unwrap();
+        let other_version = r#"{"rs-peermem-selftest": "9.9.9", "more": 1}"#.to_owned() + "\n";
+        for (greeting, reason) in [
+            ("GET / HTTP/1.0\n".into(), "is not rs-peermem selftest"),
+            (
+                "x".repeat(MAX_GREETING_BYTES as usize),
+                "is not rs-peermem selftest",
+            ),
+            (other_version, "the caller version 9.9.9"),
+        ] {
+            let mut stream = TcpStream::connect(address).unwrap();
+            stream.write_all(greeting.as_bytes()).unwrap();
+            assert!(
+                io::read_to_string(stream).unwrap().contains(reason),
+                "{reason}"
+            );
+        }
+        let refusal = Channel::connect(&[address], "guess", 1, soon())
+            .err()
+            .unwrap();
+        assert!(format!("{refusal:#}").contains(TOKEN_VARIABLE));
+
+        let mut caller = Channel::connect(&[address], "word", 2, soon()).unwrap();
+        let (purpose, mut listener) = callers.recv().unwrap();
+        assert!(purpose == 2 && callers.recv().is_err());
+        assert!(Channel::connect(&[address], "word", 3, soon()).is_err());
+
+        listener.set_deadline(soon());
+        assert!(format!("{:#}", listener.receive::<u8>().unwrap_err()).contains("timed out"));
+        let later = Instant::now() + Duration::from_secs(60);
+        listener.set_deadline(later);
+        caller.set_deadline(later);
+        thread::spawn(move || caller.send(&"x".repeat(2 << 20)));
+        assert!(listener
+            .receive::<String>()
+            .unwrap_err()
+            .to_string()
+            .contains("longer than"));
+    }
+}

@@ -1,0 +1,177 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The buffers of a test, the routes by which they are registered, and the bytes in them.
+
+use crate::cuda::Gpu;
+use crate::outcome::Skip;
+use crate::verbs::{Connection, Operation, Region, Remote};
+use anyhow::{anyhow, bail, ensure, Context, Result};
+use serde::{Deserialize, Serialize};
+use std::cell::Cell;
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+/// Transfers are repeated for this long, to measure them.
+const MEASURING: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
+pub enum Registration {
+    /// No GPU takes part, so this tests the fabric alone.
+    #[serde(rename = "host-memory")]
+    Host,
+    #[serde(rename = "peer-memory")]
+    PeerMemory,
+    #[serde(rename = "dma-buf-cuda")]
+    Cuda,
+    #[serde(rename = "dma-buf-module")]
+    Module,
+}
+
+impl Registration {
+    pub const OF_GPU: [Self; 3] = [Self::PeerMemory, Self::Cuda, Self::Module];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Host => "host-memory",
+            Self::PeerMemory => "peer-memory",
+            Self::Cuda => "dma-buf-cuda",
+            Self::Module => "dma-buf-module",
+        }
+    }
+
+    /// Fails with [`Skip`] unless this host has the route.
+    pub fn check(self, gpu: &Gpu<'_>, connection: &Connection<'_>, has_client: bool) -> Result<()> {
+        bail!(Skip::new(match self {
+            Self::PeerMemory if !has_client => "no peer-memory client is loaded",
+            Self::Cuda if !gpu.exports_dma_bufs => "CUDA exports no dma-buf of this GPU",
+            Self::Module if !Path::new(rs_peermem_uapi::DEVICE).exists() =>
+                "rs_peermem's dma-buf backend is not loaded",
+            Self::Cuda | Self::Module if !connection.imports_dma_bufs() =>
+                "the NIC imports no dma-buf",
+            _ => return Ok(()),
+        }))
+    }
+}
+
+pub enum Memory<'a> {
+    /// Cells, because the NIC writes to them.
+    Host(Vec<Cell<u8>>),
+    Gpu(&'a Gpu<'a>, Registration),
+}
+
+impl Memory<'_> {
+    pub fn host(len: usize) -> Self {
+        Self::Host(vec![Cell::new(0); len])
+    }
+
+    /// Returns the region, and how many microseconds its registration took.
+    pub fn register<'r>(
+        &'r self,
+        connection: &'r Connection<'r>,
+        range: Range<usize>,
+    ) -> Result<(Region<'r>, u64)> {
+        let start = Instant::now();
+        let region = match self {
+            Self::Host(cells) => {
+                let cells = &cells[range];
+                // SAFETY: The region borrows the cells, whose bytes may change at any time.
+                let region = unsafe { connection.register(cells.as_ptr() as u64, cells.len()) };
+                region.context("even host memory cannot be registered; see ulimit -l")?
+            }
+            Self::Gpu(gpu, route) => register_gpu(gpu, *route, connection, range)
+                .context("cannot register GPU memory; see rs-peermem status and doctor")?,
+        };
+        Ok((region, start.elapsed().as_micros() as u64))
+    }
+
+    /// Overwrites the start.
+    pub fn fill(&self, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Host(cells) => cells
+                .iter()
+                .zip(bytes)
+                .for_each(|(cell, byte)| cell.set(*byte)),
+            Self::Gpu(gpu, _) => gpu.write(bytes)?,
+        }
+        Ok(())
+    }
+
+    /// Checks the start. A GPU is read through CUDA, since wrong addresses agree with themselves.
+    pub fn expect(&self, expected: &[u8]) -> Result<()> {
+        let found = match self {
+            Self::Host(cells) => cells.iter().take(expected.len()).map(Cell::get).collect(),
+            Self::Gpu(gpu, _) => gpu.read(expected.len())?,
+        };
+        let mut wrong = (0..)
+            .zip(found.iter().zip(expected))
+            .filter(|(_, (a, b))| a != b);
+        let first: Option<usize> = wrong.next().map(|(offset, _)| offset);
+        ensure!(
+            first.is_none(),
+            "{} of {} bytes are wrong, from offset {}",
+            wrong.count() + 1,
+            found.len(),
+            first.unwrap_or(0)
+        );
+        Ok(())
+    }
+}
+
+fn register_gpu<'r>(
+    gpu: &Gpu<'_>,
+    route: Registration,
+    connection: &'r Connection<'r>,
+    range: Range<usize>,
+) -> Result<Region<'r>> {
+    let address = gpu.address + range.start as u64;
+    let dma_buf = match route {
+        Registration::Cuda => gpu.export()?,
+        Registration::Module => rs_peermem_uapi::export(gpu.address, gpu.size as u64)
+            .map_err(|reason| anyhow!(reason))?,
+        // SAFETY: This is GPU memory, to which no Rust reference points.
+        _ => return unsafe { connection.register(address, range.len()) },
+    };
+    connection.register_dma_buf(
+        dma_buf.as_raw_fd(),
+        range.start as u64,
+        address,
+        range.len(),
+    )
+}
+
+/// Repeats a transfer, and returns its rate in bytes a second.
+pub fn measure(
+    connection: &Connection<'_>,
+    operation: Operation,
+    local: &Region<'_>,
+    remote: Remote,
+    size: u32,
+) -> Result<u64> {
+    let (start, mut moved) = (Instant::now(), 0);
+    while moved == 0 || start.elapsed() < MEASURING {
+        connection.transfer(operation, local, remote, size)?;
+        moved += u64::from(size);
+    }
+    Ok((moved as f64 / start.elapsed().as_secs_f64()) as u64)
+}
+
+/// A seed whose bytes no earlier transfer can have left behind.
+pub fn new_seed() -> u64 {
+    RandomState::new().hash_one(())
+}
+
+/// The same bytes on every host, for one seed.
+pub fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let word = |index: u64| {
+        (seed ^ index)
+            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
+            .rotate_left(29)
+    };
+    (0..)
+        .flat_map(|index| word(index).to_le_bytes())
+        .take(len)
+        .collect()
+}

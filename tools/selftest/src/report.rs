@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! The result of a selftest on one node, or between two.
+
+use crate::memory::Registration;
+use crate::outcome::Outcome;
+use rs_peermem_host::facts::Running;
+use rs_peermem_host::{bytes, Host};
+use serde::{Deserialize, Serialize};
+
+/// One end of a test.
+#[derive(Clone, Deserialize, Serialize)]
+pub struct End {
+    pub gpu: i32,
+    pub gpu_name: String,
+    pub gpu_pci: String,
+    pub nic: String,
+    pub port: u8,
+    pub link_layer: String,
+}
+
+/// Which part a failure between two nodes points to.
+#[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Fault {
+    /// Host memory fails too.
+    Fabric,
+    GpuPath,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+pub struct Test {
+    #[serde(flatten)]
+    pub end: End,
+    /// `None` within one node.
+    pub peer: Option<End>,
+    pub route: Registration,
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub fault: Option<Fault>,
+    /// The NIC is not among the GPU's nearest, and so the pair was skipped.
+    #[serde(skip)]
+    pub is_far: bool,
+}
+
+impl Test {
+    /// Its outcome is the one to report if it never ends.
+    pub fn new(end: End, peer: Option<End>, route: Registration) -> Self {
+        Self {
+            end,
+            peer,
+            route,
+            outcome: Outcome::Failed {
+                reason: "the time limit ran out".into(),
+            },
+            fault: None,
+            is_far: false,
+        }
+    }
+
+    /// Such as `GPU0 mlx5_0:1`, followed by the peer's.
+    pub fn title(&self) -> String {
+        let name = |end: &End| format!("GPU{}  {}:{}", end.gpu, end.nic, end.port);
+        let ends: Vec<String> = [&self.end]
+            .into_iter()
+            .chain(&self.peer)
+            .map(name)
+            .collect();
+        ends.join(" <-> ")
+    }
+
+    pub fn result(&self) -> String {
+        match (&self.outcome, self.fault) {
+            (Outcome::Passed(figures), _) => {
+                let large = figures
+                    .large_region_bytes
+                    .zip(figures.large_register_microseconds);
+                let large =
+                    large.map(|(size, time)| format!("; {} unaligned in {time} us", bytes(size)));
+                format!(
+                    "passed: wrote {}/s, read {}/s, registered in {} us{}",
+                    bytes(figures.write_bytes_per_second),
+                    bytes(figures.read_bytes_per_second),
+                    figures.register_microseconds,
+                    large.unwrap_or_default()
+                )
+            }
+            (Outcome::Failed { reason }, None) => format!("FAILED: {reason}"),
+            (Outcome::Failed { reason }, Some(Fault::Fabric)) => {
+                format!("FAILED in the fabric: {reason}")
+            }
+            (Outcome::Failed { reason }, Some(Fault::GpuPath)) => {
+                format!("FAILED in the GPU path: {reason}")
+            }
+            (Outcome::Skipped { reason }, _) => format!("skipped: {reason}"),
+        }
+    }
+}
+
+/// What a run of tests came to.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub struct Run {
+    pub timed_out: bool,
+    /// Why the tests could not start, or could not go on.
+    pub error: Option<String>,
+    pub tests: Vec<Test>,
+}
+
+impl Run {
+    pub fn has_moved_gpu_data(&self) -> bool {
+        self.tests
+            .iter()
+            .any(|test| test.route != Registration::Host && test.outcome.has_passed())
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.timed_out
+            || self.error.is_some()
+            || self
+                .tests
+                .iter()
+                .any(|test| test.outcome.failure().is_some())
+    }
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Report {
+    schema: u32,
+    version: String,
+    pub kernel: Option<String>,
+    pub driver_version: Option<String>,
+    driver_is_open: Option<bool>,
+    pub clients: Vec<String>,
+    pub rs_peermem_backend: Option<String>,
+    pub transfer_bytes: u32,
+    pub passed: bool,
+    #[serde(flatten)]
+    pub run: Run,
+}
+
+impl Report {
+    pub fn new(run: Run, transfer_bytes: u32) -> Self {
+        let host = Host::new("/");
+        let running = Running::of(&host);
+        Self {
+            schema: 1,
+            version: env!("CARGO_PKG_VERSION").into(),
+            kernel: host.running_kernel().ok(),
+            clients: running.clients().into_iter().map(Into::into).collect(),
+            driver_version: running.driver_version,
+            driver_is_open: running.driver_is_open,
+            rs_peermem_backend: running.rs_peermem_backend,
+            transfer_bytes,
+            passed: run.has_moved_gpu_data() && !run.has_failed(),
+            run,
+        }
+    }
+
+    /// Whether all is well. `None` if the tests could not start.
+    pub fn verdict(&self) -> Option<bool> {
+        (self.run.error.is_none() || !self.run.tests.is_empty()).then_some(self.passed)
+    }
+}

@@ -13,13 +13,13 @@ const FREES_DURING_A_MAP: u32 = 100;
 
 scenarios!(
     /// Scattered pages make the map long. The memory is replaced once the pin has begun, after a
-    /// delay that differs from round to round.
+    /// delay that grows while the free comes too early, and shrinks while it comes too late.
     fn a_free_may_come_during_the_map_of_a_callback_pin() {
         sim::set(GPU, "run_pages", 1);
         module::load_for_callback_pins(0);
         let (gpu, maps) = (Gpu::new(), sim::count(GPU, "maps"));
         let lost = sim::count(GPU, "tables_lost");
-        let (mut hits, mut rounds) = (0, 0u64);
+        let (mut hits, mut rounds, mut delay) = (0, 0u64, Duration::from_millis(50));
         while hits < FREES_DURING_A_MAP {
             rounds += 1;
             assert!(rounds < 2_000, "only {hits} frees came during a map");
@@ -27,16 +27,23 @@ scenarios!(
             let result = thread::scope(|scope| {
                 let registration = scope.spawn(|| Region::new(SIZE / 4));
                 while sim::count(GPU, "gets") == gets && !registration.is_finished() {}
-                thread::sleep(Duration::from_millis(rounds % 16 * 8));
+                thread::sleep(delay);
                 gpu.reallocate();
                 registration.join().unwrap()
             });
-            if result.is_err() {
-                let failure = module::failures().pop().unwrap();
-                hits += u32::from((&failure["step"], &failure["cause"]) == ("map", "revoked"));
+            match result.is_err().then(|| module::failures().pop().unwrap()) {
+                None => delay = delay.mul_f32(0.9),
+                Some(failure) if (&failure["step"], &failure["cause"]) == ("map", "revoked") => {
+                    hits += 1
+                }
+                Some(_) => delay = delay.mul_f32(1.1),
             }
             if rounds % 16 == 0 {
-                std::fs::write("/dev/kmsg", format!("<4>guest: {hits} of {rounds}\n")).unwrap();
+                std::fs::write(
+                    "/dev/kmsg",
+                    format!("<4>guest: {hits} of {rounds}, after {delay:?}\n"),
+                )
+                .unwrap();
             }
         }
         module::assert_idle();

@@ -263,7 +263,8 @@ impl Build<'_> {
             },
         ];
         arguments.extend(kernel.toolchain());
-        // modpost then records no version for nv-p2p. `conftest check` still finds a missing import.
+        // modpost then records no version for nv-p2p. `conftest check` still finds a missing
+        // import.
         arguments.extend(is_unversioned.then(|| "KBUILD_MODPOST_WARN=1".into()));
         if kdir != kernel.dir {
             // Debian's Makefile would lead back to the headers that lack the metadata.

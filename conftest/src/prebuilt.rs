@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Compiles the freestanding Rust objects that an installed source carries, so that a node needs no Rust.
+//! Compiles the freestanding Rust objects that an installed source carries, so that a node needs no
+//! Rust.
 
 use crate::freestanding;
 use crate::stage::Stage;

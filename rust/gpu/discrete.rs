@@ -2,7 +2,8 @@
 
 //! The nv-p2p calls of `nvidia.ko`. A get, a map and a put each wait for the RM lock.
 //!
-//! [`RawTable`] and [`RawMapping`] are handles, which release nothing. Each has one owner elsewhere.
+//! [`RawTable`] and [`RawMapping`] are handles, which release nothing. Each has one owner
+//! elsewhere.
 
 use super::table_checks;
 use crate::bindings::{self, nvidia_p2p_dma_mapping, nvidia_p2p_page_table};
@@ -52,8 +53,8 @@ impl RawTable {
     ///
     /// # Safety
     ///
-    /// `start` and `len` must be those of a `PageRange` or of [`LAST_PAGE`], and this module must not
-    /// be putting a callback pin: see `put_lock.rs`.
+    /// `start` and `len` must be those of a `PageRange` or of [`LAST_PAGE`], and this module must
+    /// not be putting a callback pin: see `put_lock.rs`.
     pub(super) unsafe fn get(start: u64, len: u64, token: Option<u64>) -> Result<Self, Errno> {
         // SAFETY: The precondition is the same.
         let raw = match unsafe { get_pages(start, len, token) } {
@@ -162,11 +163,12 @@ impl RawTable {
     ///
     /// # Safety
     ///
-    /// A persistent pin must be live, and must not be put again, whatever the result. For a callback
-    /// pin, this module must not have made a get since the table was last known to be live, nor make
-    /// one during the call.
+    /// A persistent pin must be live, and must not be put again, whatever the result. For a
+    /// callback pin, this module must not have made a get since the table was last known to be
+    /// live, nor make one during the call.
     pub(super) unsafe fn put(&mut self) -> Result<(), Errno> {
-        // SAFETY: By the precondition, the pointer is this pin's table or no other of this module's.
+        // SAFETY: By the precondition, the pointer is this pin's table or no other of this
+        // module's.
         Errno::check(unsafe {
             match self.has_callback {
                 true => bindings::rs_p2p_put_with_callback(self.start, self.raw),

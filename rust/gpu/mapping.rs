@@ -50,9 +50,9 @@ impl Mapping {
         }))
     }
 
-    /// The module maps a PCIe GPU's pieces itself, so that a run stays whole across a join, behind an
-    /// IOMMU too. Only the driver knows each kind of coherent memory. `addresses` has a place for
-    /// each page.
+    /// The module maps a PCIe GPU's pieces itself, so that a run stays whole across a join, behind
+    /// an IOMMU too. Only the driver knows each kind of coherent memory. `addresses` has a place
+    /// for each page.
     #[inline(never)] // to keep the caller's stack frame small
     pub(super) fn of_pieces(
         pieces: &Arc<Pieces>,

@@ -109,11 +109,12 @@ impl Drop for PageTable {
     }
 }
 
-/// With a `token`, the pin is a callback pin. The driver gives `EINVAL` both for a range that leaves
-/// its allocation and for memory that is not its own. `region` tells the two apart.
+/// With a `token`, the pin is a callback pin. The driver gives `EINVAL` both for a range that
+/// leaves its allocation and for memory that is not its own. `region` tells the two apart.
 pub(super) fn get_raw_table(pages: PageRange, token: Option<u64>) -> Result<RawTable, Failure> {
     let _put_lock = PutLock::for_get(pages.len());
-    // SAFETY: The range is a `PageRange`, and the lock excludes this module's puts of callback pins.
+    // SAFETY: The range is a `PageRange`, and the lock excludes this module's puts of callback
+    // pins.
     let table = unsafe { RawTable::get(pages.start(), pages.len(), token) };
     table.map_err(|errno| match errno {
         Errno::EINVAL => Cause::SpansAllocations.into(),

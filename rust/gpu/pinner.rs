@@ -37,7 +37,8 @@ impl Pinner {
         })
     }
 
-    /// Of one piece. Shares the page table of a live pin, if the process has one of that very memory.
+    /// Of one piece. Shares the page table of a live pin, if the process has one of that very
+    /// memory.
     pub(crate) fn pin_persistent(
         &self,
         pages: PageRange,

@@ -4,7 +4,8 @@
 //!
 //! RM finds a pin by the address of its page table. If a put loses the race with the free callback,
 //! and a new pin's table gets the same address first, the put ends the new pin, even another
-//! process's. Gets do not exclude each other. The lock does not cover the GPU driver's other clients.
+//! process's. Gets do not exclude each other. The lock does not cover the GPU driver's other
+//! clients.
 
 use crate::bindings;
 use core::marker::PhantomData;

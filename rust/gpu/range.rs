@@ -6,8 +6,8 @@ use super::nv_p2p::{max_pin_bytes, page_size};
 use crate::runtime::Array;
 use crate::stats::{Cause, Failure, Span};
 
-/// The longest range that the driver is asked for unseen. It allocates 16 bytes for each page before
-/// it looks at the address, which here is 1 MiB.
+/// The longest range that the driver is asked for unseen. It allocates 16 bytes for each page
+/// before it looks at the address, which here is 1 MiB.
 const MAX_UNPROVEN_BYTES: u64 = 4 << 30;
 
 /// Whole GPU pages.

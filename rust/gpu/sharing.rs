@@ -2,8 +2,8 @@
 
 //! Lets the regions of a large buffer share one page table, however many NICs they are for.
 //!
-//! A persistent pin hears of no free, so an equal address does not show equal memory. Only the driver
-//! can show that: `Documentation/lifetimes.md` explains why two probes are enough.
+//! A persistent pin hears of no free, so an equal address does not show equal memory. Only the
+//! driver can show that: `Documentation/lifetimes.md` explains why two probes are enough.
 
 use super::page_table::{PageTable, PhysicalPage};
 use super::range::PageRange;

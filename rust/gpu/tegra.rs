@@ -3,9 +3,9 @@
 //! The nv-p2p calls of Jetson's `nvidia-p2p.ko`, which have the same names and another ABI.
 //! `discrete.rs` documents the functions, and their safety requirements are the same.
 //!
-//! The GPU's memory is ordinary pages, on which a pin holds references until it is put. So every pin
-//! is persistent, and the free callback does nothing. It could not safely do more: it comes from an
-//! MMU notifier, also for a `fork` or a neighbour's `munmap`, and from within the put.
+//! The GPU's memory is ordinary pages, on which a pin holds references until it is put. So every
+//! pin is persistent, and the free callback does nothing. It could not safely do more: it comes
+//! from an MMU notifier, also for a `fork` or a neighbour's `munmap`, and from within the put.
 //!
 //! This relies on how Jetson Linux 36 behaves, which no probe can see.
 

@@ -28,7 +28,8 @@ pub(super) fn explain(
     }
 }
 
-/// Whether the request starts in memory that takes such a pin. The cost does not depend on its length.
+/// Whether the request starts in memory that takes such a pin. The cost does not depend on its
+/// length.
 pub(crate) fn probe_first_page(
     pinner: &Pinner,
     kind: PinKind,

@@ -72,7 +72,8 @@ impl Drop for DmaRuns {
     }
 }
 
-/// Whether an IOMMU translates the device's accesses to `mmio`. `None` if the DMA API cannot map it.
+/// Whether an IOMMU translates the device's accesses to `mmio`. `None` if the DMA API cannot map
+/// it.
 ///
 /// The IOMMU API is GPL-only, so this tries a mapping. An IOMMU may happen to give a range its own
 /// address, but not twice at once.

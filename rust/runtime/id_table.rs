@@ -84,7 +84,8 @@ impl<T> IdTable<T> {
         self.slots.get(..self.end).unwrap_or_default()
     }
 
-    /// The index of the first slot whose id is `id` or higher. `partition_point` has a path to a panic.
+    /// The index of the first slot whose id is `id` or higher. `partition_point` has a path to a
+    /// panic.
     fn index_of(&self, id: u64) -> usize {
         let (mut low, mut high) = (0, self.end);
         while low < high {

@@ -66,8 +66,8 @@ impl Invalidator {
         if *is_enabled {
             let thread = &self.invalidations.thread;
             thread.store(thread_id(), Ordering::Relaxed);
-            // SAFETY: While we hold the lock, the client stays registered and no `release` in another
-            // thread returns. The core ignores an MR whose `release` has begun.
+            // SAFETY: While we hold the lock, the client stays registered and no `release` in
+            // another thread returns. The core ignores an MR whose `release` has begun.
             unsafe { bindings::rs_peer_invalidate(self.core_context) };
             thread.store(0, Ordering::Relaxed);
         }

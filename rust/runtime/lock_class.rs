@@ -21,8 +21,8 @@
 /// `mapping_lock` there.
 ///
 /// With the dma-buf backend the order is `handler_lock` (in `dma_buf.c`), `PutLock`, the RM lock,
-/// `Export`, and then `SharedTables` or `Stats`. Only `Stats` is taken under a dma-buf's reservation
-/// lock.
+/// `Export`, and then `SharedTables` or `Stats`. Only `Stats` is taken under a dma-buf's
+/// reservation lock.
 ///
 /// A cgroup can make its tasks' allocations wait. So nothing that is charged is allocated under a
 /// lock that the free callback takes, or under `PutLock`. `acquire` cannot avoid a few small

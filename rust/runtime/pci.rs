@@ -9,7 +9,8 @@ use core::{fmt, iter};
 
 /// # Invariants
 ///
-/// Each value owns one reference to the `pci_dev`, which in turn holds its bus and that bus's bridge.
+/// Each value owns one reference to the `pci_dev`, which in turn holds its bus and that bus's
+/// bridge.
 #[derive(PartialEq)]
 pub(crate) struct PciDevice(NonNull<pci_dev>);
 
@@ -24,7 +25,8 @@ impl PciDevice {
     /// # Safety
     ///
     /// `device` must be null, or stay on its bus until the result's last use other than its drop.
-    /// A virtual function's bridges are found through its physical function, which it holds only so long.
+    /// A virtual function's bridges are found through its physical function, which it holds only so
+    /// long.
     pub(crate) unsafe fn from_device(device: *mut bindings::device) -> Option<Self> {
         // SAFETY: By the precondition, the device is null or live. The function takes a reference.
         NonNull::new(unsafe { bindings::rs_pci_get(device) }).map(Self)
@@ -57,8 +59,8 @@ impl PciDevice {
     }
 
     fn upstream_bridge(&self) -> Option<Self> {
-        // SAFETY: The bridge is live by the type invariant, or for a virtual function by the contract
-        // of `from_device`. The function takes a reference to it.
+        // SAFETY: The bridge is live by the type invariant, or for a virtual function by the
+        // contract of `from_device`. The function takes a reference to it.
         NonNull::new(unsafe { bindings::rs_pci_get_upstream_bridge(self.as_raw()) }).map(Self)
     }
 

@@ -13,13 +13,14 @@ pub(super) enum Account {
 const ROOT: Uid = Uid(0);
 
 impl Account {
-    /// For memory. A process counts against its user and its container, so that neither a new uid nor
-    /// a new namespace gains an allowance. The containers that run as root are not one user.
+    /// For memory. A process counts against its user and its container, so that neither a new uid
+    /// nor a new namespace gains an allowance. The containers that run as root are not one user.
     pub(super) fn all_of(process: &Process) -> impl Iterator<Item = Self> + Clone {
         Self::of(process, process.uid == ROOT)
     }
 
-    /// For the log. No container that root has set up is its uid's, since unrelated pods share those.
+    /// For the log. No container that root has set up is its uid's, since unrelated pods share
+    /// those.
     pub(super) fn for_log(process: &Process) -> impl Iterator<Item = Self> + Clone {
         Self::of(process, true)
     }

@@ -2,15 +2,16 @@
 
 //! What the orphaned callback pins of each user and each container hold.
 //!
-//! The RDMA core refunds an MR's charge to `RLIMIT_MEMLOCK` when it is deregistered. An orphan stays
-//! pinned after that, with about 40 bytes of the GPU driver's for each page. A table that the
+//! The RDMA core refunds an MR's charge to `RLIMIT_MEMLOCK` when it is deregistered. An orphan
+//! stays pinned after that, with about 40 bytes of the GPU driver's for each page. A table that the
 //! driver has leaked is as large, and counts here until the module is unloaded.
 
 use super::account::Account;
 use crate::runtime::{IdTable, Process};
 
 /// An account with as many orphans, or as many bytes in them, gets no new callback pin. A process
-/// that exits leaves orphans for a moment, and both limits are above what one job is likely to have.
+/// that exits leaves orphans for a moment, and both limits are above what one job is likely to
+/// have.
 const MAX_PINS: u64 = 4096;
 const MAX_BYTES: u64 = 1 << 40;
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Runs the dma-buf backend's own Rust code through every interleaving of exports, importers and a
-//! free, with the RM lock and the dma-buf's reservation lock. Only the module's C files are replaced.
+//! free, with the RM lock and the dma-buf's reservation lock. Only the module's C files are
+//! replaced.
 
 // Some of what the module offers has callers only in the kernel.
 #![allow(dead_code, unused_imports, unused_macros)]

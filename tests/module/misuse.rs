@@ -70,7 +70,8 @@ fn addresses_cannot_outlive_their_mapping() {
     );
 }
 
-/// A mapping names its page table itself. Neither that link nor the driver's handles are within reach.
+/// A mapping names its page table itself. Neither that link nor the driver's handles are within
+/// reach.
 #[test]
 fn a_mapping_cannot_be_used_with_another_pin() {
     check(

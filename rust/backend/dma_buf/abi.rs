@@ -122,8 +122,8 @@ struct Private<B> {
     buffer: B,
 }
 
-/// Makes a dma-buf of `len` bytes, and returns the current process's descriptor for it. The error is
-/// `ENOMEM` or `EMFILE`.
+/// Makes a dma-buf of `len` bytes, and returns the current process's descriptor for it. The error
+/// is `ENOMEM` or `EMFILE`.
 pub(super) fn install<B: Buffer>(buffer: B, len: u64) -> Result<c_int, Errno> {
     let operations = rs_buffer_ops {
         attach: Some(attach::<B>),

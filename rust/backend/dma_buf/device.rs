@@ -3,7 +3,8 @@
 //! `/dev/rs_peermem`, whose one ioctl `include/rs_peermem.h` defines.
 //!
 //! Anyone may open it. The GPU driver looks for a range only under the caller's process id, and
-//! every range is charged first, so the device grants what `ibv_reg_mr` does under a peer-memory core.
+//! every range is charged first, so the device grants what `ibv_reg_mr` does under a peer-memory
+//! core.
 
 use super::abi::{self, Argument, Device, Exporter};
 use super::charge::Charge;

@@ -13,8 +13,8 @@ use crate::stats::{Cause, Failure, MappingInfo, Recorder, RegionState, Step};
 
 /// The fields are dropped in order, so the pin ends before its charge does.
 pub(super) struct Export {
-    /// One entry for each attachment. The lock is never held while the GPU driver is called, because
-    /// that driver attaches to dma-bufs with the RM lock held.
+    /// One entry for each attachment. The lock is never held while the GPU driver is called,
+    /// because that driver attaches to dma-bufs with the RM lock held.
     importers: Mutex<IdTable<Attached>>,
     region: PersistentRegion,
     _charge: Charge,
@@ -60,8 +60,8 @@ impl Export {
             .inspect_err(|_| self.remove_importer(id))
     }
 
-    /// A device's attachments share one mapping, since neither the GPU driver's memory for a mapping
-    /// nor the IOMMU's is charged to anyone.
+    /// A device's attachments share one mapping, since neither the GPU driver's memory for a
+    /// mapping nor the IOMMU's is charged to anyone.
     fn add_importer(&self, device: &PciDevice) -> Result<(u64, Arc<Mapping>), Failure> {
         let info = MappingInfo {
             device: device.address(),

@@ -4,7 +4,8 @@
 //!
 //! # Safety
 //!
-//! Only the core calls the `extern "C"` functions here, and all of them may sleep. It promises that:
+//! Only the core calls the `extern "C"` functions here, and all of them may sleep. It promises
+//! that:
 //!
 //! - no call is running once `ib_unregister_peer_memory_client` has returned;
 //! - `context` is a value that `acquire` stored, which has not yet been released;

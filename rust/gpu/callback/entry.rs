@@ -35,7 +35,8 @@ pub(super) enum State {
 pub(super) struct PinState {
     pub(super) state: State,
     pub(super) mapping: Option<OwnMapping>,
-    /// There is one exactly while a NIC may have the mapping's addresses, and no invalidation has begun.
+    /// There is one exactly while a NIC may have the mapping's addresses, and no invalidation has
+    /// begun.
     pub(super) invalidator: Option<Invalidator>,
     /// `None` for a probe.
     pub(super) listing: Option<Listing>,
@@ -84,7 +85,8 @@ pub(super) fn revoke(entry: &CallbackEntry) {
     // RM lock and would wait for `mapping_lock`, whose owner may be waiting for the RM lock.
     if let Some(invalidator) = invalidator {
         invalidator.invalidate();
-        // The mapping has stayed in the entry, so that a deregistration can end it before its NIC goes.
+        // The mapping has stayed in the entry, so that a deregistration can end it before its NIC
+        // goes.
         entry.lock().unmap();
     }
 }

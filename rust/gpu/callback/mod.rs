@@ -2,9 +2,9 @@
 
 //! Callback pins, which the driver ends when the program frees their memory.
 //!
-//! The driver calls the free callback in any task, under the RM lock. When the callback returns, the
-//! driver frees the page table and the memory. `Documentation/lifetimes.md` has the
-//! races, and `runtime/lock_class.rs` the order of the locks.
+//! The driver calls the free callback in any task, under the RM lock. When the callback returns,
+//! the driver frees the page table and the memory. `Documentation/lifetimes.md` has the races, and
+//! `runtime/lock_class.rs` the order of the locks.
 
 mod entry;
 mod pin;

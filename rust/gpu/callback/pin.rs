@@ -71,8 +71,8 @@ impl CallbackPin {
     ///
     /// # Safety
     ///
-    /// `table` must be of the pin's pages, from the only get with its token. After an error the pin must only be
-    /// dropped.
+    /// `table` must be of the pin's pages, from the only get with its token. After an error the pin
+    /// must only be dropped.
     pub(in crate::gpu) unsafe fn adopt(&self, table: RawTable) -> Result<(), Failure> {
         let mut pin = self.lock_unrevoked()?;
         // SAFETY: The free callback has not come, and cannot return while we hold the `Pin` lock.

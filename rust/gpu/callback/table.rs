@@ -51,7 +51,8 @@ impl CallbackTable {
     pub(in crate::gpu) fn new() -> Result<Self, Errno> {
         let slots = Box::new(Mutex::new(Slots::new(), LockClass::CallbackTable)?)?;
         let data = ptr::from_ref::<Mutex<_>>(&slots).cast();
-        // SAFETY: `data` is what `on_free` expects, and `drop` frees it only after the last callback.
+        // SAFETY: `data` is what `on_free` expects, and `drop` frees it only after the last
+        // callback.
         Errno::check(unsafe { bindings::rs_p2p_set_free_handler(Some(on_free), data) })?;
         Ok(Self {
             slots: ManuallyDrop::new(slots),
@@ -92,8 +93,8 @@ impl Drop for CallbackTable {
     }
 }
 
-/// Waits for a free callback that has dropped the module's last reference, and has not yet returned.
-/// Returns false if it could not, as from within a callback.
+/// Waits for a free callback that has dropped the module's last reference, and has not yet
+/// returned. Returns false if it could not, as from within a callback.
 ///
 /// Callbacks run under the RM lock. So does any get, even this one of a page that no process
 /// has. RM answers `EINVAL` only once it has the lock.

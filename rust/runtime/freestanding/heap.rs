@@ -12,7 +12,8 @@ use core::ptr::NonNull;
 fn allocate<T>(count: usize, is_charged: bool) -> Result<NonNull<T>, Errno> {
     // The kernel promises no greater alignment, and gives no real address for zero bytes.
     const { assert!(align_of::<T>() <= align_of::<u64>() && size_of::<T>() != 0) };
-    // SAFETY: The function has no precondition but that it may sleep. It fails if the size overflows.
+    // SAFETY: The function has no precondition but that it may sleep. It fails if the size
+    // overflows.
     let block =
         unsafe { bindings::rs_kvmalloc_array(count as u64, size_of::<T>() as u64, is_charged) };
     NonNull::new(block.cast()).ok_or(Errno::ENOMEM)

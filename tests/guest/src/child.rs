@@ -181,8 +181,9 @@ fn churn_pieces() {
     });
 }
 
-/// Two threads register one buffer, while a third keeps replacing the memory in its middle. Each new
-/// memory is stamped with its number, and a region must show the stamp that was current when it was made.
+/// Two threads register one buffer, while a third keeps replacing the memory in its middle. Each
+/// new memory is stamped with its number, and a region must show the stamp that was current when it
+/// was made.
 fn churn_stamped(gpu: &Gpu, size: u64, replace: fn(&Gpu)) {
     /// Odd while the memory is being replaced.
     static STAMP: AtomicU64 = AtomicU64::new(1);

@@ -81,7 +81,8 @@ impl Gpu {
             size,
             host,
         };
-        // SAFETY: The argument is the one that these ioctls take. For a copy, it names that many bytes.
+        // SAFETY: The argument is the one that these ioctls take. For a copy, it names that many
+        // bytes.
         match unsafe { libc::ioctl(self.0.as_raw_fd(), command.into(), &range) } {
             0 => Ok(()),
             _ => Err(sim::errno()),

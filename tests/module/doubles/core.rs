@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The peer-memory core's list of clients, and its calls for one MR. The caller supplies their order.
+//! The peer-memory core's list of clients, and its calls for one MR. The caller supplies their
+//! order.
 
 use crate::bindings::rs_peer_ops;
 use crate::runtime::{Errno, Segment};

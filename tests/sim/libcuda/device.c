@@ -4,6 +4,7 @@
  */
 #include <glob.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -84,5 +85,13 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
 	if (attribute < 1 || attribute >= CU_DEVICE_ATTRIBUTE_MAX)
 		return CUDA_ERROR_INVALID_VALUE;
 	*value = attribute == CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID ? 4 : attributes[attribute - 1];
+	/* What a GB10 is reported to answer. */
+	if (getenv("SIM_CUDA_INTEGRATED")) {
+		if (attribute == CU_DEVICE_ATTRIBUTE_INTEGRATED)
+			*value = 1;
+		if (attribute == CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED ||
+		    attribute == CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED)
+			*value = 0;
+	}
 	return CUDA_SUCCESS;
 }

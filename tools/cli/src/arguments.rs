@@ -28,7 +28,7 @@ pub enum Command {
     /// Give a verdict for each route, then what is wrong and the fix
     ///
     /// It changes nothing, and needs no root. The exit status is 0 if some route works, 1 if none
-    /// does, and 2 if it could not run or could not tell.
+    /// does or a device is lost, and 2 if it could not run or could not tell.
     Doctor(Doctor),
     /// Write what doctor reads to a small archive, for a bug report
     ///
@@ -102,6 +102,9 @@ pub enum RouteName {
     /// ibv_reg_dmabuf_mr, by the program or by `rs-peermem run`
     #[value(aliases = ["dma_buf", "dmabuf"])]
     DmaBuf,
+    /// ibv_reg_mr on cudaHostAlloc memory, as on DGX Spark, Thor and GeForce
+    #[value(aliases = ["host_memory", "host"])]
+    HostMemory,
 }
 
 impl RouteName {
@@ -109,6 +112,7 @@ impl RouteName {
         match self {
             Self::PeerMemory => Route::PeerMemory,
             Self::DmaBuf => Route::DmaBuf,
+            Self::HostMemory => Route::HostMemory,
         }
     }
 }
@@ -168,8 +172,8 @@ pub struct Status {
     /// Print metrics, for node_exporter's textfile collector
     #[arg(long, conflicts_with = "json")]
     pub prometheus: bool,
-    /// Show only this Slurm job. Exit with 0 if it holds no registered memory, 1 if it does, and 2 if
-    /// that cannot be told
+    /// Show only this Slurm job. Exit with 0 if it holds no registered memory, 1 if it does, and 2
+    /// if that cannot be told
     #[arg(long, value_name = "ID", conflicts_with_all = ["prometheus", "pid"])]
     pub job: Option<u64>,
     /// Show only this process, and what it holds of one that has ended
@@ -185,6 +189,9 @@ pub struct Selftest {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Exit with 1 unless this route passes on every GPU; may be repeated
+    #[arg(long, value_name = "ROUTE", ignore_case = true, value_delimiter = ',')]
+    pub require: Vec<RouteName>,
     /// Test only this GPU: 0 or GPU0 as CUDA numbers them, or a PCI address
     #[arg(long, value_name = "GPU", value_parser = names::gpu)]
     pub gpu: Option<names::Gpu>,

@@ -103,7 +103,10 @@ fn brief(diagnosis: &Diagnosis) -> Page {
     page.line(match &diagnosis.verdict {
         Verdict::Sound => {
             let titles: Vec<&str> = diagnosis.routes.working().map(Route::title).collect();
-            format!("ok: GPU memory is reached by {}", titles.join(" and by "))
+            match diagnosis.routes.working().eq([Route::HostMemory]) {
+                true => "ok: RDMA works on host memory".into(),
+                false => format!("ok: GPU memory is reached by {}", titles.join(" and by ")),
+            }
         }
         Verdict::Finding(index) => {
             let finding = &diagnosis.findings[*index];

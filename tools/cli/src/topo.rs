@@ -6,7 +6,7 @@ use crate::arguments;
 use crate::output::{self, Page};
 use anyhow::{ensure, Result};
 use rs_peermem_doctor::root;
-use rs_peermem_doctor::topology::{Nic, Path, Topology};
+use rs_peermem_doctor::topology::{Management, Nic, Path, Topology};
 use rs_peermem_host::facts::{PciDevice, Port};
 use rs_peermem_host::{gigabits, quote};
 use serde::Serialize;
@@ -16,6 +16,7 @@ use std::process::ExitCode;
 /// An EC2 p5 has this many NICs. Of more, only each GPU's best is drawn.
 const MAX_COLUMNS: usize = 32;
 
+const BLOCKED: &str = "blocked";
 const LEGEND: [&str; 3] = [
     "PIX: one switch. PXB: several switches. PHB: one root complex.",
     "NODE: two root complexes of one NUMA node. SYS: farther. xN: the narrowest link on the way.",
@@ -54,6 +55,7 @@ struct NicJson<'a> {
     numa_node: Option<u32>,
     is_down: bool,
     is_management: bool,
+    management_reason: Option<&'static str>,
     physical_function: Option<&'a str>,
     firmware: Option<&'a str>,
     ports: &'a [Port],
@@ -106,6 +108,7 @@ fn json<'a>(topology: &Topology<'a>) -> Json<'a> {
         numa_node: nic.device.and_then(|device| device.numa_node),
         is_down: nic.rdma.is_down,
         is_management: nic.management.is_some(),
+        management_reason: nic.management.map(Management::reason),
         physical_function: nic.parent.map(|parent| &*parent.address),
         firmware: nic.rdma.firmware.as_deref(),
         ports: &nic.rdma.ports,
@@ -120,7 +123,7 @@ fn json<'a>(topology: &Topology<'a>) -> Json<'a> {
 fn environment(topology: &Topology<'_>) -> Option<Page> {
     let nics = topology.nics_for_jobs();
     let ports = nics.iter().flat_map(|nic| {
-        nic.live_ports()
+        nic.usable_ports()
             .map(|port| format!("{}:{}", nic.name, port.number))
     });
     let list = ports.collect::<Vec<_>>().join(",");
@@ -175,11 +178,19 @@ fn page(topology: &Topology<'_>) -> Page {
         (true, _) => page.line("There is no NVIDIA GPU."),
         (_, true) => page.line("There is no RDMA NIC on PCI."),
         _ => {
-            page.table(&table(topology, &shown, &best));
+            let rows = table(topology, &shown, &best);
+            page.table(&rows);
             page.line("");
             LEGEND.iter().for_each(|line| page.line(line));
+            if rows.iter().flatten().any(|cell| cell.ends_with(BLOCKED)) {
+                page.line(format!(
+                    "{BLOCKED}: the NIC cannot reach that GPU. `rs-peermem doctor` says why."
+                ));
+            }
         }
     }
+    add_roce_ports(&shown, &mut page);
+    add_management_nics(&shown, &mut page);
     if shown.len() < on_pci.len() {
         let hidden = on_pci.len() - shown.len();
         page.line(format!(
@@ -187,6 +198,54 @@ fn page(topology: &Topology<'_>) -> Page {
         ));
     }
     page
+}
+
+fn add_roce_ports(nics: &[&Nic<'_>], page: &mut Page) {
+    let mut rows = vec![["PORT", "GID INDEX", "MTU"].map(String::from).to_vec()];
+    for (nic, port) in nics
+        .iter()
+        .flat_map(|nic| nic.rdma.ports.iter().map(move |port| (nic, port)))
+    {
+        let Some(roce) = &port.roce else { continue };
+        let gid = roce.gid.map(|gid| {
+            format!(
+                "{} (RoCE v{}, {})",
+                gid.index,
+                1 + u8::from(gid.is_roce_v2),
+                gid.kind.name()
+            )
+        });
+        let mtu = roce
+            .mtu
+            .zip(roce.rdma_mtu())
+            .map(|(mtu, for_rdma)| format!("{mtu} ({for_rdma} for RDMA)"));
+        rows.push(vec![
+            format!("{}:{}", nic.rdma.name, port.number),
+            gid.unwrap_or("none".into()),
+            mtu.unwrap_or("?".into()),
+        ]);
+    }
+    if rows.len() > 1 {
+        page.line("");
+        page.table(&rows);
+    }
+}
+
+fn add_management_nics(nics: &[&Nic<'_>], page: &mut Page) {
+    let mut by_reason: BTreeMap<Management, Vec<&str>> = BTreeMap::new();
+    for nic in nics {
+        if let Some(management) = nic.management {
+            by_reason
+                .entry(management)
+                .or_default()
+                .push(&nic.rdma.name);
+        }
+    }
+    for (management, names) in by_reason {
+        page.line("");
+        page.line(format!("Taken for a management NIC: {}", names.join(", ")));
+        page.line(format!("  because {}", management.reason()));
+    }
 }
 
 #[derive(Default)]
@@ -251,17 +310,20 @@ fn table<'a>(
         .collect()];
     for (index, (gpu, best)) in topology.gpus.iter().zip(best).enumerate() {
         let mut row = vec![format!("GPU{index}")];
-        row.extend(
-            nics.iter()
-                .filter_map(|nic| Some(cell(topology.path(gpu, nic)?, nic))),
-        );
+        row.extend(nics.iter().filter_map(|nic| {
+            Some(cell(
+                topology.path(gpu, nic)?,
+                nic,
+                topology.reaches_by_any_route(gpu, nic),
+            ))
+        }));
         row.push(best.map_or("none".into(), |nic| nic.rdma.name.clone()));
         rows.push(row);
     }
     rows
 }
 
-fn cell(path: Path, nic: &Nic<'_>) -> String {
+fn cell(path: Path, nic: &Nic<'_>, is_reached: bool) -> String {
     let mut words = vec![path.distance.name().to_owned()];
     words.extend(path.width.map(|lanes| format!("x{lanes}")));
     let marks = [
@@ -269,6 +331,7 @@ fn cell(path: Path, nic: &Nic<'_>) -> String {
         (path.redirects.is_none(), "ACS?"),
         (path.is_data_direct, "DD"),
         (nic.rdma.is_down, "down"),
+        (path.obstacle.is_some() && !is_reached, BLOCKED),
     ];
     words.extend(
         marks

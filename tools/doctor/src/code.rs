@@ -2,7 +2,7 @@
 
 //! The kinds of finding.
 
-use rs_peermem_host::Diagnostic;
+use rs_peermem_host::{version_numbers, Diagnostic};
 use strum::{IntoStaticStr, VariantArray};
 
 pub type Finding = Diagnostic<Code>;
@@ -12,30 +12,37 @@ pub type Finding = Diagnostic<Code>;
 #[strum(serialize_all = "kebab-case")]
 pub enum Code {
     AcsRedirect,
-
     Bar1Small,
     BlocksOperator,
     ChipsetUnsupported,
     ClientNotLoaded,
     DataDirectIsolated,
+    DeviceLost,
     DiffersFromBaseline,
     DmaBufOnly,
     FarNic,
     FirmwareDiffers,
     GpuUnsupported,
     IommuTranslating,
+    KexecHandover,
+    LibraryMissing,
     LicenceConflict,
     LinkDegraded,
     MemlockLow,
     MemoryPeersAbsent,
     ModuleUnsupported,
+    MtuDiffers,
     NcclNeedsSetting,
+    NextBootUnready,
     NextKernelUnready,
     NicDown,
+    NicHalfDown,
     NicSlow,
     NicUnbound,
     NicUnsupported,
+    NoAddress,
     NoDeviceNode,
+    NoGid,
     NoGpu,
     NoGpuDriver,
     NoLivePort,
@@ -65,6 +72,32 @@ impl Code {
         self.into()
     }
 
+    /// Whether the snapshots of `release` have the facts behind this finding.
+    pub fn is_seen_by(self, release: &str) -> bool {
+        use Code::*;
+        let is_from_0_3 = matches!(
+            self,
+            DeviceLost
+                | KexecHandover
+                | LibraryMissing
+                | MtuDiffers
+                | NextBootUnready
+                | NicHalfDown
+                | NoAddress
+                | NoGid
+        );
+        !is_from_0_3 || version_numbers(release)[..] >= [0, 3][..]
+    }
+
+    /// Whether an error of this kind fails a host on which some route still works.
+    pub fn fails_the_host(self) -> bool {
+        use Code::*;
+        matches!(
+            self,
+            DeviceLost | DiffersFromBaseline | NicDown | NicUnbound | NoGid
+        )
+    }
+
     /// Whether the finding's fix also holds inside a container. The others change the host, whose
     /// distribution a container does not show.
     pub fn is_fixed_in_a_container(self) -> bool {
@@ -73,6 +106,11 @@ impl Code {
             self,
             DmaBufOnly
                 | GpuUnsupported
+                | FarNic
+                | LibraryMissing
+                | NoAddress
+                | NoGid
+                | MtuDiffers
                 | MemlockLow
                 | MemoryPeersAbsent
                 | NcclNeedsSetting

@@ -3,7 +3,7 @@
 //! The doctor's result for one host: the routes, the findings in order, and the verdict.
 
 use crate::checks::Context;
-use crate::code::{Code, Finding};
+use crate::code::Finding;
 use crate::ignore::Ignored;
 use crate::needs;
 use crate::routes::{Route, Routes, State};
@@ -11,6 +11,8 @@ use crate::suggestion::{self, Suggestion};
 use crate::topology::Topology;
 use rs_peermem_host::{Severity, Step};
 use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::hash::Hash;
 
 /// What the user asks of the host. By default, that some route works.
 #[derive(Default)]
@@ -44,7 +46,8 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     pub fn of(topology: &Topology<'_>, demands: Demands) -> Self {
-        let (routes, required) = (needs::routes(topology), &demands.required[..]);
+        let required = &demands.required[..];
+        let routes = needs::routes(topology, required);
         let mut found = needs::findings(&Context {
             topology,
             routes: &routes,
@@ -56,19 +59,21 @@ impl Diagnosis {
         let is_kept = |finding: &Finding| !demands.ignored.covers(finding);
         let has_root_cause = found.causes.iter().any(is_kept);
 
-        let mut findings = Vec::new();
-        for mut finding in found.causes.into_iter().chain(found.others).filter(is_kept) {
+        let mut findings: Vec<Finding> = found.causes.into_iter().chain(found.others).collect();
+        for finding in &mut findings {
             if topology.facts.system.container.is_some() && !finding.code.is_fixed_in_a_container()
             {
                 finding.fix = vec![Step::note(
                     "This is a container. Run `rs-peermem doctor` on its host, for the fix there.",
                 )];
             }
-            merge(&mut findings, finding);
         }
-        for finding in demands.deviations.into_iter().filter(is_kept) {
-            merge(&mut findings, finding);
-        }
+        let findings = merged(
+            findings
+                .into_iter()
+                .chain(demands.deviations)
+                .filter(is_kept),
+        );
 
         let first_at = |severity| {
             findings
@@ -79,10 +84,13 @@ impl Diagnosis {
             && routes.working().next().is_none();
         let verdict = match routes.first_lacking(required) {
             None => {
-                let deviation = findings
-                    .iter()
-                    .position(|finding| finding.code == Code::DiffersFromBaseline);
-                let cause = demands.fail_on.and_then(first_at).or(deviation);
+                let is_fatal = |finding: &Finding| {
+                    finding.severity == Severity::Error && finding.code.fails_the_host()
+                };
+                let cause = demands
+                    .fail_on
+                    .and_then(first_at)
+                    .or(findings.iter().position(is_fatal));
                 cause.map_or(Verdict::Sound, Verdict::Finding)
             }
             Some(_) if is_unknown && first_at(Severity::Error).is_none() => Verdict::Unknown,
@@ -99,24 +107,31 @@ impl Diagnosis {
     }
 }
 
-/// Adds `new` to a like finding if there is one, so that each is given once with all its devices.
-fn merge(findings: &mut Vec<Finding>, new: Finding) {
-    fn unite<T: PartialEq>(known: &mut Vec<T>, new: Vec<T>) {
-        for item in new {
-            if !known.contains(&item) {
-                known.push(item);
+/// Joins like findings, so that each is given once with all its devices.
+fn merged(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
+    fn drop_repeats<T: Clone + Eq + Hash>(items: &mut Vec<T>) {
+        let mut seen = HashSet::new();
+        items.retain(|item| seen.insert(item.clone()));
+    }
+
+    let mut all: Vec<Finding> = Vec::new();
+    for new in findings {
+        let is_like = |known: &&mut Finding| {
+            (known.code, known.severity, &known.summary) == (new.code, new.severity, &new.summary)
+        };
+        match all.iter_mut().find(is_like) {
+            Some(known) => {
+                known.devices.extend(new.devices);
+                known.evidence.extend(new.evidence);
+                known.fix.extend(new.fix);
             }
+            None => all.push(new),
         }
     }
-    let is_like = |it: &&mut Finding| {
-        (it.code, it.severity, &it.summary) == (new.code, new.severity, &new.summary)
-    };
-    match findings.iter_mut().find(is_like) {
-        Some(known) => {
-            unite(&mut known.devices, new.devices);
-            unite(&mut known.evidence, new.evidence);
-            unite(&mut known.fix, new.fix);
-        }
-        None => findings.push(new),
+    for finding in &mut all {
+        drop_repeats(&mut finding.devices);
+        drop_repeats(&mut finding.evidence);
+        drop_repeats(&mut finding.fix);
     }
+    all
 }

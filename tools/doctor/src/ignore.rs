@@ -35,7 +35,8 @@ impl Ignored {
             let nic = facts
                 .nics()
                 .find(|nic| nic.name.eq_ignore_ascii_case(&name));
-            let gpu = names::gpu_number(word).and_then(|number| facts.gpus().nth(number as usize));
+            let gpu =
+                names::gpu_number(word).and_then(|number| facts.own_gpus().nth(number as usize));
             let is_a_name = word.contains(|c: char| c.is_ascii_digit()) && !word.contains('-');
             ensure!(
                 nic.is_some() || is_a_name || name.ends_with(|c: char| c.is_ascii_digit()),

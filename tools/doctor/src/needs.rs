@@ -1,13 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! What RDMA to a GPU needs, in the order of root causes. This one table gives each route's verdict,
-//! the order of the findings, and what was not checked.
+//! What RDMA to a GPU needs, in the order of root causes. This one table gives each route's
+//! verdict, the order of the findings, and what was not checked.
 
-use crate::checks::{devices, limits, links, pcie, platform, ports, readiness, software};
+use crate::checks::{
+    devices, libraries, limits, links, pcie, platform, ports, readiness, roce, software,
+};
 use crate::checks::{Condition, Context, Unread};
 use crate::code::Finding;
 use crate::routes::{Route, RouteStatus, Routes, State};
 use crate::topology::Topology;
+use rs_peermem_host::Severity;
 
 struct Need {
     kind: Kind,
@@ -39,8 +42,10 @@ enum Name {
     RdmaDevice,
     DeviceNodes,
     LivePort,
+    Gid,
     Path,
     Software,
+    Pinning,
 }
 
 /// A route's verdict names what is lacking in its set-up before a fault in its hardware.
@@ -66,7 +71,7 @@ const fn essential(
 
 use {Layer::*, Name::*};
 const DEVICES: &[Name] = &[Platform, Gpu, RdmaDevice];
-const PORTS: &[Name] = &[Platform, Gpu, RdmaDevice, DeviceNodes, LivePort];
+const PORTS: &[Name] = &[Platform, Gpu, RdmaDevice, DeviceNodes, LivePort, Gid];
 
 #[rustfmt::skip]
 const NEEDS: &[Need] = &[
@@ -74,11 +79,15 @@ const NEEDS: &[Need] = &[
     need(essential(Gpu, SetUp, &[Platform], devices::has_gpu), devices::unread_pci, devices::missing_gpus),
     need(essential(RdmaDevice, SetUp, &[Platform], devices::has_nic), devices::unread_nics, devices::missing_nics),
     need(essential(DeviceNodes, Hardware, &[Platform, Gpu], devices::has_nodes), nothing, devices::missing_nodes),
-    need(essential(LivePort, Hardware, DEVICES, ports::has_live_port), nothing, ports::no_live_port),
+    need(essential(LivePort, Hardware, DEVICES, ports::has_live_port), nothing, ports::lost_or_dead),
+    need(essential(Gid, Hardware, &[Platform, Gpu, RdmaDevice, DeviceNodes, LivePort], roce::has_gid), roce::unread, roce::no_gid),
     need(essential(Path, Hardware, DEVICES, pcie::has_path), nothing, pcie::obstacles),
     need(essential(Software, SetUp, &[Platform, RdmaDevice], software::conditions), software::unread, software::check),
+    need(essential(Pinning, Hardware, DEVICES, limits::can_pin), nothing, limits::kexec_handover),
     need(Kind::DesirableOfPorts, nothing, software::unused_nics),
     need(Kind::DesirableOfPorts, ports::unread, ports::check),
+    need(Kind::DesirableOfPorts, nothing, roce::check),
+    need(Kind::Desirable, nothing, libraries::check),
     need(Kind::Desirable, readiness::unread, readiness::check),
     need(Kind::Desirable, limits::unread, limits::check),
     need(Kind::Desirable, pcie::unread, pcie::check),
@@ -111,29 +120,34 @@ fn verdict(conditions: &[Condition]) -> (State, Option<String>) {
     }
 }
 
-pub fn routes(topology: &Topology<'_>) -> Routes {
-    let status = |route| {
-        let of_layer = |wanted| -> Vec<Condition> {
-            let of_need = |need: &Need| match need.kind {
-                Kind::Essential {
-                    layer, conditions, ..
-                } if layer == wanted => conditions(topology, route),
-                _ => Vec::new(),
-            };
-            NEEDS.iter().flat_map(of_need).collect()
-        };
-        let set_up = of_layer(SetUp);
-        let (state, lack) = verdict(&[&set_up[..], &of_layer(Hardware)].concat());
-        RouteStatus {
-            route,
-            state,
-            reason: lack.unwrap_or_else(|| software::how_it_works(topology, route)),
-            software: verdict(&set_up).0,
-        }
-    };
+pub fn routes(topology: &Topology<'_>, required: &[Route]) -> Routes {
+    let status = |route| status(topology, route);
     Routes {
         peer_memory: status(Route::PeerMemory),
         dma_buf: status(Route::DmaBuf),
+        host_memory: required
+            .contains(&Route::HostMemory)
+            .then(|| status(Route::HostMemory)),
+    }
+}
+
+fn status(topology: &Topology<'_>, route: Route) -> RouteStatus {
+    let of_layer = |wanted| -> Vec<Condition> {
+        let of_need = |need: &Need| match need.kind {
+            Kind::Essential {
+                layer, conditions, ..
+            } if layer == wanted => conditions(topology, route),
+            _ => Vec::new(),
+        };
+        NEEDS.iter().flat_map(of_need).collect()
+    };
+    let set_up = of_layer(SetUp);
+    let (state, lack) = verdict(&[&set_up[..], &of_layer(Hardware)].concat());
+    RouteStatus {
+        route,
+        state,
+        reason: lack.unwrap_or_else(|| software::how_it_works(topology, route)),
+        software: verdict(&set_up).0,
     }
 }
 
@@ -145,42 +159,73 @@ pub struct Findings {
 }
 
 pub fn findings(context: &Context<'_>) -> Findings {
+    let Context {
+        topology,
+        routes,
+        required,
+    } = *context;
+    let wants_only_host_memory =
+        !required.is_empty() && required.iter().all(|route| *route == Route::HostMemory);
+    let uses_host_memory = wants_only_host_memory || topology.facts.has_only_host_memory();
+    let usable: &[Route] = if uses_host_memory {
+        &[Route::HostMemory]
+    } else {
+        &Route::OF_GPU
+    };
     let (mut findings, mut unmet) = (Findings::default(), Vec::new());
-    let has_lacking_route = context.routes.first_lacking(context.required).is_some();
     for need in NEEDS {
         let follows = |after: &[Name]| !after.iter().any(|name| unmet.contains(name));
-        let (is_reached, is_cause) = match need.kind {
-            Kind::Essential {
-                name,
-                conditions,
-                after,
-                ..
-            } => {
-                let state = |route: &Route| verdict(&conditions(context.topology, *route)).0;
-                let is_lacking = |route: &Route| state(route) != State::Works;
-                let is_cause = match context.required {
-                    [] => Route::OF_GPU.iter().all(is_lacking),
-                    required => required.iter().any(is_lacking),
-                };
-                let is_reached = follows(after);
-                if Route::OF_GPU
-                    .iter()
-                    .all(|route| state(route) == State::Unavailable)
-                {
-                    unmet.push(name);
+        let Kind::Essential {
+            name,
+            conditions,
+            after,
+            ..
+        } = need.kind
+        else {
+            let is_reached = match need.kind {
+                Kind::DesirableOfPorts => follows(PORTS),
+                _ if uses_host_memory => follows(PORTS),
+                _ => {
+                    routes.all().any(|status| status.state == State::Works)
+                        || follows(PORTS)
+                            && unmet.is_empty()
+                            && software::has_unknown_driver(topology)
                 }
-                (is_reached, is_cause && has_lacking_route)
-            }
-            Kind::Desirable => (context.routes.working().next().is_some(), false),
-            Kind::DesirableOfPorts => (follows(PORTS), false),
+            };
+            findings.others.extend(
+                is_reached
+                    .then(|| (need.findings)(context))
+                    .into_iter()
+                    .flatten(),
+            );
+            continue;
         };
-        let list = if is_cause {
-            &mut findings.causes
+        let state = |route: &Route| verdict(&conditions(topology, *route)).0;
+        let is_lacking = |route: &Route| state(route) != State::Works;
+        let mut found = if follows(after) {
+            (need.findings)(context)
         } else {
-            &mut findings.others
+            Vec::new()
         };
-        if is_reached {
-            list.extend((need.findings)(context));
+        let is_cause = match required {
+            [] => Route::OF_GPU.iter().all(is_lacking),
+            _ => required.iter().any(is_lacking),
+        };
+        // What stops only the routes to GPU memory is then no fault.
+        if wants_only_host_memory && !is_cause && Route::OF_GPU.iter().any(is_lacking) {
+            found
+                .iter_mut()
+                .for_each(|finding| finding.severity = Severity::Info);
+        }
+        match is_cause && routes.first_lacking(required).is_some() {
+            true => findings.causes.extend(found),
+            false => findings.others.extend(found),
+        }
+        if usable
+            .iter()
+            .all(|route| state(route) == State::Unavailable)
+        {
+            unmet.push(name);
         }
     }
     findings

@@ -8,6 +8,8 @@ use serde::Serialize;
 pub enum Route {
     PeerMemory,
     DmaBuf,
+    /// Plain RDMA on `cudaHostAlloc` memory, which is all that some GPUs have.
+    HostMemory,
 }
 
 impl Route {
@@ -18,6 +20,7 @@ impl Route {
         match self {
             Self::PeerMemory => "peer-memory",
             Self::DmaBuf => "dma-buf",
+            Self::HostMemory => "host-memory",
         }
     }
 
@@ -25,6 +28,7 @@ impl Route {
         match self {
             Self::PeerMemory => "peer memory",
             Self::DmaBuf => "dma-buf",
+            Self::HostMemory => "host memory",
         }
     }
 }
@@ -54,11 +58,16 @@ pub struct RouteStatus {
 pub struct Routes {
     pub peer_memory: RouteStatus,
     pub dma_buf: RouteStatus,
+    /// `None` unless it is required.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub host_memory: Option<RouteStatus>,
 }
 
 impl Routes {
     pub fn all(&self) -> impl Iterator<Item = &RouteStatus> {
-        [&self.peer_memory, &self.dma_buf].into_iter()
+        [&self.peer_memory, &self.dma_buf]
+            .into_iter()
+            .chain(&self.host_memory)
     }
 
     pub fn working(&self) -> impl Iterator<Item = Route> + '_ {

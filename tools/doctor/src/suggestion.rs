@@ -15,17 +15,15 @@ pub struct Suggestion {
 
 /// For the nearest pair that the first working route serves.
 pub fn of(topology: &Topology<'_>, routes: &Routes) -> Option<Suggestion> {
-    let route = routes.working().next()?;
+    let route = routes.working().find(|route| *route != Route::HostMemory)?;
     let pairs = topology.usable_gpus().filter_map(|gpu| {
-        let nic = *topology
-            .best_of(gpu, |nic| topology.takes(route, nic))
-            .first()?;
+        let nic = topology.best_for(route, gpu)?;
         Some((gpu, nic, topology.path(gpu, nic)?))
     });
     let (gpu, nic, _) = pairs.min_by_key(|(.., path)| (path.obstacle, path.distance))?;
     let (address, name) = (quote(&gpu.address), quote(&nic.rdma.name));
 
-    // CUDA numbers GPUs of different kinds in an order of its own, and a container may lack some.
+    // CUDA numbers GPUs of different kinds in an order of its own.
     let are_alike = topology
         .gpus
         .iter()
@@ -43,7 +41,12 @@ pub fn of(topology: &Topology<'_>, routes: &Routes) -> Option<Suggestion> {
     if route == Route::DmaBuf {
         options += " --use_cuda_dmabuf";
     }
-    if let Some(port) = nic.rdma.live_ports().next().filter(|port| port.number > 1) {
+    if let Some(port) = nic
+        .rdma
+        .usable_ports()
+        .next()
+        .filter(|port| port.number > 1)
+    {
         options += &format!(" -i {}", port.number);
     }
     Some(match nic.rdma.is_efa() {

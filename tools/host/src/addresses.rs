@@ -2,9 +2,10 @@
 
 //! An RDMA port's LID, GIDs and P_Keys. They identify a host, so no snapshot holds them.
 
-use crate::sysfs::value;
+use crate::sysfs::{exists, value};
 use crate::Host;
 use std::net::Ipv6Addr;
+use std::path::{Path, PathBuf};
 
 const DEFAULT_PKEY: u16 = 0xffff;
 
@@ -12,19 +13,37 @@ pub struct Gid {
     pub index: u8,
     pub address: Ipv6Addr,
     pub is_roce_v2: bool,
+    /// The network interface that it belongs to, on RoCE.
+    pub interface: Option<String>,
 }
 
-/// A port's directory in sysfs.
-pub struct Tables(Host);
+impl Gid {
+    /// From best to worst. A link-local address crosses no router, and neither does RoCE v1.
+    fn rank(&self) -> [bool; 3] {
+        [
+            self.address.is_unicast_link_local(),
+            !self.is_roce_v2,
+            self.address.to_ipv4_mapped().is_none(),
+        ]
+    }
+}
 
-impl Tables {
-    pub fn of(host: &Host, nic: &str, port: u32) -> Option<Self> {
+pub struct Tables<'a> {
+    host: &'a Host,
+    /// The port's directory in sysfs.
+    port: Host,
+}
+
+impl<'a> Tables<'a> {
+    pub fn of(host: &'a Host, nic: &str, port: u32) -> Option<Self> {
         let dir = format!("/sys/class/infiniband/{nic}/ports/{port}");
-        host.below(dir.as_ref()).ok().map(Self)
+        host.below(dir.as_ref())
+            .ok()
+            .map(|port| Self { host, port })
     }
 
     fn hex(&self, file: &str) -> Option<u16> {
-        u16::from_str_radix(value(&self.0, file)?.trim_start_matches("0x"), 16).ok()
+        u16::from_str_radix(value(&self.port, file)?.trim_start_matches("0x"), 16).ok()
     }
 
     /// `None` until a subnet manager has given the port one.
@@ -43,20 +62,51 @@ impl Tables {
         }
     }
 
-    /// `None` for an empty slot.
+    pub fn has_gid_table(&self) -> bool {
+        self.slot(0).is_some()
+    }
+
+    fn slot(&self, index: u8) -> Option<Ipv6Addr> {
+        value(&self.port, format!("gids/{index}"))?.parse().ok()
+    }
+
+    /// `None` for an empty slot, which some drivers show with the link-local prefix.
     pub fn gid(&self, index: u8) -> Option<Gid> {
-        let address: Ipv6Addr = value(&self.0, format!("gids/{index}"))?.parse().ok()?;
-        let kind = || value(&self.0, format!("gid_attrs/types/{index}"));
-        (!address.is_unspecified()).then(|| Gid {
+        let is_empty =
+            |address: &Ipv6Addr| matches!(address.segments(), [0 | 0xfe80, 0, 0, 0, 0, 0, 0, 0]);
+        let attribute = |name: &str| value(&self.port, format!("gid_attrs/{name}/{index}"));
+        Some(Gid {
             index,
-            address,
-            is_roce_v2: kind().is_some_and(|kind| kind.contains("v2")),
+            address: self.slot(index).filter(|address| !is_empty(address))?,
+            is_roce_v2: attribute("types").is_some_and(|kind| kind.contains("v2")),
+            interface: attribute("ndevs"),
         })
     }
 
-    /// The GID that a RoCE connection should use.
+    /// The GID that a RoCE connection should use, of those whose interfaces are in this network
+    /// namespace.
     pub fn best_gid(&self) -> Option<Gid> {
-        let gids = (0..=u8::MAX).filter_map(|index| self.gid(index));
-        gids.min_by_key(|gid| (!gid.is_roce_v2, gid.address.to_ipv4_mapped().is_none()))
+        let is_foreign = |gid: &Gid| {
+            gid.interface
+                .as_ref()
+                .is_some_and(|name| exists(self.host, interface_dir(name)) == Some(false))
+        };
+        let indices = (0..=u8::MAX).take_while(|index| self.port.is_file(format!("gids/{index}")));
+        let mut gids = Vec::new();
+        for gid in indices
+            .filter_map(|index| self.gid(index))
+            .filter(|gid| !is_foreign(gid))
+        {
+            // The table has 255 slots, and the rest can hold nothing better.
+            if gid.rank() == [false; 3] {
+                return Some(gid);
+            }
+            gids.push(gid);
+        }
+        gids.into_iter().min_by_key(Gid::rank)
     }
+}
+
+pub(crate) fn interface_dir(name: &str) -> PathBuf {
+    Path::new("/sys/class/net").join(name)
 }

@@ -2,7 +2,7 @@
 
 //! The names of GPUs and NICs, and the GPU driver's own dma-bufs.
 
-use crate::pci::{device_dir, size_of_bar1};
+use crate::pci::{device_dir, gpu_information, information_field, size_of_bar1};
 use crate::{file_name, Host};
 use serde::Serialize;
 use std::collections::BTreeMap;
@@ -33,15 +33,13 @@ impl Devices {
             .entries("/proc/driver/nvidia/gpus")
             .into_iter()
             .filter_map(|dir| {
-                let (address, information) =
-                    (file_name(&dir), host.text(dir.join("information")).ok()?);
-                let uuid = information
-                    .lines()
-                    .find_map(|line| line.strip_prefix("GPU UUID:"))?;
+                let address = file_name(&dir);
+                let information = gpu_information(host, &address)?;
+                let uuid = information_field(&information, "GPU UUID")?;
                 let resource = host
                     .text(device_dir(&address).join("resource"))
                     .unwrap_or_default();
-                Some((uuid.trim().to_owned(), (address, size_of_bar1(&resource))))
+                Some((uuid.to_owned(), (address, size_of_bar1(&resource))))
             });
         let nics = host.entries("/sys/class/infiniband");
         let address_and_name = |dir: &std::path::PathBuf| {

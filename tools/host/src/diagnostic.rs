@@ -25,7 +25,7 @@ impl Severity {
 }
 
 /// One step of a fix.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Eq, Hash, PartialEq)]
 pub enum Step {
     /// A shell command. Text that came from the host must have passed through [`quote`].
     Run(String),

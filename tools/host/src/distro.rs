@@ -111,13 +111,25 @@ impl Distro {
         }))
     }
 
-    /// The package is in NVIDIA's DOCA repository.
-    pub fn install_ofed_modules(&self) -> Step {
-        self.install(match self.family() {
+    /// The package is in NVIDIA's DOCA repository. `release` is that of the OFED that is installed.
+    pub fn install_ofed_modules(&self, release: Option<&str>) -> Vec<Step> {
+        /// DOCA 3.2 has this OFED, and no prebuilt modules.
+        const FIRST_WITH_DKMS_RPM: [u64; 2] = [25, 10];
+        let prebuilt = self.install(match self.family() {
             Family::RedHat => "kmod-mlnx-ofa_kernel",
             Family::Suse => "mlnx-ofa_kernel-kmp-default",
-            _ => "mlnx-ofed-kernel-dkms",
-        })
+            _ => return vec![self.install("mlnx-ofed-kernel-dkms")],
+        });
+        let dkms = self.install("mlnx-ofa_kernel-dkms");
+        match release.map(|release| version_numbers(release)[..] >= FIRST_WITH_DKMS_RPM[..]) {
+            Some(true) => vec![dkms],
+            Some(false) => vec![prebuilt],
+            None => vec![
+                dkms,
+                Step::note("Or, before DOCA 3.2, and only for the stock kernel:"),
+                prebuilt,
+            ],
+        }
     }
 
     pub fn install_rust_tool(&self, tool: RustTool) -> Step {
@@ -136,6 +148,15 @@ impl Distro {
             (RustTool::Bindgen, Family::RedHat) => "bindgen-cli",
             (RustTool::Bindgen, Family::Suse | Family::Arch) => "rust-bindgen",
             (RustTool::Bindgen, _) => "bindgen",
+        })
+    }
+
+    /// libibverbs, with its providers.
+    pub fn install_verbs(&self) -> Step {
+        self.install(match self.family() {
+            Family::Debian | Family::Ubuntu => "libibverbs1 ibverbs-providers",
+            Family::RedHat | Family::Suse => "libibverbs",
+            _ => "rdma-core",
         })
     }
 
@@ -164,7 +185,8 @@ impl Distro {
             }
             Family::Debian | Family::Ubuntu => Step::run(format!(
                 "echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX {argument}\"' | sudo install -D \
-                 -m 644 /dev/stdin /etc/default/grub.d/gpudirect.cfg && sudo update-grub"
+                 -m 644 /dev/stdin /etc/default/grub.d/gpudirect-{}.cfg && sudo update-grub",
+                argument.split(['.', '=']).next().unwrap_or_default()
             )),
             _ => Step::note(format!("Add {argument} to the kernel's command line.")),
         }

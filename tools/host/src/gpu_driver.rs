@@ -6,6 +6,7 @@ use crate::modprobe::Rules;
 use crate::module_file::ModuleFile;
 use crate::modules::{is_gpu_driver, module_name, Modules};
 use crate::operators::Operator;
+use crate::pci::information_field;
 use crate::symvers::{self, Export};
 use crate::{Diagnostic, Host};
 use std::path::{Path, PathBuf};
@@ -14,7 +15,7 @@ const LOADED: &str = "/sys/module/nvidia";
 /// Where `setup` records the exports of the GPU Operator's drivers.
 const RECORDS: &str = "/var/cache/rs-peermem-builds/drivers";
 const TEGRA: &str = "nvidia_p2p";
-const GET_PAGES: &str = "nvidia_p2p_get_pages";
+pub(crate) const GET_PAGES: &str = "nvidia_p2p_get_pages";
 
 #[derive(Debug)]
 pub struct GpuDriver {
@@ -219,4 +220,21 @@ impl GpuDriver {
 
 pub fn is_nv_p2p(symbol: &str) -> bool {
     symbol.starts_with("nvidia_p2p_")
+}
+
+/// The parameters of the driver that is loaded, less their prefix `NVreg_`.
+pub(crate) struct DriverParameters(String);
+
+impl DriverParameters {
+    pub fn of(host: &Host) -> Option<Self> {
+        host.text("/proc/driver/nvidia/params").ok().map(Self)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        information_field(&self.0, name)
+    }
+
+    pub fn skips_iommu(&self) -> bool {
+        self.get("DmaRemapPeerMmio") == Some("0")
+    }
 }

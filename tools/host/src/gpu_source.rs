@@ -18,6 +18,13 @@ const TEGRA_SOURCE: &str = "/usr/src/nvidia/nvidia-oot";
 const TEGRA_HEADER: &str = "include/linux/nv-p2p.h";
 const HEADERS: [&str; 2] = ["nvidia/nv-p2p.h", "nvidia-peermem/peer_mem.h"];
 
+/// Whether it is one of [`WORKING_DRIVERS`]. A build finds that out by compiling.
+pub fn is_working_driver(version: &str) -> bool {
+    let numbers = crate::version_numbers(version);
+    matches!(numbers[..], [470 | 535.., ..])
+        || numbers.first() == Some(&525) && numbers[..] >= [525, 105, 17][..]
+}
+
 /// The directory that holds `nvidia/` and `nvidia-peermem/`, or on Jetson `include/`.
 pub fn find_gpu_source(
     host: &Host,

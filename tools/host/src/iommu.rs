@@ -2,6 +2,7 @@
 
 //! Whether the addresses that NVIDIA's driver gives a NIC get past the IOMMU.
 
+use crate::gpu_driver::DriverParameters;
 use crate::machine::is_virtual;
 use crate::pci::{self, acs_redirects, bridges_between, devices_above};
 use crate::{version_numbers, Host};
@@ -12,9 +13,16 @@ const FIRST_KERNEL_UNMAPPED: [u64; 2] = [6, 12];
 const LAST_DRIVER_UNMAPPED: u64 = 595;
 const FIRST_DRIVER_TO_MAP_AGAIN: u64 = 615;
 
-/// Whether the GPU driver maps a PCIe GPU's memory in a translating IOMMU, for nv-p2p and for CUDA's
-/// dma-bufs. `None` for a driver of which that is not known.
-pub fn driver_maps_bar1(kernel_release: &str, driver_version: &str) -> Option<bool> {
+/// Whether the GPU driver maps a PCIe GPU's memory in a translating IOMMU, for nv-p2p and for
+/// CUDA's dma-bufs. `None` for a driver of which that is not known.
+pub fn driver_maps_bar1(
+    kernel_release: &str,
+    driver_version: &str,
+    is_told_not_to: bool,
+) -> Option<bool> {
+    if is_told_not_to {
+        return Some(false);
+    }
     if version_numbers(kernel_release)[..] < FIRST_KERNEL_UNMAPPED[..] {
         return Some(true);
     }
@@ -59,11 +67,8 @@ pub fn iommu_blocks_cuda_export(
         return Blocked::Possibly("the kernel's release cannot be read in /proc");
     };
     let driver = host.text("/sys/module/nvidia/version").unwrap_or_default();
-    let parameters = host.text("/proc/driver/nvidia/params").unwrap_or_default();
-    let driver_maps = match parameters.lines().any(|line| line == "DmaRemapPeerMmio: 0") {
-        true => Some(false),
-        false => driver_maps_bar1(&kernel, &driver),
-    };
+    let is_told_not_to = DriverParameters::of(host).is_some_and(|all| all.skips_iommu());
+    let driver_maps = driver_maps_bar1(&kernel, &driver, is_told_not_to);
     if driver_maps == Some(true) {
         return Blocked::No;
     }
@@ -111,7 +116,8 @@ mod tests {
     const NIC_DOMAIN: &str = "sys/bus/pci/devices/0000:04:00.0/iommu_group/type";
     const NIC_PORT: &str = "sys/bus/pci/devices/0000:02:01.0/config";
 
-    /// A host on which CUDA's dma-buf is blocked, but for the files in `changes`. The NIC is a subfunction.
+    /// A host on which CUDA's dma-buf is blocked, but for the files in `changes`. The NIC is a
+    /// subfunction.
     fn verdict(nic_is_under_the_switch: bool, changes: &[(&str, &[u8])]) -> Blocked {
         let root = tempfile::tempdir().unwrap();
         let at = |path: &str| {

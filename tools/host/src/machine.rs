@@ -32,6 +32,18 @@ pub fn is_virtual(host: &Host) -> bool {
     by_firmware || flags.split(' ').any(|flag| flag == "hypervisor")
 }
 
+/// A host that can run such guests has the CPU's `sev` flags too, and none of these devices.
+pub fn is_confidential(host: &Host) -> bool {
+    let has_device = |name: &&str| {
+        ["/dev", "/sys/class/misc"]
+            .iter()
+            .any(|dir| host.metadata(format!("{dir}/{name}")).is_ok())
+    };
+    let cpu = first_cpu(host);
+    let mut flags = cpu_field(&cpu, "flags").unwrap_or_default().split(' ');
+    ["sev-guest", "tdx_guest"].iter().any(has_device) || flags.any(|flag| flag == "tdx_guest")
+}
+
 /// The kernel makes `/proc/cpuinfo` a CPU at a time, and the first will do.
 pub fn first_cpu(host: &Host) -> String {
     let mut start = Vec::new();

@@ -24,22 +24,55 @@ impl Modules {
         }
     }
 
+    /// Looks at every file, as a build must.
     pub fn of(host: &Host, release: &str) -> Self {
-        Self::at(host, Self::parent(host).join(release))
+        Self::at(host, Self::parent(host).join(release), |_| true)
+    }
+
+    /// Goes by depmod's index for the kernel's own modules, of which there are thousands.
+    pub(crate) fn indexed(host: &Host, release: &str) -> Self {
+        Self::indexed_at(host, Self::parent(host).join(release))
+    }
+
+    fn indexed_at(host: &Host, dir: PathBuf) -> Self {
+        let own = dir.join("kernel");
+        let mut modules = Self::at(host, dir, |place| place != own);
+        // Ubuntu's precompiled drivers and NVIDIA's installer put their modules among the kernel's.
+        let mut added = [host.entries(&own), host.entries(own.join("drivers/video"))].concat();
+        added.retain(|path| file_name(path).starts_with("nvidia"));
+        let mut files: Vec<_> = added
+            .iter()
+            .flat_map(|path| host.files_under(path))
+            .collect();
+        files.extend(added);
+        let is_wanted = |name: &str| {
+            ["nvidia", "ib_", "mlx5_core"]
+                .iter()
+                .any(|start| name.starts_with(start))
+                || is_peer_client(name)
+        };
+        files.extend(modules.listed(is_wanted).filter(|file| host.is_file(file)));
+        files.retain(|file| module_name(file).is_some());
+        modules.files.extend(files);
+        modules.files.sort();
+        modules.files.dedup();
+        modules
     }
 
     /// Those of the Operator's driver container.
     pub(crate) fn inside(host: &Host, operator: Operator, release: &str) -> Self {
-        Self::at(
+        Self::indexed_at(
             host,
             Path::new(operator.root()).join("lib/modules").join(release),
         )
     }
 
-    fn at(host: &Host, dir: PathBuf) -> Self {
+    fn at(host: &Host, dir: PathBuf, is_walked: impl Fn(&Path) -> bool) -> Self {
         // One at a time, because Arch's extramodules can be a link.
         let mut places = host.entries(&dir);
-        places.retain(|place| !place.ends_with("build") && !place.ends_with("source"));
+        places.retain(|place| {
+            is_walked(place) && !place.ends_with("build") && !place.ends_with("source")
+        });
         let mut files: Vec<_> = places.iter().flat_map(|it| host.files_under(it)).collect();
         files.extend(places);
         files.retain(|file| module_name(file).is_some());

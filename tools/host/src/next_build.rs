@@ -15,6 +15,9 @@ use crate::{file_name, Host};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
+/// With this file, DKMS builds only what it is told to by name.
+pub const NO_AUTOINSTALL: &str = "/etc/dkms/no-autoinstall";
+
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Lack {

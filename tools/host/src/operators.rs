@@ -20,7 +20,8 @@ impl Operator {
         }
     }
 
-    /// The file that exists while the driver is loaded, and its container does not mean to unload it.
+    /// The file that exists while the driver is loaded, and its container does not mean to unload
+    /// it.
     pub fn flag(self) -> &'static str {
         match self {
             Self::Gpu => "/run/nvidia/validations/.driver-ctr-ready",

@@ -22,7 +22,8 @@ pub fn is_pci_address(text: &str) -> bool {
     parts.len() == 4 && text.len() <= 16 && parts.iter().all(is_hex)
 }
 
-/// The root complex of the device at `dir`, such as `pci0000:00`, and then each bridge on the way down.
+/// The root complex of the device at `dir`, such as `pci0000:00`, and then each bridge on the way
+/// down.
 pub fn devices_above(host: &Host, dir: &Path) -> Vec<String> {
     let real = host.resolve(dir).unwrap_or_default();
     let parts = real.parent().into_iter().flatten();
@@ -77,15 +78,21 @@ fn control_register(host: &Host, dir: &Path, capability: u16) -> Option<u16> {
     Some(found.and_then(|offset| word(offset + 6)).unwrap_or(0))
 }
 
-/// The nearest PCI device at or above the resolved path `dir`. A subfunction does DMA as its parent.
+/// The nearest PCI device at or above the resolved path `dir`. A subfunction does DMA as its
+/// parent.
 pub fn enclosing_device(dir: &Path) -> Option<&Path> {
     dir.ancestors().find(|dir| is_pci_address(&file_name(dir)))
 }
 
-/// From a GPU's `information` file in `/proc/driver/nvidia/gpus`.
-pub fn gpu_model(information: &str) -> Option<&str> {
+/// What the GPU driver says of a GPU.
+pub(crate) fn gpu_information(host: &Host, address: &str) -> Option<String> {
+    host.text(format!("/proc/driver/nvidia/gpus/{address}/information"))
+        .ok()
+}
+
+pub(crate) fn information_field<'a>(information: &'a str, key: &str) -> Option<&'a str> {
     let mut lines = information.lines();
-    lines.find_map(|line| Some(line.strip_prefix("Model:")?.trim()))
+    lines.find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
 }
 
 /// A Grace superchip's GPU, whose data goes over NVLink-C2C and not over its PCIe link.
@@ -95,11 +102,12 @@ pub fn is_coherent_gpu(id: u32, model: Option<&str>) -> bool {
 }
 
 pub(crate) fn is_coherent_gpu_at(host: &Host, address: &str) -> bool {
-    let text = |path: PathBuf| host.text(path).unwrap_or_default();
-    let id = text(device_dir(address).join("device"));
+    let id = host
+        .text(device_dir(address).join("device"))
+        .unwrap_or_default();
     let id = u32::from_str_radix(id.trim().trim_start_matches("0x"), 16).unwrap_or(0);
-    let information = text(format!("/proc/driver/nvidia/gpus/{address}/information").into());
-    is_coherent_gpu(id, gpu_model(&information))
+    let information = gpu_information(host, address).unwrap_or_default();
+    is_coherent_gpu(id, information_field(&information, "Model"))
 }
 
 pub(crate) fn parse_hex(text: &str) -> Option<u64> {

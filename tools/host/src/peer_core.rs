@@ -8,7 +8,7 @@ use crate::modules::Modules;
 use crate::operators::Operator;
 use crate::options::Options;
 use crate::symvers::{self, Export};
-use crate::{file_name, Diagnostic, Host};
+use crate::{file_name, version_numbers, Diagnostic, Host};
 use std::path::{Path, PathBuf};
 
 pub const PEER_SYMBOLS: [&str; 2] = [
@@ -221,6 +221,30 @@ pub(crate) fn is_ofed_installed(modules: &Modules) -> bool {
         Some(exporter) => OFED_CORES.contains(&exporter) && (has(exporter) || has("ib_core")),
         None => modules.exporter_of("ib_register_client").is_none() && has("ib_core"),
     }
+}
+
+/// Such as `25.10`, as OFED's `ofed_info` or the directory of its source has it.
+pub(crate) fn installed_ofed_release(host: &Host) -> Option<String> {
+    let sources = host
+        .entries("/usr/src")
+        .into_iter()
+        .rev()
+        .map(|dir| file_name(&dir));
+    let mut texts = host.text("/usr/bin/ofed_info").into_iter().chain(sources);
+    texts.find_map(|text| {
+        let mut prefixes = ["MLNX_OFED_LINUX-", "OFED-internal-", "ofa_kernel-"].into_iter();
+        match version_numbers(
+            prefixes
+                .find_map(|prefix| text.split_once(prefix))?
+                .1
+                .lines()
+                .next()?,
+        )[..]
+        {
+            [major, minor, ..] => Some(format!("{major}.{minor}")),
+            _ => None,
+        }
+    })
 }
 
 /// Whether the running kernel has a peer-memory core.

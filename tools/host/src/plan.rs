@@ -7,7 +7,7 @@ use crate::driver_packages::DriverPackages;
 use crate::gpu_driver::GpuDriver;
 use crate::kernel::Kernel;
 use crate::options::Backend;
-use crate::peer_core::{Origin, PeerCore};
+use crate::peer_core::{installed_ofed_release, Origin, PeerCore};
 use crate::{Diagnostic, Host, Step};
 use std::path::Path;
 
@@ -38,7 +38,9 @@ impl BuildPlan {
         let release = &kernel.release;
         let no_core_error = |summary: String, evidence: Vec<String>| {
             let advice = "install DOCA-OFED for that kernel, or set OFED_DIR to its build";
-            Diagnostic::new(summary, evidence, advice).step(Distro::of(host).install_ofed_modules())
+            Diagnostic::new(summary, evidence, advice).steps(
+                Distro::of(host).install_ofed_modules(installed_ofed_release(host).as_deref()),
+            )
         };
         let refusal = match (wanted, no_core, dma_buf_obstacle(host, kernel, driver)) {
             (Some(Backend::PeerMemory), Some(evidence), _) => no_core_error(

@@ -2,6 +2,7 @@
 
 //! What `/proc` says of a process: whether it lives, its job or pod, and who holds what it left.
 
+use crate::sysfs::first_word;
 use crate::{file_name, Diagnostic, Host};
 use serde::Serialize;
 use std::cell::OnceCell;
@@ -59,8 +60,12 @@ pub fn is_in_container(host: &Host) -> bool {
 
 /// Root in another user namespace is an ordinary user to the kernel's RDMA core and to the module.
 pub fn is_in_first_user_namespace(host: &Host) -> bool {
-    let namespace = host.link("/proc/self/ns/user");
-    namespace.is_ok_and(|it| it.as_os_str() == HOST_USER_NAMESPACE)
+    match host.link("/proc/self/ns/user") {
+        Ok(namespace) => namespace.as_os_str() == HOST_USER_NAMESPACE,
+        Err(_) => host.text("/proc/self/uid_map").map_or(true, |map| {
+            map.split_whitespace().eq(["0", "0", "4294967295"])
+        }),
+    }
 }
 
 /// The process's arguments, each followed by a NUL.
@@ -73,10 +78,15 @@ pub fn command_line(host: &Host, pid: u32) -> Result<String, Diagnostic> {
 /// The first number of a line in `/proc/PID/status`.
 pub fn status_field(host: &Host, pid: u64, key: &str) -> Option<u64> {
     let status = host.text(format!("/proc/{pid}/status")).ok()?;
-    let value = status
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
-    value.split_whitespace().next()?.parse().ok()
+    first_word(&status, key)?.parse().ok()
+}
+
+/// Whether this process has `CAP_IPC_LOCK` in the first user namespace, where alone it counts.
+pub fn may_exceed_memlock(host: &Host) -> bool {
+    const CAP_IPC_LOCK: u64 = 1 << 14;
+    let status = host.text("/proc/self/status").unwrap_or_default();
+    let effective = first_word(&status, "CapEff").and_then(|set| u64::from_str_radix(set, 16).ok());
+    effective.is_some_and(|set| set & CAP_IPC_LOCK != 0) && is_in_first_user_namespace(host)
 }
 
 impl<'a> Processes<'a> {

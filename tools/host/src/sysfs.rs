@@ -71,3 +71,11 @@ pub fn link_name(host: &Host, path: impl AsRef<Path>) -> Option<String> {
     let target = host.link(path).ok()?;
     Some(crate::file_name(&target))
 }
+
+/// The first word of the line `KEY: ...` in a file such as `/proc/meminfo`.
+pub fn first_word<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let rest = text
+        .lines()
+        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
+    rest.split_whitespace().next()
+}

@@ -199,8 +199,8 @@ fn length_with(attributes: usize) -> usize {
     size_of::<ib_uverbs_ioctl_hdr>() + attributes * size_of::<Attribute>()
 }
 
-/// For 8 bytes to a page. `rt_sigprocmask` reads 8 bytes before it finds its first argument invalid,
-/// and no seccomp filter forbids it.
+/// For 8 bytes to a page. `rt_sigprocmask` reads 8 bytes before it finds its first argument
+/// invalid, and no seccomp filter forbids it.
 fn is_mapped(address: u64, len: usize) -> bool {
     let last = address.wrapping_add(len as u64).wrapping_sub(8);
     [address, last].into_iter().all(|address| {

@@ -14,8 +14,8 @@ use std::{fs, mem};
 const ENOTSUPP: c_int = 524;
 
 pub const EXPORTER_REFUSED: &str =
-    "error 524 means that the GPU driver refused this NIC, and an NVRM line in the kernel log may say \
-     why; use a NIC under the GPU's PCIe switch (see rs-peermem topo), and for a dma-buf with \
+    "error 524 means that the GPU driver refused this NIC, and an NVRM line in the kernel log may \
+     say why; use a NIC under the GPU's PCIe switch (see rs-peermem topo), and for a dma-buf with \
      CUDA's PCIe mapping one that is directly connected, as by mlx5's Data Direct";
 
 const ACCESS_NAMES: [(u64, &str); 5] = [
@@ -148,7 +148,10 @@ fn of_the_nic(request: &Request, errno: c_int) -> [(&'static str, Finding); 2] {
     let size = limits.as_ref().map_or(Finding::Nothing, |limits| {
         Finding::unless(request.length <= limits.max_mr_size, || {
             let (limit, asked) = sizes(limits.max_mr_size, request.length);
-            format!("the NIC's max_mr_size is {limit} and the MR asks for {asked}; register it in parts")
+            format!(
+                "the NIC's max_mr_size is {limit} and the MR asks for {asked}; register it in \
+                 parts"
+            )
         })
     });
     [
@@ -198,7 +201,10 @@ fn size_of_dma_buf(request: &Request, fd: c_int) -> Finding {
                 ", and count the offset from its start",
             ),
         };
-        format!("the dma-buf is {size} and the MR asks for {asked}{from}; export the whole range{advice}")
+        format!(
+            "the dma-buf is {size} and the MR asks for {asked}{from}; export the whole \
+             range{advice}"
+        )
     })
 }
 
@@ -265,8 +271,8 @@ fn memlock(request: &Request, errno: c_int) -> Finding {
         .unwrap_or(u64::MAX);
     Finding::unless(pinned.saturating_add(needed) <= limit, || {
         format!(
-            "ulimit -l is {}, the process has pinned {}, and the MR needs {}; raise ulimit -l, \
-             or LimitMEMLOCK for a service, or the container's memlock limit",
+            "ulimit -l is {}, the process has pinned {}, and the MR needs {}; raise ulimit -l, or \
+             LimitMEMLOCK for a service, or the container's memlock limit",
             bytes(limit),
             bytes(pinned),
             bytes(needed)

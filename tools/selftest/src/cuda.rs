@@ -23,17 +23,27 @@ library! { Cuda = "libcuda.so.1";
     cuCtxDestroy_v2(*mut c_void) -> c_int;
     cuCtxSynchronize() -> c_int;
     cuMemAlloc_v2(*mut u64, usize) -> c_int;
+    cuMemAllocHost_v2(*mut u64, usize) -> c_int;
     cuMemcpy(u64, u64, usize) -> c_int;
     cuPointerSetAttribute(*const c_uint, c_int, u64) -> c_int;
 }
 
-/// A buffer on one GPU, whose context is current in this thread.
+/// One GPU, whose context is current in this thread.
 pub struct Gpu<'a> {
     cuda: &'a Cuda,
     context: *mut c_void,
     pub name: String,
     pub pci: String,
     pub exports_dma_bufs: bool,
+    pub has_gpudirect: bool,
+    pub device_memory: Buffer<'a>,
+    /// As from `cudaHostAlloc`. `None` unless it is to be tested.
+    pub host_memory: Option<Buffer<'a>>,
+}
+
+/// It is freed with its GPU's context.
+pub struct Buffer<'a> {
+    cuda: &'a Cuda,
     pub address: u64,
     pub size: usize,
 }
@@ -78,8 +88,14 @@ impl Cuda {
         rs_peermem_host::names::pci_address(&text(self.cuDeviceGetPCIBusId, device))
     }
 
-    pub fn gpu(&self, ordinal: i32, size: usize) -> Result<Gpu<'_>> {
-        let (mut device, mut context, mut exports) = (0, ptr::null_mut(), 0);
+    /// A GPU with no GPUDirect RDMA gets a buffer in host memory, even without `with_host_memory`.
+    pub fn gpu(&self, ordinal: i32, size: usize, with_host_memory: bool) -> Result<Gpu<'_>> {
+        let (mut device, mut context, mut exports, mut pins) = (0, ptr::null_mut(), 0, 1);
+        let buffer = || Buffer {
+            cuda: self,
+            address: 0,
+            size: size.next_multiple_of(GRANULE),
+        };
         // SAFETY: Each pointer is to a local or a field, of the type that the call takes.
         unsafe {
             check("cuDeviceGet", (self.cuDeviceGet)(&mut device, ordinal))?;
@@ -87,6 +103,11 @@ impl Cuda {
             (self.cuDeviceGetAttribute)(
                 &mut exports,
                 CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED,
+                device,
+            );
+            (self.cuDeviceGetAttribute)(
+                &mut pins,
+                CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED,
                 device,
             );
             check(
@@ -99,23 +120,32 @@ impl Cuda {
                 name: text(self.cuDeviceGetName, device),
                 pci: text(self.cuDeviceGetPCIBusId, device).to_lowercase(),
                 exports_dma_bufs: exports != 0,
-                address: 0,
-                size: size.next_multiple_of(GRANULE),
+                has_gpudirect: pins != 0 || exports != 0,
+                device_memory: buffer(),
+                host_memory: None,
             };
+            let memory = &mut gpu.device_memory;
             check(
                 "cuMemAlloc",
-                (self.cuMemAlloc_v2)(&mut gpu.address, gpu.size),
+                (self.cuMemAlloc_v2)(&mut memory.address, memory.size),
             )?;
             check(
                 "cuPointerSetAttribute",
-                (self.cuPointerSetAttribute)(&1, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, gpu.address),
+                (self.cuPointerSetAttribute)(&1, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, memory.address),
             )?;
+            if with_host_memory || !gpu.has_gpudirect {
+                let memory = gpu.host_memory.insert(buffer());
+                check(
+                    "cuMemAllocHost",
+                    (self.cuMemAllocHost_v2)(&mut memory.address, memory.size),
+                )?;
+            }
             Ok(gpu)
         }
     }
 }
 
-impl Gpu<'_> {
+impl Buffer<'_> {
     pub fn write(&self, bytes: &[u8]) -> Result<()> {
         // SAFETY: `bytes` has that length, and CUDA checks the GPU's side.
         unsafe {

@@ -19,7 +19,7 @@ mod verbs;
 mod worker;
 
 pub use memory::Registration;
-pub use options::{Options, MAX_TRANSFER_BYTES};
+pub use options::{Options, Requirement, MAX_TRANSFER_BYTES};
 
 use anyhow::{Context, Result};
 use channel::{Channel, DEFAULT_PORT};
@@ -44,7 +44,7 @@ pub fn run(options: &Options, partner: Partner) -> Report {
     let run = worker::supervise(limit, options.progress, move |log| {
         work(&settings, &partner, deadline, log)
     });
-    Report::new(run, options.size)
+    Report::new(run.judged_by(options), options.size)
 }
 
 fn work(options: &Options, partner: &Partner, deadline: Instant, log: &Log) -> Result<()> {

@@ -23,11 +23,23 @@ const READ_HINT: &str = "writes work; some platforms forward those between peers
 pub fn run(options: &Options, log: &Log) -> Result<()> {
     let node = Node::open(options)?;
     let nearest: usize = node.gpus.iter().map(|place| place.nearest.len()).sum();
-    let (mut number, total) = (0, nearest * Registration::OF_GPU.len());
+    let mut number = 0;
     for place in &node.gpus {
-        let gpu = node.cuda.gpu(place.ordinal, buffer_bytes(options.size));
+        let gpu = node.cuda.gpu(
+            place.ordinal,
+            buffer_bytes(options.size),
+            options.requires_host_memory(),
+        );
+        let has_host_memory = gpu.as_ref().is_ok_and(|gpu| gpu.host_memory.is_some());
+        let routes = Vec::from_iter(
+            has_host_memory
+                .then_some(Registration::Host)
+                .into_iter()
+                .chain(Registration::OF_GPU),
+        );
+        let total = nearest * routes.len();
         for (index, port) in node.ports.iter().enumerate() {
-            for route in Registration::OF_GPU {
+            for &route in &routes {
                 let mut test = Test::new(
                     node::end(place.ordinal, gpu.as_ref().ok(), port),
                     None,
@@ -70,10 +82,10 @@ fn try_route(
         local: host.register(&connection, 0..options.size as usize)?.0,
         connection: &connection,
         host: &host,
-        gpu: Memory::Gpu(gpu, route),
+        gpu: Memory::of(gpu, route, gpu.device_memory.size),
         size: options.size,
     };
-    let mut figures = trial.time_transfers(gpu.size)?;
+    let mut figures = trial.time_transfers(gpu.device_memory.size)?;
     trial
         .check_large_region(&mut figures)
         .context("in a large unaligned region")?;

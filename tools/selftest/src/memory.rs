@@ -2,7 +2,7 @@
 
 //! The buffers of a test, the routes by which they are registered, and the bytes in them.
 
-use crate::cuda::Gpu;
+use crate::cuda::{Buffer, Gpu};
 use crate::outcome::Skip;
 use crate::verbs::{Connection, Operation, Region, Remote};
 use anyhow::{anyhow, bail, ensure, Context, Result};
@@ -19,7 +19,7 @@ const MEASURING: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize)]
 pub enum Registration {
-    /// No GPU takes part, so this tests the fabric alone.
+    /// Between nodes this tests the fabric alone. It is also all that some GPUs have.
     #[serde(rename = "host-memory")]
     Host,
     #[serde(rename = "peer-memory")]
@@ -45,6 +45,8 @@ impl Registration {
     /// Fails with [`Skip`] unless this host has the route.
     pub fn check(self, gpu: &Gpu<'_>, connection: &Connection<'_>, has_client: bool) -> Result<()> {
         bail!(Skip::new(match self {
+            Self::Host => return Ok(()),
+            _ if !gpu.has_gpudirect => "CUDA says that this GPU has no GPUDirect RDMA",
             Self::PeerMemory if !has_client => "no peer-memory client is loaded",
             Self::Cuda if !gpu.exports_dma_bufs => "CUDA exports no dma-buf of this GPU",
             Self::Module if !Path::new(rs_peermem_uapi::DEVICE).exists() =>
@@ -59,10 +61,20 @@ impl Registration {
 pub enum Memory<'a> {
     /// Cells, because the NIC writes to them.
     Host(Vec<Cell<u8>>),
-    Gpu(&'a Gpu<'a>, Registration),
+    /// Of CUDA's: on the GPU, or else in host memory.
+    Gpu(&'a Buffer<'a>, Registration),
 }
 
-impl Memory<'_> {
+impl<'a> Memory<'a> {
+    /// The GPU's buffer for `route`. Without one in host memory, any host memory will do.
+    pub fn of(gpu: &'a Gpu<'a>, route: Registration, len: usize) -> Self {
+        match (route, &gpu.host_memory) {
+            (Registration::Host, Some(buffer)) => Self::Gpu(buffer, route),
+            (Registration::Host, None) => Self::host(len),
+            _ => Self::Gpu(&gpu.device_memory, route),
+        }
+    }
+
     pub fn host(len: usize) -> Self {
         Self::Host(vec![Cell::new(0); len])
     }
@@ -121,7 +133,7 @@ impl Memory<'_> {
 }
 
 fn register_gpu<'r>(
-    gpu: &Gpu<'_>,
+    gpu: &Buffer<'_>,
     route: Registration,
     connection: &'r Connection<'r>,
     range: Range<usize>,
@@ -131,7 +143,7 @@ fn register_gpu<'r>(
         Registration::Cuda => gpu.export()?,
         Registration::Module => rs_peermem_uapi::export(gpu.address, gpu.size as u64)
             .map_err(|reason| anyhow!(reason))?,
-        // SAFETY: This is GPU memory, to which no Rust reference points.
+        // SAFETY: This is CUDA's memory, to which no Rust reference points.
         _ => return unsafe { connection.register(address, range.len()) },
     };
     connection.register_dma_buf(

@@ -106,7 +106,8 @@ pub fn run(channel: Channel, role: Role, options: &Options, log: &Log) -> Result
     let pairs = node.gpus.len().max(their_gpus);
     for (index, place) in node.gpus.iter().cycle().take(pairs).enumerate() {
         let (gpu, port) = (
-            node.cuda.gpu(place.ordinal, size as usize),
+            node.cuda
+                .gpu(place.ordinal, size as usize, options.requires_host_memory()),
             &node.ports[place.nearest[0]],
         );
         let end = node::end(place.ordinal, gpu.as_ref().ok(), port);
@@ -154,10 +155,10 @@ impl Trial<'_> {
         let prepare = || {
             let connection = self.node.verbs.create(self.port)?;
             let memory = match (route, self.gpu) {
-                (Registration::Host, _) => Memory::host(len),
+                (Registration::Host, Err(_)) => Memory::host(len),
                 (_, Ok(gpu)) => {
                     route.check(gpu, &connection, self.node.has_client)?;
-                    Memory::Gpu(gpu, route)
+                    Memory::of(gpu, route, len)
                 }
                 (_, Err(error)) => return Err(anyhow!("{error:#}")),
             };

@@ -67,7 +67,7 @@ impl Port {
     }
 }
 
-fn address(port: &facts::Port, tables: &Tables, given: Option<u8>) -> Result<Address, String> {
+fn address(port: &facts::Port, tables: &Tables<'_>, given: Option<u8>) -> Result<Address, String> {
     if port.is_down() {
         let state = port.state.as_deref().unwrap_or_default();
         return Err(format!("the port is not active ({state})"));
@@ -115,6 +115,7 @@ mod tests {
             (
                 "b/ports/1",
                 &[
+                    ("gids/0", "::"),
                     ("gids/1", link_local),
                     ("gids/2", ipv4),
                     ("gids/3", ipv4),

@@ -3,10 +3,12 @@
 //! The result of a selftest on one node, or between two.
 
 use crate::memory::Registration;
+use crate::options::Options;
 use crate::outcome::Outcome;
 use rs_peermem_host::facts::Running;
 use rs_peermem_host::{bytes, Host};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeSet;
 
 /// One end of a test.
 #[derive(Clone, Deserialize, Serialize)]
@@ -104,18 +106,53 @@ pub struct Run {
     /// Why the tests could not start, or could not go on.
     pub error: Option<String>,
     pub tests: Vec<Test>,
+    /// The required routes that were not tried on some GPU, each with the reason.
+    #[serde(default)]
+    pub unmet: Vec<String>,
+    /// Host memory is required, and so counts as a GPU's.
+    #[serde(default)]
+    pub counts_host_memory: bool,
 }
 
 impl Run {
-    pub fn has_moved_gpu_data(&self) -> bool {
-        self.tests
+    pub(crate) fn judged_by(mut self, options: &Options) -> Self {
+        self.counts_host_memory = options.requires_host_memory();
+        let gpus: BTreeSet<i32> = self.tests.iter().map(|test| test.end.gpu).collect();
+        for (route, gpu) in options
+            .required
             .iter()
-            .any(|test| test.route != Registration::Host && test.outcome.has_passed())
+            .flat_map(|route| gpus.iter().map(move |gpu| (route, gpu)))
+        {
+            let mut tests = self.tests.iter().filter(|test| {
+                test.end.gpu == *gpu && route.any_of.contains(&test.route) && !test.is_far
+            });
+            if tests
+                .clone()
+                .all(|test| matches!(test.outcome, Outcome::Skipped { .. }))
+            {
+                let reason = tests.next().map_or("not tried".into(), Test::result);
+                self.unmet.push(format!(
+                    "{} is required, and on GPU{gpu} it was {reason}",
+                    route.name
+                ));
+            }
+        }
+        self
+    }
+
+    /// Whether the test shows that a GPU's data can move.
+    pub fn counts(&self, test: &Test) -> bool {
+        test.outcome.has_passed() && (test.route != Registration::Host || self.counts_host_memory)
+    }
+
+    pub fn has_moved_gpu_data(&self) -> bool {
+        self.tests.iter().any(|test| self.counts(test))
     }
 
     pub fn has_failed(&self) -> bool {
         self.timed_out
             || self.error.is_some()
+            || !self.unmet.is_empty()
             || self
                 .tests
                 .iter()

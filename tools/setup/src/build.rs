@@ -57,7 +57,8 @@ impl<'a> Build<'a> {
         })
     }
 
-    /// Builds in a copy of `source`, and keeps the module for [`Build::in_place`]. Returns its path.
+    /// Builds in a copy of `source`, and keeps the module for [`Build::in_place`]. Returns its
+    /// path.
     pub fn ahead(&self, source: &Path) -> Result<PathBuf, Diagnostic> {
         self.record_driver()?;
         let kept = self.kept_module(source)?;

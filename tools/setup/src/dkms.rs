@@ -12,6 +12,7 @@ use rs_peermem_host::gpu_driver::GpuDriver;
 use rs_peermem_host::imports::Providers;
 use rs_peermem_host::module_file::ModuleFile;
 use rs_peermem_host::modules::Modules;
+use rs_peermem_host::next_build::NO_AUTOINSTALL;
 use rs_peermem_host::options::Options;
 use rs_peermem_host::settings::Settings;
 use rs_peermem_host::{file_name, Diagnostic, Host};
@@ -26,7 +27,6 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 const SOURCE: &str = concat!("/usr/src/rs-peermem-", env!("CARGO_PKG_VERSION"));
 const TREE: &str = "/var/lib/dkms/rs-peermem";
 const LOCK: &str = "/run/rs-peermem.lock";
-const NO_AUTOINSTALL: &str = "/etc/dkms/no-autoinstall";
 
 /// Who asks for a sync.
 #[derive(Clone, Copy, PartialEq)]

@@ -116,9 +116,16 @@ fn check_operators(host: &Host, name: &str) -> Result<(), Diagnostic> {
         });
     blocked.map_or(Ok(()), |operator| {
         Err(Diagnostic::new(
-            format!("rs_peermem was not loaded, because {} could not unload it", operator.name()),
-            [format!("its driver is in {}, and it unloads only names such as {NVIDIAS}", operator.root())],
-            "for peer memory, build with DROP_IN=yes or use the Helm chart; for dma-buf, the preload library needs no module",
+            format!(
+                "rs_peermem was not loaded, because {} could not unload it",
+                operator.name()
+            ),
+            [format!(
+                "its driver is in {}, and it unloads only names such as {NVIDIAS}",
+                operator.root()
+            )],
+            "for peer memory, build with DROP_IN=yes or use the Helm chart; for dma-buf, the \
+             preload library needs no module",
         ))
     })
 }

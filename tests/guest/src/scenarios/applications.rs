@@ -44,7 +44,8 @@ fn ucx_perftest(test: &str, scheme: &str, dma_buf: &str) -> String {
             .envs([
                 // For so slow a NIC, UCX would otherwise copy messages through host memory.
                 ("UCX_RNDV_THRESH", "0"),
-                // A strong fence reads with a key that only mlx5 has, and here sends the placeholder 0xff.
+                // A strong fence reads with a key that only mlx5 has, and here sends the
+                // placeholder 0xff.
                 ("UCX_FENCE_MODE", "weak"),
                 ("UCX_RNDV_SCHEME", scheme),
                 ("UCX_CUDA_COPY_DMABUF", dma_buf),
@@ -116,7 +117,8 @@ scenarios!(
         assert_eq!(regions, [2, 0]);
     }
 
-    /// Its UCX prefers CUDA's own dma-buf. Told not to, it registers by address if it finds a client.
+    /// Its UCX prefers CUDA's own dma-buf. Told not to, it registers by address if it finds a
+    /// client.
     fn nixl_moves_the_right_bytes_between_two_processes() {
         for (name, value) in UCX_ON_SOFT_ROCE {
             env::set_var(name, value);

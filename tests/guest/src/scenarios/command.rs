@@ -101,6 +101,23 @@ scenarios!(
         );
     }
 
+    fn selftest_moves_host_memory_on_a_gpu_with_no_gpudirect() {
+        env::set_var("SIM_CUDA_INTEGRATED", "1");
+        let phrases = [
+            "host-memory     passed",
+            "273.4 KiB unaligned",
+            "this GPU has no GPUDirect RDMA",
+        ];
+        expect("selftest --size=70001 --require=host-memory", 0, &phrases);
+        expect("selftest --size=4K", 1, &["add --require host-memory"]);
+        env::set_var("SIM_CUDA_CORRUPTS", "1");
+        expect(
+            "selftest --size=4K --require=host-memory",
+            1,
+            &["corrupted data"],
+        );
+    }
+
     /// On a slow host a short limit runs out before the import, which shows nothing.
     fn selftest_keeps_to_its_time_limit() {
         let stuck = (0..9)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! With default parameters, a free under a live MR does what it does under the driver's nvidia-peermem.
+//! With default parameters, a free under a live MR does what it does under the driver's
+//! nvidia-peermem.
 
 use crate::cuda::GpuBuffer;
 use crate::sim::{self, GIB, GPU, MIB, PAGE};

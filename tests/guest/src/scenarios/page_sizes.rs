@@ -14,7 +14,8 @@ use std::ops::Range;
 const SIZES: [u64; 3] = [4096, PAGE, 2 * MIB];
 const BUFFER: u64 = 12 * MIB;
 
-/// Half of these start in the first GPU page of 2 MiB, as they must to get such pages behind an IOMMU.
+/// Half of these start in the first GPU page of 2 MiB, as they must to get such pages behind an
+/// IOMMU.
 fn random_range(dice: &mut fastrand::Rng) -> Range<u64> {
     let within = if dice.bool() { PAGE } else { 2 * MIB };
     let start = dice.u64(0..2) * 2 * MIB + dice.u64(0..within);

@@ -229,7 +229,8 @@ scenarios!(
             });
             let statuses = [(); 5].map(|()| {
                 let mut status = -1;
-                // SAFETY: The child only registers and exits, and `status` is what `waitpid` writes.
+                // SAFETY: The child only registers and exits, and `status` is what `waitpid`
+                // writes.
                 unsafe {
                     match libc::fork() {
                         0 => libc::_exit(Nic::open().register(gpu.address, MIB).err().unwrap_or(0)),

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! A large buffer is pinned once for all its regions, and a reused address never reaches old memory.
+//! A large buffer is pinned once for all its regions, and a reused address never reaches old
+//! memory.
 
 use crate::child::{fork_and_exit, in_role};
 use crate::harness::setting;

@@ -81,8 +81,8 @@ fn secure_boot() -> Result<String> {
     )
 }
 
-/// Shim starts only an image with an SBAT section. GRUB has one, but QEMU boots without GRUB. So the
-/// kernel is given the section, and is signed again by the vendor's key.
+/// Shim starts only an image with an SBAT section. GRUB has one, but QEMU boots without GRUB. So
+/// the kernel is given the section, and is signed again by the vendor's key.
 fn image_for_shim(system: &System, kernel: &Kernel) -> Result<PathBuf> {
     let sh = Shell::new()?;
     sh.change_dir(system.path("root"));

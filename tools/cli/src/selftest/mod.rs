@@ -8,11 +8,12 @@ mod summary;
 use crate::arguments;
 use crate::output::{self, Page};
 use anyhow::Result;
+use rs_peermem_doctor::routes::Route;
 use rs_peermem_doctor::topology::Topology;
 use rs_peermem_host::facts::Facts;
 use rs_peermem_host::Host;
 use rs_peermem_selftest::report::Report;
-use rs_peermem_selftest::{slurm, Options, Partner};
+use rs_peermem_selftest::{slurm, Options, Partner, Registration, Requirement};
 use std::process::ExitCode;
 
 pub fn run(arguments: &arguments::Selftest) -> Result<ExitCode> {
@@ -26,6 +27,11 @@ pub fn run(arguments: &arguments::Selftest) -> Result<ExitCode> {
         size: arguments.size,
         timeout: arguments.timeout,
         min_bandwidth: arguments.min_bandwidth,
+        required: arguments
+            .require
+            .iter()
+            .map(|route| requirement(route.get()))
+            .collect(),
         nearest_nics: Topology::of(&Facts::of_running_system(&Host::new("/"))).nearest_by_gpu(),
         progress: output::progress,
     };
@@ -60,6 +66,18 @@ pub fn run(arguments: &arguments::Selftest) -> Result<ExitCode> {
     })
 }
 
+fn requirement(route: Route) -> Requirement {
+    let any_of: &[Registration] = match route {
+        Route::PeerMemory => &[Registration::PeerMemory],
+        Route::DmaBuf => &[Registration::Cuda, Registration::Module],
+        Route::HostMemory => &[Registration::Host],
+    };
+    Requirement {
+        name: route.name(),
+        any_of,
+    }
+}
+
 fn exit_status(is_well: Option<bool>) -> u8 {
     is_well.map_or(output::COULD_NOT_TELL, |is_well| u8::from(!is_well))
 }
@@ -80,11 +98,20 @@ fn page(report: &Report) -> Page {
     if !far.is_empty() {
         page.line("Each GPU was tried only with its nearest NICs. --nic tries another.");
     }
+    report.run.unmet.iter().for_each(|line| page.line(line));
+    let has_passed_any = report
+        .run
+        .tests
+        .iter()
+        .any(|test| test.outcome.has_passed());
     match (report.passed, report.run.timed_out, report.run.has_failed()) {
         _ if report.run.error.is_some() => {}
         (true, ..) => page.line("Every byte was right."),
         (_, true, _) => page.line("The time limit ran out; --timeout raises it."),
         (_, _, true) => page.line("Some tests failed."),
+        _ if has_passed_any => page.line(
+            "Only host memory could be tested. If that is all you need, add --require host-memory.",
+        ),
         _ => page.line("No test of GPU memory could be tried; see rs-peermem doctor."),
     }
     page

@@ -37,7 +37,9 @@ fn list(names: &[String]) -> String {
 fn holders(owner: &Owner) -> String {
     let names: Vec<String> = owner.held_by.iter().map(ToString::to_string).collect();
     match &names[..] {
-        [] => "A child, or another process that got its descriptors, still holds its regions; run this as root to find it.".into(),
+        [] => "A child, or another process that got its descriptors, still holds its regions; run \
+               this as root to find it."
+            .into(),
         _ => format!("Its regions are still held by {}.", names.join(" or ")),
     }
 }
@@ -64,10 +66,14 @@ pub fn page(status: &Status<'_>) -> Page {
     if let Some(job) = &status.job {
         page.line("");
         page.line(match job.holds_memory {
-                Some(true) => format!("Job {} still holds registered memory.", job.id),
-                Some(false) => format!("Job {} holds no registered memory.", job.id),
-                None => format!("Whether job {} holds registered memory cannot be told: some regions cannot be seen, or their job cannot.", job.id),
-            });
+            Some(true) => format!("Job {} still holds registered memory.", job.id),
+            Some(false) => format!("Job {} holds no registered memory.", job.id),
+            None => format!(
+                "Whether job {} holds registered memory cannot be told: some regions cannot be \
+                 seen, or their job cannot.",
+                job.id
+            ),
+        });
     }
     page
 }
@@ -142,10 +148,10 @@ fn describe_regions(status: &Status<'_>, page: &mut Page) {
         }
         if it.orphaned_regions > 0 {
             let text = format!(
-                    " {} of the regions of {}[{}] stayed pinned after their MRs ended. Freeing the memory \
-                     ends a callback pin; a persistent one needs a reload of the GPU driver.",
-                    it.orphaned_regions, it.comm, it.pid
-                );
+                " {} of the regions of {}[{}] stayed pinned after their MRs ended. Freeing the \
+                 memory ends a callback pin; a persistent one needs a reload of the GPU driver.",
+                it.orphaned_regions, it.comm, it.pid
+            );
             page.styled(&[(ALARM, "ORPHANED:"), (Style::new(), &text)]);
         }
     }
@@ -190,10 +196,13 @@ fn describe_nics(status: &Status<'_>, page: &mut Page) {
         }),
     );
     match buffers {
-            Some([]) => page.line("The GPU driver has exported no dma-buf."),
-            Some(_) => page.line("These are GPU memory, of the whole host. The kernel does not say whose, or on which GPU."),
-            None => {}
-        }
+        Some([]) => page.line("The GPU driver has exported no dma-buf."),
+        Some(_) => page.line(
+            "These are GPU memory, of the whole host. The kernel does not say whose, or on which \
+             GPU.",
+        ),
+        None => {}
+    }
 }
 
 fn describe_failures(status: &Status<'_>, page: &mut Page) {

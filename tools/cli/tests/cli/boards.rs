@@ -4,6 +4,10 @@
 
 use crate::tree::{Tree, GPU, NIC};
 
+pub const LINK_LOCAL: &str = "fe80:0000:0000:0000:0ac0:ebff:fe5e:c7e7";
+pub const IPV4: &str = "0000:0000:0000:0000:0000:ffff:c633:6407";
+pub const IPV6: &str = "2001:0db8:5ec7:0000:0000:0000:0000:0007";
+
 /// Of the device behind `port` of the switch `switch`, from the root complex down.
 fn behind_switch(switch: u32, port: u32) -> Vec<String> {
     let at = |bus: u32, slot: u32| format!("0000:{:02x}:{slot:02x}.0", switch * 16 + bus);
@@ -87,6 +91,48 @@ impl Tree {
     pub fn take_down(&self, nic: &str) {
         self.set_port(nic, "state", "1: DOWN");
         self.set_port(nic, "rate", "10 Gb/sec (4X SDR)");
+    }
+
+    /// Makes the NIC a RoCE one, whose interface is `eth_NIC`. Each of `gids` has a slot for each
+    /// version of RoCE, after `first` empty slots.
+    pub fn set_roce(&self, nic: &str, first: usize, gids: &[&str], mtu: u32) {
+        self.set_port(nic, "link_layer", "Ethernet");
+        self.write(&format!("sys/class/net/eth_{nic}/mtu"), &format!("{mtu}\n"));
+        for slot in 0..16 {
+            self.set_port(
+                nic,
+                &format!("gids/{slot}"),
+                "0000:0000:0000:0000:0000:0000:0000:0000",
+            );
+        }
+        let slots = gids
+            .iter()
+            .flat_map(|gid| [(gid, "IB/RoCE v1"), (gid, "RoCE v2")]);
+        for (slot, (gid, version)) in (first..).zip(slots) {
+            self.set_port(nic, &format!("gids/{slot}"), gid);
+            self.set_port(nic, &format!("gid_attrs/types/{slot}"), version);
+            self.set_port(
+                nic,
+                &format!("gid_attrs/ndevs/{slot}"),
+                &format!("eth_{nic}"),
+            );
+        }
+    }
+
+    /// Sets every `mlx5_N` below `count` to RoCE, with an IPv4 address.
+    pub fn with_roce(self, count: u32, mtu: u32) -> Self {
+        (0..count)
+            .for_each(|index| self.set_roce(&format!("mlx5_{index}"), 0, &[LINK_LOCAL, IPV4], mtu));
+        self
+    }
+
+    /// Makes the device's configuration space read as all ones.
+    pub fn drop_off_the_bus(&self, address: &str) {
+        std::fs::write(
+            self.path(&format!("sys/bus/pci/devices/{address}/config")),
+            [0xff; 4096],
+        )
+        .unwrap();
     }
 
     /// Gives the function VPD with one read-only field.

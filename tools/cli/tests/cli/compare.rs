@@ -198,7 +198,8 @@ fn each_hardware_type_is_compared_with_itself_and_a_loss_makes_no_type() {
     counts.retain(|line| line.contains("GPUs"));
     assert_eq!(
         counts.join("; "),
-        "sick1: GPUs: 7, not 8; sick2: GPUs: 7, not 8; sick3: GPUs: 7, not 8; sick4: GPUs: 0, not 8; small4: GPUs: 3, not 4"
+        "sick1: GPUs: 7, not 8; sick2: GPUs: 7, not 8; sick3: GPUs: 7, not 8; sick4: GPUs: 0, not \
+         8; small4: GPUs: 3, not 4"
     );
 }
 
@@ -265,4 +266,16 @@ fn the_text_for_500_nodes_fits_a_screen() {
         said.lines().count() <= 24 && said.lines().all(|line| line.len() <= 100),
         "{said}"
     );
+}
+
+#[test]
+fn a_finding_that_an_earlier_release_could_not_see_is_no_deviation_from_its_baseline() {
+    record!();
+    let host = Tree::healthy().with_pairs(8);
+    host.write("usr/lib64/libc.so.6", "");
+    let old =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/snapshots/tree-eight-pairs.tar.gz");
+    fs::copy(old, host.path("old")).unwrap();
+    let output = host.run(&["doctor", "--baseline", host.path("old").to_str().unwrap()]);
+    assert!(output.status.success() && stdout(&output).contains("library-missing"));
 }

@@ -193,7 +193,8 @@ fn a_lost_nic_is_blamed_and_not_the_iommu_or_the_slots() {
     let host = four_pairs();
     (0..4).for_each(|switch| host.set(&nic_of(switch), "iommu_group/type", "DMA"));
     host.take_down("mlx5_0");
-    host.expect(&["nic-down", "iommu-translating"], 0);
+    host.expect(&["nic-down", "iommu-translating"], 1);
+    assert_eq!(host.best(), "- mlx5_1 mlx5_2 mlx5_3");
 
     let host = four_pairs();
     host.remove("sys/class/infiniband/mlx5_2");

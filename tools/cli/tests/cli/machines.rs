@@ -3,6 +3,7 @@
 //! Kinds of machine other than x86 bare metal with ConnectX.
 
 use crate::boards::{in_domain, nic_of};
+use crate::fake_module::Module;
 use crate::record;
 use crate::tree::{Tree, BRIDGES, NIC};
 
@@ -59,6 +60,7 @@ fn a_nic_takes_peer_memory_if_its_module_uses_the_one_that_has_the_core() {
         ),
     ] {
         let host = Tree::stock(UBUNTU, "6.8.0-generic", false).with_client();
+        host.add_module("updates/dkms/rs_peermem.ko", Module::CLIENT);
         host.set_driver(NIC, driver);
         host.load("ib_peer_mem", users, "(OE)");
         host.append(
@@ -229,7 +231,15 @@ fn a_container_is_told_what_to_start_it_with_and_nothing_of_the_hosts_boot() {
         host.expect(&["no-device-node"], 1);
         host.write("dev/nvidiactl", "");
         host.set(&nic_of(1), "current_link_width", "8");
-        host.expect(&["memlock-low", "link-degraded"], 0);
+        host.expect(
+            &[
+                "memlock-low",
+                "far-nic",
+                "link-degraded",
+                "nccl-needs-setting",
+            ],
+            0,
+        );
 
         assert_eq!(host.best(), "mlx5_1 mlx5_1");
     }

@@ -153,6 +153,10 @@ fn a_bad_archive_is_refused_with_the_limit_that_it_broke() {
             "facts.json is damaged",
         ),
         (
+            archive(&[(VERSION, "1"), (FACTS, &crowd.repeat(10))]),
+            "more than 65536 objects",
+        ),
+        (
             archive(&[(VERSION, "1"), (FACTS, &crowd)]),
             "more than 8192",
         ),

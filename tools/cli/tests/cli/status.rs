@@ -11,15 +11,15 @@ fn the_modules_files_are_summed_up_in_each_form() {
     record!();
     let host = Tree::healthy();
     let status = "version=0.1.0\nruntime=freestanding\nbackends=peer-memory\npins=persistent,\
-                  callback\nregions=4\npinned_bytes=5242880\nregistered=9\nshared=7\nfailed=1\ncause.\
-                  bar1-full=1\nnewer=key\n";
+                  callback\nregions=4\npinned_bytes=5242880\nregistered=9\nshared=7\nfailed=1\\
+                  ncause.bar1-full=1\nnewer=key\n";
     host.write("proc/driver/rs_peermem/status", status);
     let regions = "pid=7 uid=1000 comm=a pinned_bytes=65536\npid=8 uid=1000 comm=my\\x20job \
-                   address=0x200000 pinned_bytes=2097152\nuid=1000 pid=8 comm=my\\x20job pinned_bytes=1048576\n";
+                   address=0x200000 pinned_bytes=2097152\nuid=1000 pid=8 comm=my\\x20job \
+                   pinned_bytes=1048576\n";
     host.write("proc/driver/rs_peermem/regions", regions);
-    let failure =
-        "time=99999999999 pid=7 uid=1000 comm=a address=0x10 length=2048 outcome=failed step=pin \
-                   cause=bar1-full errno=12 # out of BAR1; x=y\n";
+    let failure = "time=99999999999 pid=7 uid=1000 comm=a address=0x10 length=2048 outcome=failed \
+                   step=pin cause=bar1-full errno=12 # out of BAR1; x=y\n";
     host.write("proc/driver/rs_peermem/failures", failure);
 
     host.run(&["status"]);
@@ -66,8 +66,8 @@ fn a_module_that_is_not_loaded_is_a_failure_but_for_prometheus() {
 fn a_region_that_has_outlived_its_process_is_said_to_be_held_by_a_child() {
     record!();
     let host = Tree::healthy();
-    let regions = "pid=7 comm=alive state=mapped\npid=8 comm=gone state=mapped\n\
-                   pid=9 comm=zombie state=mapped\npid=10 comm=orphan state=orphaned\n";
+    let regions = "pid=7 comm=alive state=mapped\npid=8 comm=gone state=mapped\npid=9 comm=zombie \
+                   state=mapped\npid=10 comm=orphan state=orphaned\n";
     host.write("proc/driver/rs_peermem/regions", regions);
     host.write("proc/driver/rs_peermem/failures", "");
     host.write("proc/7/stat", "7 (a) Z) S 1");
@@ -99,7 +99,10 @@ fn with_regions(regions: &[String]) -> Tree {
 
 fn region(pid: u32, first_mib: u64, mib: u64, more: &str) -> String {
     let (first, bytes) = (first_mib << 20, mib << 20);
-    format!("pid={pid} uid=1000 comm=p{pid} state=mapped device={NIC} gpu=GPU-1 memory=a first_page={first:#x} pinned_bytes={bytes} {more}")
+    format!(
+        "pid={pid} uid=1000 comm=p{pid} state=mapped device={NIC} gpu=GPU-1 memory=a \
+         first_page={first:#x} pinned_bytes={bytes} {more}"
+    )
 }
 
 #[test]
@@ -235,7 +238,10 @@ fn the_gpu_drivers_dma_bufs_are_summed_for_each_nic() {
     let host = Tree::idle();
     let buffer = |size: u64, exporter, devices: &[&str]| {
         let list: String = devices.iter().flat_map(|it| ["\t", it, "\n"]).collect();
-        format!("{size:08}\t00000002\t00080007\t00000003\t{exporter}\t00000051\t<none>\n\twrite fence:x y seq 1 signalled\n\tAttached Devices:\n{list}Total 1 devices attached\n\n")
+        format!(
+            "{size:08}\t00000002\t00080007\t00000003\t{exporter}\t00000051\t<none>\n\twrite \
+             fence:x y seq 1 signalled\n\tAttached Devices:\n{list}Total 1 devices attached\n\n"
+        )
     };
     let buffers = [
         "\nDma-buf Objects:\nsize    \tflags   \tmode    \tcount   \texp_name\tino     \tname\n"

@@ -52,14 +52,6 @@ fn eight_gpus_and_eight_nics_pair_off() {
         (0..8).all(|index| rows[index].ends_with(&format!("mlx5_{index}"))),
         "{said}"
     );
-    if let Some(dir) = std::env::var_os("KEEP_HOST") {
-        std::process::Command::new("cp")
-            .arg("-a")
-            .arg(host.root())
-            .arg(dir)
-            .status()
-            .unwrap();
-    }
 }
 
 #[test]

@@ -3,32 +3,84 @@
 //! The fixes that several findings share.
 
 use crate::code::Finding;
-
-use crate::topology::Topology;
 use rs_peermem_host::distro::Family;
 use rs_peermem_host::facts::{Facts, PciDevice};
-use rs_peermem_host::Step;
+use rs_peermem_host::{quote, Step};
+
+use crate::topology::Topology;
 
 pub fn has_precompiled_driver(facts: &Facts) -> bool {
     facts.installed.dkms_has_gpu_driver == Some(false)
 }
 
+/// Has DKMS build rs_peermem for the kernel `release`, or else for all. No setting of DKMS's stops
+/// it.
+pub fn sync(facts: &Facts, release: Option<&str>) -> String {
+    let release = release.map_or(String::new(), |release| format!(" {}", quote(release)));
+    format!("sudo {} sync{release}", facts.installed.setup_program())
+}
+
+/// Has DKMS build the GPU driver and OFED for the kernel `release`.
+pub fn build_providers(facts: &Facts, release: &str) -> Step {
+    let release = quote(release);
+    Step::run(match facts.installed.has_no_autoinstall {
+        true => format!(
+            "for it in $(cd /var/lib/dkms && ls -d mlnx*/*/source nvidia*/*/source 2>/dev/null); \
+             do sudo dkms install \"${{it%/source}}\" -k {release}; done"
+        ),
+        false => format!("sudo dkms autoinstall -k {release}"),
+    })
+}
+
+/// The note `offer`, unless rs_peermem cannot be built for this host's GPU driver.
+pub fn offer_module(facts: &Facts, offer: &str) -> Option<Step> {
+    facts.suits_rs_peermem().then(|| Step::note(offer))
+}
+
 /// Builds a client again, by the name that modprobe has for it.
-pub fn rebuild(facts: &Facts, client: &str) -> Step {
-    match client {
-        "rs_peermem" => Step::run("sudo systemctl restart rs-peermem"),
-        "nv_peer_mem" => Step::note(
-            "nv_peer_mem is no longer maintained. Remove it, and install rs-peermem-dkms.",
+pub fn rebuild(facts: &Facts, client: &str) -> Vec<Step> {
+    let (step, offer) = match client {
+        "rs_peermem" => {
+            return vec![Step::run(
+                sync(facts, None) + " && sudo systemctl restart rs-peermem",
+            )]
+        }
+        "nv_peer_mem" => (
+            Step::note("nv_peer_mem is no longer maintained. Remove it, and use nvidia-peermem."),
+            "Or install rs-peermem-dkms.",
         ),
-        _ if has_precompiled_driver(facts) => Step::note(
-            "A precompiled driver's module cannot be built again. rs-peermem-dkms builds beside \
-             that driver, and leaves it as it is.",
+        _ if has_precompiled_driver(facts) => (
+            Step::note(
+                "A precompiled driver's module cannot be built again. Install a driver that DKMS \
+                 builds.",
+            ),
+            "Or install rs-peermem-dkms, which builds beside that driver and leaves it as it is.",
         ),
-        _ => Step::run(
-            "for it in $(dkms status | grep -o '^nvidia[^,]*' | sort -u); do sudo dkms unbuild \
-             $it; sudo dkms install $it; done",
+        _ => (
+            Step::run(
+                "for it in $(cd /var/lib/dkms && ls -d nvidia*/*/source); do sudo dkms unbuild \
+                 \"${it%/source}\"; sudo dkms install \"${it%/source}\"; done",
+            ),
+            "Or install rs-peermem-dkms, which keeps up by itself.",
         ),
-    }
+    };
+    [step]
+        .into_iter()
+        .chain(offer_module(facts, offer))
+        .collect()
+}
+
+/// For a GPU that has no GPUDirect RDMA.
+pub fn host_memory() -> [Step; 2] {
+    [
+        Step::note(
+            "Allocate the buffers with cudaHostAlloc, and register them with plain ibv_reg_mr. To \
+             check that:",
+        ),
+        Step::run(
+            "rs-peermem doctor --require host-memory && rs-peermem selftest --require host-memory",
+        ),
+    ]
 }
 
 /// From the proprietary kernel modules to the open ones.
@@ -56,6 +108,11 @@ pub fn open_driver(facts: &Facts) -> Vec<Step> {
 pub fn peer_memory(topology: &Topology<'_>) -> Vec<Step> {
     let (facts, distro) = (topology.facts, topology.facts.distro());
     let has_nic = |driver| topology.any_data_nic(|nic| nic.rdma.is_driven_by(driver)) == Some(true);
+    if facts.running.driver_has_nv_p2p == Some(false) {
+        return vec![Step::note(
+            "For peer memory, use a GPU driver that has nv-p2p.",
+        )];
+    }
     if has_nic("efa") {
         return vec![Step::note(
             "For peer memory, run Amazon's EFA installer, which provides efa_nv_peermem.",
@@ -104,13 +161,7 @@ pub fn peer_memory(topology: &Topology<'_>) -> Vec<Step> {
         true => "For peer memory, get the core with OFED, from NVIDIA's DOCA repository:",
         false => "Or get the core with OFED, from NVIDIA's DOCA repository:",
     }));
-    steps.push(distro.install_ofed_modules());
-    if matches!(distro.family(), Family::RedHat | Family::Suse) {
-        steps.push(Step::note(
-            "That package suits only the stock kernel. For another, doca-kernel-support builds \
-             one.",
-        ));
-    }
+    steps.extend(distro.install_ofed_modules(facts.installed.ofed_release.as_deref()));
     steps
 }
 

@@ -6,8 +6,9 @@ use super::advice;
 use crate::code::{Code, Finding};
 use rs_peermem_host::facts::{Client, Facts};
 use rs_peermem_host::gpu_driver::is_nv_p2p;
+use rs_peermem_host::gpu_source::WORKING_DRIVERS;
 use rs_peermem_host::modprobe::allow_unsupported;
-use rs_peermem_host::Severity;
+use rs_peermem_host::{version_numbers, Severity};
 
 /// Returns the finding without a fix, which the caller adds.
 pub fn stub(client: &Client) -> Finding {
@@ -33,7 +34,7 @@ pub fn faults(facts: &Facts, client: &Client) -> Vec<Finding> {
             Finding::error(Code::LicenceConflict, summary)
                 .because(format!("it imports {imports}, which only GPL code may"))
                 .because("the kernel reports that as \"Unknown symbol\"")
-                .step(rebuild),
+                .steps(rebuild),
         );
     } else if let Some((symbol, _)) = client.changed.first() {
         let provider = match symbol {
@@ -50,7 +51,7 @@ pub fn faults(facts: &Facts, client: &Client) -> Vec<Finding> {
             .because_all(
                 changes.map(|(symbol, file)| format!("{file} has another version of {symbol}")),
             )
-            .step(rebuild),
+            .steps(rebuild),
         );
     }
     if facts.system.enforces_signatures && client.is_trusted == Some(false) {
@@ -74,7 +75,7 @@ pub fn untrusted(facts: &Facts, client: &Client) -> Finding {
         false => finding
             .because(format!("{} is not signed", client.file))
             .note("DKMS signs from version 3.0.4 on.")
-            .step(advice::rebuild(facts, name)),
+            .steps(advice::rebuild(facts, name)),
     };
     let vendors = advice::has_precompiled_driver(facts).then_some(
         "a precompiled GPU driver is signed by its vendor, whose key does not cover DKMS's \
@@ -103,7 +104,7 @@ pub fn not_loaded(facts: &Facts, severity: Severity, client: Option<&Client>) ->
         Some(client) if client.is_dma_buf_backend => finding
             .because("rs_peermem was built before there was a core")
             .run("sudo modprobe -r rs_peermem")
-            .step(rebuild),
+            .steps(rebuild),
         Some(client) if client.is_stub => finding
             .note("Once the stub is replaced:")
             .run("sudo modprobe nvidia-peermem"),
@@ -119,13 +120,28 @@ pub fn not_loaded(facts: &Facts, severity: Severity, client: Option<&Client>) ->
                  driver.rdma.useHostMofed=true if OFED is the host's.",
             )
             .note("If that is set, restart this node's driver pod while no job uses a GPU.")
-            .note("Or leave it false, and install rs_peermem's Helm chart."),
-        None if facts.installed.missing_tools.is_some() => finding
+            .steps(advice::offer_module(
+                facts,
+                "Or leave it false, and install rs_peermem's Helm chart.",
+            )),
+        None if facts.installed.missing_tools.is_some() && facts.suits_rs_peermem() => finding
             .because("DKMS has rs_peermem, but has not built it for this kernel")
-            .step(rebuild)
-            .note("If that fails, `journalctl -u rs-peermem` says why."),
+            .steps(rebuild),
+        None if facts
+            .running
+            .driver_version
+            .as_ref()
+            .is_some_and(|version| version_numbers(version) < vec![470]) =>
+        {
+            finding
+                .because("a GPU driver before 470 comes with no client")
+                .note(format!("To get one, {WORKING_DRIVERS}."))
+        }
         _ => finding
             .run("sudo modprobe nvidia-peermem")
-            .note("Or install rs-peermem-dkms, which loads at each boot."),
+            .steps(advice::offer_module(
+                facts,
+                "Or install rs-peermem-dkms, which loads at each boot.",
+            )),
     }
 }

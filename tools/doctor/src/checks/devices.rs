@@ -9,18 +9,16 @@ use crate::topology::{Nic, Topology};
 use rs_peermem_host::facts::{Container, Facts, PciDevice};
 use rs_peermem_host::{quote, Step};
 
-pub fn has_gpu(topology: &Topology<'_>, _: Route) -> Vec<Condition> {
+pub fn has_gpu(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
     let any_gpu = |test| topology.facts.any_gpu(test);
+    let [suits, works]: [fn(&PciDevice) -> bool; 2] = match route {
+        Route::HostMemory => [|_| true, PciDevice::is_bound_gpu],
+        _ => [PciDevice::has_gpudirect, PciDevice::is_usable_gpu],
+    };
     vec![
         (any_gpu(|_| true), "there is no NVIDIA GPU"),
-        (
-            any_gpu(PciDevice::has_gpudirect),
-            "no GPU here supports GPUDirect RDMA",
-        ),
-        (
-            any_gpu(PciDevice::is_usable_gpu),
-            "NVIDIA's driver has no GPU",
-        ),
+        (any_gpu(suits), "no GPU here supports GPUDirect RDMA"),
+        (any_gpu(works), "NVIDIA's driver has no GPU"),
     ]
 }
 
@@ -32,10 +30,7 @@ pub fn has_nic(topology: &Topology<'_>, _: Route) -> Vec<Condition> {
 pub fn has_nodes(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
     let facts = topology.facts;
     vec![
-        (
-            Some(!facts.system.lacks_gpu_nodes || facts.is_jetson()),
-            "this container has no GPU",
-        ),
+        (Some(!lacks_gpu_nodes(facts)), "this container has no GPU"),
         (
             Some(topology.any_nic_for(route, Nic::is_accessible)),
             "/dev/infiniband lacks the NICs' device nodes",
@@ -85,26 +80,49 @@ pub fn missing_gpus(context: &Context<'_>) -> Vec<Finding> {
             .run("lspci -d 10de:");
         return vec![finding];
     }
+    let lost = facts
+        .own_gpus()
+        .filter(|gpu| gpu.has_left_the_bus)
+        .map(|gpu| has_left_the_bus(facts, gpu));
     let unbound = facts
-        .gpus()
-        .filter(|gpu| gpu.driver.as_deref() != Some("nvidia"));
-    let unsupported = facts.gpus().filter(|gpu| !gpu.has_gpudirect()).map(|gpu| {
-        Finding::error(Code::GpuUnsupported, "a GPU has no GPUDirect RDMA")
-            .about(&gpu.address)
-            .because(format!(
-                "GPU {} is a {}",
-                gpu.address,
-                gpu.model.as_deref().unwrap_or_default()
-            ))
-            .note(
-                "NVIDIA allows it only on data-centre and professional GPUs. On others, copy \
-                 through cudaHostAlloc memory.",
-            )
-    });
-    unbound
-        .map(|gpu| no_gpu_driver(facts, gpu))
+        .own_gpus()
+        .filter(|gpu| !gpu.is_bound_gpu() && !gpu.has_left_the_bus);
+    let unsupported = facts
+        .own_gpus()
+        .filter(|gpu| !gpu.has_gpudirect() && !gpu.is_integrated())
+        .map(|gpu| {
+            Finding::error(Code::GpuUnsupported, "a GPU has no GPUDirect RDMA")
+                .about(&gpu.address)
+                .because(format!(
+                    "GPU {} is a {}",
+                    gpu.address,
+                    gpu.model.as_deref().unwrap_or_default()
+                ))
+                .note("NVIDIA allows it only on data-centre and professional GPUs.")
+                .steps(advice::host_memory())
+        });
+    lost.chain(unbound.map(|gpu| no_gpu_driver(facts, gpu)))
         .chain(unsupported)
         .collect()
+}
+
+pub fn has_left_the_bus(facts: &Facts, device: &PciDevice) -> Finding {
+    let kind = if device.is_gpu { "GPU" } else { "NIC" };
+    Finding::error(
+        Code::DeviceLost,
+        format!("a {kind} has fallen off the PCI bus"),
+    )
+    .about(&device.address)
+    .because(format!(
+        "the configuration space of {} reads as all ones",
+        device.address
+    ))
+    .run("sudo dmesg | grep -E 'Xid|AER|pci_channel'")
+    .step(advice::repair(
+        facts,
+        "Power-cycle the node. If it happens again, have its power, its cooling and that device \
+         checked.",
+    ))
 }
 
 fn no_gpu_driver(facts: &Facts, gpu: &PciDevice) -> Finding {
@@ -161,7 +179,7 @@ fn install_driver(facts: &Facts, gpu: &PciDevice, finding: Finding) -> Finding {
     match installed.dkms_has_gpu_driver {
         Some(true) => finding
             .step(distro.install_headers(&kernel.release))
-            .run("sudo dkms autoinstall"),
+            .step(advice::build_providers(facts, &kernel.release)),
         _ => finding.note("Install the same driver's package for this kernel."),
     }
 }
@@ -227,12 +245,16 @@ fn give_devices(container: Container) -> [Step; 1] {
     })]
 }
 
+fn lacks_gpu_nodes(facts: &Facts) -> bool {
+    !facts.is_jetson()
+        && (facts.system.lacks_gpu_nodes
+            || facts
+                .own_gpus()
+                .any(|gpu| gpu.has_device_node == Some(false)))
+}
+
 fn no_gpu_node(facts: &Facts) -> Option<Finding> {
-    let fix = match facts
-        .system
-        .container
-        .filter(|_| facts.system.lacks_gpu_nodes && !facts.is_jetson())?
-    {
+    let fix = match facts.system.container.filter(|_| lacks_gpu_nodes(facts))? {
         Container::Docker => {
             "Start the container with `--gpus all`, or for Podman `--device nvidia.com/gpu=all`."
         }
@@ -242,7 +264,7 @@ fn no_gpu_node(facts: &Facts) -> Option<Finding> {
     let finding = Finding::error(Code::NoDeviceNode, "no program here can open a GPU");
     Some(
         finding
-            .because("this is a container, and it has no /dev/nvidiactl")
+            .because("this is a container, and it lacks /dev/nvidiactl or a /dev/nvidiaN")
             .note(fix),
     )
 }

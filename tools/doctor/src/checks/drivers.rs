@@ -16,6 +16,7 @@ pub fn is_served(facts: &Facts, nic: &Nic<'_>) -> bool {
     let has_dma_buf =
         running.driver_is_open != Some(false) && running.imports_dma_bufs != Some(false);
     facts.pins_by_itself(nic) != Some(false)
+        || nic.has_unknown_driver()
         || has_core && facts.asks_peer_core(nic)
         || has_dma_buf && facts.imports_dma_bufs(nic)
         || !has_core && !has_dma_buf && facts.could_serve(nic)

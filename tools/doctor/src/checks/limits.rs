@@ -2,11 +2,12 @@
 
 //! Limits that make large registrations fail.
 
-use super::{Context, Unread};
+use super::{Condition, Context, Unread};
 use crate::code::{Code, Finding};
+use crate::routes::Route;
 use crate::topology::Topology;
 use rs_peermem_host::facts::{Container, Facts, PciDevice};
-use rs_peermem_host::{bytes, quote, Step};
+use rs_peermem_host::{bytes, quote, Severity, Step};
 
 /// Less than this, of memlock or of BAR1, is soon used up.
 const AMPLE: u64 = 1 << 30;
@@ -23,6 +24,33 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let mut findings = memlock_low(topology.facts);
     findings.extend(topology.usable_gpus().filter_map(bar1_small));
     findings
+}
+
+pub fn can_pin(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
+    let is_broken = route == Route::HostMemory && topology.facts.system.has_excess_cma;
+    vec![(
+        Some(!is_broken),
+        "Kexec HandOver keeps host memory from being pinned",
+    )]
+}
+
+pub fn kexec_handover(context: &Context<'_>) -> Vec<Finding> {
+    let facts = context.topology.facts;
+    if !facts.system.has_excess_cma {
+        return Vec::new();
+    }
+    let severity =
+        match facts.has_only_host_memory() || context.required.contains(&Route::HostMemory) {
+            true => Severity::Error,
+            false => Severity::Warning,
+        };
+    let summary = "ibv_reg_mr on host memory may fail with \"Cannot allocate memory\", because of \
+                   Kexec HandOver";
+    let finding = Finding::coded(severity, Code::KexecHandover, summary)
+        .because("CmaFree exceeds CmaTotal in /proc/meminfo");
+    vec![finding
+        .note("Boot with kho=off. After this, reboot.")
+        .step(facts.distro().add_kernel_argument("kho=off"))]
 }
 
 fn memlock_low(facts: &Facts) -> Vec<Finding> {

@@ -29,11 +29,27 @@ pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let topology = context.topology;
     let links = links(topology);
+    // A hypervisor makes up the maximum, so a guest's devices are compared with each other.
+    let mut best: Option<BestByModel> = topology.facts.is_guest_or_cloud().then(BestByModel::new);
+    for device in links.iter().map(|link| link.device) {
+        if let Some(known) = best
+            .as_mut()
+            .map(|best| best.entry((device.vendor, device.id)).or_default())
+        {
+            *known = (
+                known.0.max(device.width.map(|(now, _)| now)),
+                known.1.max(device.speed.map(|(now, _)| now)),
+            );
+        }
+    }
     let degraded = links
         .iter()
-        .filter_map(|link| link_degraded(topology, &links, link));
+        .filter_map(|link| link_degraded(topology, best.as_ref(), link));
     degraded.chain(aer_errors(topology, &links)).collect()
 }
+
+/// The most lanes and the highest speed that any device of a model has now.
+type BestByModel = BTreeMap<(u32, u32), (Option<u32>, Option<u32>)>;
 
 /// The link above a device.
 struct Link<'a> {
@@ -47,7 +63,9 @@ struct Link<'a> {
 
 fn links<'a>(topology: &'a Topology<'a>) -> Vec<Link<'a>> {
     let gpus = topology.usable_gpus().filter(|gpu| !gpu.is_coherent());
-    let cards = topology.cards_in_use().filter(|card| card.is_live());
+    let cards = topology
+        .cards_in_use()
+        .filter(|card| card.is_live() && !card.device.has_left_the_bus);
     let nics = cards.filter_map(|card| Some((card.device, &*card.rdma.first()?.name, true)));
     let mut links = BTreeMap::new();
     for (end, name, keeps_its_speed) in gpus.map(|gpu| (gpu, "GPU", false)).chain(nics) {
@@ -69,26 +87,26 @@ fn links<'a>(topology: &'a Topology<'a>) -> Vec<Link<'a>> {
     links.into_values().collect()
 }
 
-fn link_degraded(topology: &Topology<'_>, links: &[Link<'_>], link: &Link<'_>) -> Option<Finding> {
+fn link_degraded(
+    topology: &Topology<'_>,
+    best: Option<&BestByModel>,
+    link: &Link<'_>,
+) -> Option<Finding> {
     let (facts, device) = (topology.facts, link.device);
-    // A hypervisor makes up the maximum, so a guest's devices are compared with each other.
-    let expected = |measure: fn(&PciDevice) -> Option<(u32, u32)>| {
-        let like = links
-            .iter()
-            .map(|other| other.device)
-            .filter(|other| (other.vendor, other.id) == (device.vendor, device.id));
-        match facts.is_guest_or_cloud() {
-            true if link.is_switch => None,
-            true => like.filter_map(|other| Some(measure(other)?.0)).max(),
-            false => Some(measure(device)?.1),
-        }
+    let (full_width, full_speed) = match best {
+        Some(_) if link.is_switch => return None,
+        Some(best) => best[&(device.vendor, device.id)],
+        None => (
+            device.width.map(|(_, most)| most),
+            device.speed.map(|(_, most)| most),
+        ),
     };
     let port = device
         .above
         .last()
         .and_then(|address| topology.bus.device(address));
-    let within_port = |measure: fn(&PciDevice) -> Option<(u32, u32)>| {
-        let most = expected(measure)?;
+    let within_port = |most: Option<u32>, measure: fn(&PciDevice) -> Option<(u32, u32)>| {
+        let most = most?;
         Some(
             port.and_then(measure)
                 .map_or(most, |(_, of_port)| most.min(of_port)),
@@ -96,15 +114,15 @@ fn link_degraded(topology: &Topology<'_>, links: &[Link<'_>], link: &Link<'_>) -
     };
     // A card can be moved to a wider slot. A switch, or anything on a Grace tray, cannot.
     let width = match link.is_switch || topology.gpus.iter().any(|gpu| gpu.is_coherent()) {
-        true => within_port(|it| it.width),
-        false => expected(|it| it.width),
+        true => within_port(full_width, |port| port.width),
+        false => full_width,
     };
     let mut lacks = Vec::new();
     if let Some(((now, _), most)) = device.width.zip(width).filter(|(own, most)| own.0 < *most) {
         lacks.push(format!("x{now}, of x{most}"));
     }
     // A card of a newer generation than its slot is no fault.
-    let most = within_port(|it| it.speed);
+    let most = within_port(full_speed, |port| port.speed);
     if let Some(((now, _), most)) = device
         .speed
         .zip(most)
@@ -162,6 +180,8 @@ fn aer_errors(topology: &Topology<'_>, links: &[Link<'_>]) -> Vec<Finding> {
                     count?
                 ))
             });
+        let mut counts = counts.peekable();
+        counts.peek()?;
         let finding = Finding::warning(Code::PcieErrors, "a PCIe link has had errors")
             .about(&device.address)
             .because_all(counts)
@@ -170,7 +190,7 @@ fn aer_errors(topology: &Topology<'_>, links: &[Link<'_>]) -> Vec<Finding> {
                 "If the errors continue, check the card's seating, its riser and its cables.",
             ))
             .run("sudo dmesg | grep AER");
-        (!finding.evidence.is_empty()).then_some(finding)
+        Some(finding)
     };
     ends.filter_map(check).collect()
 }

@@ -6,6 +6,8 @@ mod advice;
 pub mod client;
 pub mod devices;
 mod drivers;
+mod iommu;
+pub mod libraries;
 pub mod limits;
 pub mod links;
 pub mod ofed;
@@ -13,6 +15,7 @@ pub mod pcie;
 pub mod platform;
 pub mod ports;
 pub mod readiness;
+pub mod roce;
 pub mod software;
 
 use crate::routes::{Route, Routes};

@@ -65,7 +65,7 @@ pub fn check(facts: &Facts) -> Option<Finding> {
                 .chain(dangles),
         )
         .step(distro.install_headers(release))
-        .run(format!("sudo dkms autoinstall -k {}", quote(release)))
+        .step(advice::build_providers(facts, release))
         .note("Or, if OFED is not built by DKMS here:")
         .step(build_for_this_kernel(facts));
         return Some(restart(finding, &facts.running));
@@ -79,7 +79,7 @@ pub fn check(facts: &Facts) -> Option<Finding> {
             "kernel {release} has only its own ib_core, so openibd has nothing to load"
         ))
         .note("The package must be of this OFED, and for this kernel.")
-        .step(distro.install_ofed_modules())
+        .steps(distro.install_ofed_modules(installed.ofed_release.as_deref()))
         .note("If there is none for this kernel:")
         .step(build_for_this_kernel(facts));
         restart(finding, &facts.running)

@@ -2,67 +2,38 @@
 
 //! What on PCIe stops or slows the traffic between a GPU and its NIC.
 
-use super::{Condition, Context, Unread};
+use super::{iommu, Condition, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::routes::Route;
-use crate::topology::{Nic, Obstacle, Path, Topology};
-use rs_peermem_host::facts::{Distance, Facts, PciDevice};
-use rs_peermem_host::{quote, Severity};
-
-/// A GPU, and one of its best NICs.
-struct Pair<'a> {
-    gpu: &'a PciDevice,
-    nic: &'a Nic<'a>,
-    device: &'a PciDevice,
-    path: Path,
-}
-
-fn pairs<'a>(topology: &'a Topology<'a>) -> Vec<Pair<'a>> {
-    let pair = |gpu, nic: &'a Nic<'a>| {
-        Some(Pair {
-            gpu,
-            nic,
-            device: nic.device?,
-            path: topology.path(gpu, nic)?,
-        })
-    };
-    let of_gpu = |gpu| {
-        topology
-            .best(gpu)
-            .into_iter()
-            .filter_map(move |nic| pair(gpu, nic))
-    };
-    topology.usable_gpus().flat_map(of_gpu).collect()
-}
+use crate::topology::Pair;
+use crate::topology::{Nic, Obstacle, Topology};
+use rs_peermem_host::facts::{Distance, PciDevice};
+use rs_peermem_host::{quote, Step};
 
 pub fn has_path(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
     let reaches_a_gpu = |nic: &Nic<'_>| {
-        let mut paths = topology
-            .usable_gpus()
-            .filter_map(|gpu| topology.path(gpu, nic))
-            .peekable();
-        nic.is_ready() && (paths.peek().is_none() || paths.any(|path| path.obstacle.is_none()))
+        let mut gpus = topology.usable_gpus().peekable();
+        nic.is_ready()
+            && (gpus.peek().is_none() || gpus.any(|gpu| topology.reaches(route, gpu, nic)))
     };
+    let has_ready_nic = topology.any_nic_for(route, Nic::is_ready);
     vec![(
-        Some(topology.any_nic_for(route, reaches_a_gpu)),
+        Some(
+            route == Route::HostMemory
+                || !has_ready_nic
+                || topology.any_nic_for(route, reaches_a_gpu),
+        ),
         "no NIC can reach a GPU over PCIe",
     )]
 }
 
-/// The errors for each GPU that even its best NIC cannot reach.
+/// For each GPU that even its nearest NIC cannot reach, on some route.
 pub fn obstacles(context: &Context<'_>) -> Vec<Finding> {
     let topology = context.topology;
     let check = |pair: Pair<'_>| {
-        Some(match pair.path.obstacle? {
-            Obstacle::Iommu => {
-                let summary = "the IOMMU blocks the NIC's access to GPU memory, although \
-                               registration succeeds";
-                iommu(topology.facts, Severity::Error, summary, &pair).because(
-                    "from Linux 6.12, NVIDIA's driver (550 to 595, at least) does not map GPU \
-                     memory in such a domain",
-                )
-            }
-            Obstacle::Chipset => Finding::error(
+        Some(match pair.path.obstacle {
+            None | Some(Obstacle::Iommu) => iommu::blocks(context, &pair)?,
+            Some(Obstacle::Chipset) => Finding::error(
                 Code::ChipsetUnsupported,
                 "NVIDIA's driver refuses peer-to-peer DMA through this CPU's root complex",
             )
@@ -88,7 +59,8 @@ pub fn obstacles(context: &Context<'_>) -> Vec<Finding> {
             card.is_live() || topology.bus.path(pair.gpu, card.device).obstacle.is_some()
         })
     };
-    pairs(topology)
+    topology
+        .pairs()
         .into_iter()
         .filter(is_the_cause)
         .filter_map(check)
@@ -97,7 +69,7 @@ pub fn obstacles(context: &Context<'_>) -> Vec<Finding> {
 
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let topology = context.topology;
-    let (facts, pairs) = (topology.facts, pairs(topology));
+    let (is_guest, pairs) = (topology.facts.is_guest_or_cloud(), topology.pairs());
     let mut findings: Vec<Finding> = topology
         .usable_gpus()
         .filter_map(|gpu| data_direct_isolated(topology, gpu))
@@ -106,14 +78,22 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let on_pcie = || {
         pairs
             .iter()
-            .filter(|pair| !pair.gpu.is_coherent() && !facts.is_guest_or_cloud())
+            .filter(|pair| !pair.gpu.is_coherent() && !is_guest)
     };
     findings.extend(on_pcie().flat_map(|pair| acs_redirect(topology, pair)));
-    findings.extend(on_pcie().filter_map(|pair| iommu_translating(topology, pair)));
+    findings.extend(on_pcie().filter_map(|pair| iommu::translates(context, pair)));
+    let with_own_nic = topology
+        .usable_gpus()
+        .filter(|gpu| has_nic_under_switch(topology, gpu))
+        .count();
+    if shares_nics_over_nvlink(topology, with_own_nic) {
+        return findings;
+    }
     findings.extend(
         topology
             .usable_gpus()
-            .filter_map(|gpu| far_nic(topology, gpu)),
+            .filter(|_| !is_guest)
+            .filter_map(|gpu| far_nic(topology, gpu, with_own_nic)),
     );
     findings.extend(
         pairs
@@ -128,7 +108,8 @@ pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
         |device: &PciDevice| device.is_data_direct() && device.data_direct_for.is_none();
     vec![
         (
-            pairs(topology)
+            topology
+                .pairs()
                 .iter()
                 .any(|pair| pair.path.redirects.is_none()),
             "ACS (needs root)",
@@ -138,51 +119,6 @@ pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
             "which NIC each Data Direct function belongs to (needs root)",
         ),
     ]
-}
-
-fn iommu(facts: &Facts, severity: Severity, summary: &str, pair: &Pair<'_>) -> Finding {
-    // Both architectures take the second.
-    let argument = match facts.system.is_x86 {
-        Some(true) => "iommu=pt",
-        _ => "iommu.passthrough=1",
-    };
-    let (name, domain) = (
-        &pair.nic.rdma.name,
-        pair.device.iommu.as_deref().unwrap_or_default(),
-    );
-    Finding::coded(severity, Code::IommuTranslating, summary)
-        .about(name)
-        .because(format!("{name} is in an IOMMU domain of type {domain}"))
-        .note(
-            "Passthrough gives up the IOMMU's protection against the host's own devices. After \
-             this, reboot.",
-        )
-        .step(facts.distro().add_kernel_argument(argument))
-}
-
-fn iommu_translating(topology: &Topology<'_>, pair: &Pair<'_>) -> Option<Finding> {
-    if !pair.device.is_translated() || pair.path.obstacle.is_some() || pair.path.is_data_direct {
-        return None;
-    }
-    let (severity, summary) = match (
-        topology.bus.leaves_unmapped(pair.gpu, pair.device),
-        pair.path.redirects,
-    ) {
-        (false, _) => (
-            Severity::Warning,
-            "the IOMMU translates the NIC's addresses, which sends peer traffic up to the CPU",
-        ),
-        (true, None) => (
-            Severity::Warning,
-            "the IOMMU blocks the NIC's access to GPU memory if ACS redirection is on, which only \
-             root can check",
-        ),
-        (true, Some(_)) => (
-            Severity::Info,
-            "the IOMMU lets a NIC reach only the GPUs under its own switch",
-        ),
-    };
-    Some(iommu(topology.facts, severity, summary, pair))
 }
 
 fn acs_redirect(topology: &Topology<'_>, pair: &Pair<'_>) -> Vec<Finding> {
@@ -206,12 +142,23 @@ fn acs_redirect(topology: &Topology<'_>, pair: &Pair<'_>) -> Vec<Finding> {
         .because(format!(
             "{bridge} has ACS redirection on, and lies between a GPU and its NIC"
         ))
-        .note(
-            "This ends the IOMMU's isolation of the devices under a switch, so it is not for \
-             hosts that pass them to guests.",
-        )
-        .note("It lasts until a reboot; the firmware can make it last.")
-        .run(format!("sudo setpci -s {} ECAP_ACS+6.w=0:c", quote(bridge)))
+        .steps(match pair.device.is_connectx_with_switch() {
+            true => vec![
+                Step::note(
+                    "ConnectX-8 needs redirection at some bridges. rdma-core's rdma_topo knows \
+                     which:",
+                ),
+                Step::run("sudo rdma_topo check"),
+            ],
+            false => vec![
+                Step::note(
+                    "This ends the IOMMU's isolation of the devices under a switch, so it is not \
+                     for hosts that pass them to guests.",
+                ),
+                Step::note("It lasts until a reboot; the firmware can make it last."),
+                Step::run(format!("sudo setpci -s {} ECAP_ACS+6.w=0:c", quote(bridge))),
+            ],
+        })
     };
     pair.gpu
         .bridges_to(pair.device)
@@ -240,11 +187,35 @@ fn data_direct_isolated(topology: &Topology<'_>, gpu: &PciDevice) -> Option<Find
     })
 }
 
-fn far_nic(topology: &Topology<'_>, gpu: &PciDevice) -> Option<Finding> {
+fn has_nic_under_switch(topology: &Topology<'_>, gpu: &PciDevice) -> bool {
+    topology
+        .own_card(gpu)
+        .is_some_and(|card| gpu.distance(card.device).is_under_switches())
+}
+
+/// Whether the GPUs that have no NIC are meant to use another's. A lost NIC leaves uneven shares,
+/// or a NUMA node with none.
+fn shares_nics_over_nvlink(topology: &Topology<'_>, with_own_nic: usize) -> bool {
+    let is_remote = |gpu: &PciDevice| {
+        topology
+            .own_card(gpu)
+            .is_some_and(|card| gpu.distance(card.device) == Distance::System)
+    };
+    let is_even = || {
+        topology.gpus.len() % with_own_nic == 0
+            && (with_own_nic == 1 || !topology.usable_gpus().any(is_remote))
+    };
+    with_own_nic > 0
+        && topology.facts.has_nvlink_board()
+        && (topology.facts.system.container.is_some() && !topology.usable_gpus().any(is_remote)
+            || is_even())
+}
+
+fn far_nic(topology: &Topology<'_>, gpu: &PciDevice, with_own_nic: usize) -> Option<Finding> {
     let card = topology.own_card(gpu)?;
     let is_placed = !card.device.above.is_empty() && !gpu.above.is_empty();
     let has_data_direct = topology.bus.data_direct_beside(gpu).is_some();
-    if !is_placed || gpu.is_coherent() || has_data_direct || topology.facts.is_guest_or_cloud() {
+    if !is_placed || gpu.is_coherent() || has_data_direct {
         return None;
     }
     let place = match gpu.distance(card.device) {
@@ -253,16 +224,18 @@ fn far_nic(topology: &Topology<'_>, gpu: &PciDevice) -> Option<Finding> {
         Distance::System => "under another root complex",
         _ => return None,
     };
-    let has_one = |gpu: &&PciDevice| {
-        topology
-            .own_card(gpu)
-            .is_some_and(|card| gpu.distance(card.device).is_under_switches())
-    };
-    if 2 * topology.usable_gpus().filter(has_one).count() > topology.gpus.len() {
+    let has_only_some_nics = topology
+        .nics
+        .iter()
+        .any(|nic| nic.rdma.has_device_node == Some(false))
+        || topology.gpus.len() < topology.facts.gpus().count();
+    let has_lost_one = 2 * with_own_nic > topology.gpus.len()
+        || with_own_nic > 0 && topology.facts.has_nvlink_board();
+    if has_lost_one && !has_only_some_nics {
         return Some(
             Finding::warning(
                 Code::FarNic,
-                "a GPU lacks the NIC that most others have under their switches",
+                "a GPU lacks the NIC that others have under their switches",
             )
             .about(&gpu.address)
             .because(format!("GPU {}: the nearest NIC is {place}", gpu.address))
@@ -286,7 +259,18 @@ fn far_nic(topology: &Topology<'_>, gpu: &PciDevice) -> Option<Finding> {
             "GPU {}: the nearest, {name}, is {place}",
             gpu.address
         ))
-        .note("Move a NIC to a slot near it, or give RDMA jobs the other GPUs. To see the slots:")
+        .note(
+            match has_only_some_nics || topology.facts.system.container.is_some() {
+                true => {
+                    "Give the container a GPU and a NIC that are near each other. On the host, \
+                     this shows the pairs:"
+                }
+                false => {
+                    "Move a NIC to a slot near it, or give RDMA jobs the other GPUs. To see the \
+                     slots:"
+                }
+            },
+        )
         .run("rs-peermem topo"),
     )
 }

@@ -2,19 +2,42 @@
 
 //! Machines on which the usual advice would not help.
 
-use super::{client, devices, Condition, Context};
+use super::{advice, client, devices, Condition, Context};
 use crate::code::{Code, Finding};
 use crate::routes::Route;
 use crate::topology::Topology;
 use rs_peermem_host::facts::{Facts, PciDevice};
 use rs_peermem_host::Step;
 
-pub fn conditions(topology: &Topology<'_>, _: Route) -> Vec<Condition> {
-    let facts = topology.facts;
+pub fn conditions(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
+    let (facts, system) = (topology.facts, &topology.facts.system);
+    let not_wsl = (
+        Some(!system.is_wsl),
+        "WSL has no RDMA, and no kernel driver of NVIDIA's",
+    );
+    if route == Route::HostMemory {
+        return vec![
+            not_wsl,
+            (
+                (!system.is_confidential).then_some(true),
+                "a NIC cannot read a confidential guest's memory",
+            ),
+        ];
+    }
+    let integrated = only_integrated_gpu(facts);
     vec![
+        not_wsl,
         (
-            Some(!facts.gpus().any(PciDevice::is_gb10)),
+            Some(!system.is_confidential),
+            "a NIC cannot reach a confidential guest's GPU memory",
+        ),
+        (
+            Some(!integrated.is_some_and(PciDevice::is_gb10)),
             "NVIDIA supports no GPUDirect RDMA on the GB10",
+        ),
+        (
+            Some(integrated.is_none()),
+            "Thor's integrated GPU has no GPUDirect RDMA",
         ),
         (
             Some(!facts.is_jetson_without_client()),
@@ -23,19 +46,50 @@ pub fn conditions(topology: &Topology<'_>, _: Route) -> Vec<Condition> {
     ]
 }
 
+fn only_integrated_gpu(facts: &Facts) -> Option<&PciDevice> {
+    facts
+        .gpus()
+        .next()
+        .filter(|_| facts.gpus().all(PciDevice::is_integrated))
+}
+
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
     unsupported_platform(context.topology.facts).unwrap_or_default()
 }
 
 /// All that there is to say of a platform on which the usual advice would not help.
 fn unsupported_platform(facts: &Facts) -> Option<Vec<Finding>> {
-    if facts.gpus().any(PciDevice::is_gb10) {
-        let summary = "NVIDIA supports no GPUDirect RDMA on the GB10 (DGX Spark), by any route";
-        let platform = Finding::error(Code::PlatformUnsupported, summary)
-            .because("the GPU is a GB10, whose cudaMalloc memory is not coherent for PCIe devices")
-            .note(
-                "Allocate the buffers with cudaHostAlloc, and register them with plain ibv_reg_mr.",
-            );
+    let unsupported = |summary: &str| Finding::error(Code::PlatformUnsupported, summary);
+    if facts.system.is_wsl {
+        let finding = unsupported("this is WSL, which has no GPUDirect RDMA")
+            .because("the GPU is Windows's, and Linux reaches it through /dev/dxg");
+        return Some(vec![finding.note(
+            "Boot Linux on the machine itself, or pass the GPU and a NIC through to a guest.",
+        )]);
+    }
+    if facts.system.is_confidential {
+        let finding = unsupported(
+            "this is a confidential guest, in which NVIDIA's driver allows no GPUDirect RDMA",
+        )
+        .because("the guest's memory is encrypted, by AMD's SEV or Intel's TDX");
+        return Some(vec![finding.note(
+            "Use a guest without confidential computing, or let the program copy through shared \
+             buffers.",
+        )]);
+    }
+    if let Some(gpu) = only_integrated_gpu(facts) {
+        let (name, platform) = if gpu.is_gb10() {
+            ("GB10", "the GB10 (DGX Spark)")
+        } else {
+            ("Thor", "Thor's integrated GPU")
+        };
+        let platform = unsupported(&format!(
+            "NVIDIA supports no GPUDirect RDMA on {platform}, by any route"
+        ))
+        .because(format!(
+            "the GPU is a {name}, whose cudaMalloc memory is not coherent for PCIe devices"
+        ))
+        .steps(advice::host_memory());
         let stub = facts.client().filter(|client| client.is_stub);
         let stub = stub.map(|stub| {
             client::stub(stub).note("Leave it. A working module would be of no use on this chip.")
@@ -73,7 +127,7 @@ pub fn virtual_machine(context: &Context<'_>) -> Vec<Finding> {
         return Vec::new();
     }
     let summary = "the host's ACS and ATS cannot be seen from here, and if they are wrong, \
-                       transfers corrupt silently";
+                   transfers corrupt silently";
     vec![Finding::info(Code::VirtualMachine, summary)
         .because("the CPU's flags or the firmware's tables show a hypervisor")
         .run("rs-peermem selftest")]

@@ -2,17 +2,19 @@
 
 //! The health of the NICs that carry the GPUs' traffic.
 
-use super::{advice, devices, Condition, Context, Unread};
+use super::{advice, devices, roce, Condition, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::routes::Route;
 use crate::topology::Nic;
+use crate::topology::{most_common, Key, Management};
 use crate::topology::{Card, Topology};
 use rs_peermem_host::facts::{Facts, PciDevice, Port, RdmaDevice};
-use rs_peermem_host::gigabits;
+use rs_peermem_host::{gigabits, Severity};
+use std::collections::BTreeMap;
 
 pub fn has_live_port(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
     vec![(
-        Some(topology.any_nic_for(route, Nic::is_ready)),
+        Some(topology.any_nic_for(route, Nic::is_live)),
         "no port for GPU traffic is active",
     )]
 }
@@ -37,24 +39,43 @@ pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
             nics().any(|nic| nic.firmware.is_none()),
             "the NICs' firmware",
         ),
+        (
+            topology
+                .cards
+                .iter()
+                .any(|card| card.management == Some(Management::ProbablyNvSwitch)),
+            "which NIC manages the NVSwitches (needs root)",
+        ),
     ]
 }
 
+pub fn lost_or_dead(context: &Context<'_>) -> Vec<Finding> {
+    let lost = context
+        .topology
+        .data_cards()
+        .filter(|card| card.device.has_left_the_bus);
+    lost.map(|card| devices::has_left_the_bus(context.topology.facts, card.device))
+        .chain(no_live_port(context.topology))
+        .collect()
+}
+
 /// Empty if some port for GPU traffic is live, and open to programs here.
-pub fn no_live_port(context: &Context<'_>) -> Vec<Finding> {
-    let (topology, facts) = (context.topology, context.topology.facts);
-    let serving = || {
-        topology
-            .nics
-            .iter()
-            .filter(|nic| facts.could_serve(nic.rdma))
-    };
-    if serving().any(|nic| nic.is_ready()) {
+fn no_live_port(topology: &Topology<'_>) -> Vec<Finding> {
+    let facts = topology.facts;
+    let serving = || topology.nics.iter().filter(|nic| topology.could_serve(nic));
+    if serving().any(Nic::is_live) {
         return Vec::new();
     }
     let error = || Finding::error(Code::NoLivePort, "no port for GPU traffic is active");
+    // A pod may have only a virtual function.
+    let has_all = topology
+        .nics
+        .iter()
+        .all(|nic| nic.rdma.has_device_node != Some(false));
+    let is_covered_by_parent = |nic: &Nic<'_>| nic.parent.is_some() && has_all;
     let down = serving()
-        .filter(|nic| nic.rdma.is_down && nic.management.is_none() && nic.parent.is_none());
+        .filter(|nic| nic.rdma.is_down && nic.is_accessible())
+        .filter(|nic| nic.management.is_none() && !is_covered_by_parent(nic));
     let mut findings: Vec<Finding> = down
         .map(|nic| describe_down(facts, nic.rdma, error()))
         .collect();
@@ -74,8 +95,9 @@ pub fn no_live_port(context: &Context<'_>) -> Vec<Finding> {
             .filter(|card| card.management.is_some() && card.is_live());
         first.evidence.extend(others.filter_map(|card| {
             Some(format!(
-                "{} is active, and is taken for a management NIC",
-                card.rdma.first()?.name
+                "{} is active, and is taken for a management NIC: {}",
+                card.rdma.first()?.name,
+                card.management?.reason()
             ))
         }));
     }
@@ -83,20 +105,76 @@ pub fn no_live_port(context: &Context<'_>) -> Vec<Finding> {
 }
 
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
-    let topology = context.topology;
-    let failed = topology.failed_cards().into_iter();
-    let mut findings: Vec<Finding> = failed
-        .flat_map(|(card, gpus)| failed_card(topology.facts, card, &gpus))
+    let (topology, facts) = (context.topology, context.topology.facts);
+    let mut failed = topology.failed_cards();
+    failed.retain(|(card, _)| !card.device.has_left_the_bus);
+    let is_dead = |card: &Card<'_>| !card.is_live() && !card.is_set_aside();
+    let dead = failed.iter().filter(|(card, _)| is_dead(card)).count();
+    let is_mostly_dead = 2 * dead > topology.cards_in_use().count();
+    let cut_off: Vec<&PciDevice> = topology
+        .usable_gpus()
+        .filter(|gpu| {
+            topology.best(gpu).is_empty()
+                && topology
+                    .own_card(gpu)
+                    .is_some_and(|card| topology.bus.path(gpu, card.device).obstacle.is_none())
+        })
         .collect();
-    for card in topology.data_cards() {
-        findings.extend(
-            card.rdma
-                .iter()
-                .filter_map(|nic| port_errors(topology.facts, nic)),
+
+    let mut findings = Vec::new();
+    for (card, gpus) in failed {
+        let stranded = gpus
+            .iter()
+            .filter(|gpu| cut_off.iter().any(|other| other.address == gpu.address));
+        let mut why: Vec<String> = stranded
+            .map(|gpu| format!("no other NIC can reach GPU {}", gpu.address))
+            .collect();
+        why.extend(
+            (is_mostly_dead && is_dead(card)).then(|| "most of the GPUs' NICs are down".into()),
         );
-        findings.extend(firmware_differs(topology, card));
+        for mut finding in failed_card(facts, card, &gpus) {
+            if !why.is_empty() {
+                finding.severity = Severity::Error;
+            }
+            findings.push(finding.because_all(why.clone()));
+        }
     }
+    let mut kinds: BTreeMap<Key, Vec<&Card<'_>>> = BTreeMap::new();
+    for card in topology.data_cards() {
+        findings.extend(card.rdma.iter().filter_map(|nic| port_errors(facts, nic)));
+        kinds.entry(card.key).or_default().push(card);
+    }
+    findings.extend(
+        kinds
+            .values()
+            .flat_map(|cards| firmware_differs(facts, cards)),
+    );
+    kinds.clear();
+    for card in topology.cards_in_use().filter(|card| card.is_live()) {
+        kinds.entry(card.key).or_default().push(card);
+    }
+    findings.extend(kinds.values().flat_map(|cards| half_down(facts, cards)));
     findings
+}
+
+/// The dead ports of live cards, where at least half of the like `cards` use more ports.
+fn half_down(facts: &Facts, cards: &[&Card<'_>]) -> Vec<Finding> {
+    let live_ports = |card: &Card<'_>| card.rdma.iter().flat_map(|nic| nic.live_ports()).count();
+    let mut counts: Vec<usize> = cards.iter().map(|card| live_ports(card)).collect();
+    counts.sort_unstable();
+    let usual = counts[counts.len() / 2];
+    let lacking = cards
+        .iter()
+        .filter(|card| live_ports(card) < usual)
+        .flat_map(|card| &card.rdma);
+    let describe = |nic: &&RdmaDevice| {
+        let finding = Finding::warning(Code::NicHalfDown, "one port of a GPU's own NIC is down");
+        describe_down(facts, nic, finding).because(format!("like cards have {usual} active ports"))
+    };
+    lacking
+        .filter(|nic| nic.ports.iter().any(Port::is_down))
+        .map(describe)
+        .collect()
 }
 
 fn failed_card(facts: &Facts, card: &Card<'_>, gpus: &[&PciDevice]) -> Vec<Finding> {
@@ -115,6 +193,12 @@ fn failed_card(facts: &Facts, card: &Card<'_>, gpus: &[&PciDevice]) -> Vec<Findi
     }
     let check = |nic: &&RdmaDevice| {
         let finding = match card.expected_rate {
+            _ if card.lacks_gid() && nic.is_down => return None,
+            _ if card.lacks_gid() => roce::describe_no_gid(
+                facts,
+                nic,
+                Finding::warning(Code::NoGid, roce::OWN_NIC_LACKS_GID),
+            ),
             None => describe_down(
                 facts,
                 nic,
@@ -143,7 +227,7 @@ fn failed_card(facts: &Facts, card: &Card<'_>, gpus: &[&PciDevice]) -> Vec<Findi
 }
 
 fn describe_down(facts: &Facts, nic: &RdmaDevice, finding: Finding) -> Finding {
-    let states = nic.ports.iter().map(|port| {
+    let states = nic.ports.iter().filter(|port| port.is_down()).map(|port| {
         let physical = port
             .physical_state
             .as_ref()
@@ -198,6 +282,8 @@ fn port_errors(facts: &Facts, nic: &RdmaDevice) -> Option<Finding> {
             ))
         })
     });
+    let mut counts = counts.peekable();
+    counts.peek()?;
     let finding = Finding::warning(Code::PortErrors, "a port has counted many link errors")
         .about(&nic.name)
         .because_all(counts)
@@ -206,32 +292,32 @@ fn port_errors(facts: &Facts, nic: &RdmaDevice) -> Option<Finding> {
             facts,
             "Clean or replace the cable and its transceivers.",
         ));
-    (!finding.evidence.is_empty()).then_some(finding)
+    Some(finding)
 }
 
-/// Reports a card whose firmware is not that of most like cards.
-fn firmware_differs<'a>(topology: &Topology<'a>, card: &Card<'a>) -> Option<Finding> {
-    let firmware = |card: &Card<'a>| card.rdma.first()?.firmware.as_deref();
-    let (nic, own) = (card.rdma.first()?, firmware(card)?);
-    let mut all: Vec<&str> = topology
-        .data_cards()
-        .filter(|other| other.is_like(card))
-        .filter_map(firmware)
-        .collect();
-    all.sort_unstable();
-    let usual = all
-        .chunk_by(|a, b| a == b)
-        .max_by_key(|equal| equal.len())?[0];
-    (own != usual).then(|| {
-        Finding::info(
-            Code::FirmwareDiffers,
-            "NICs of one kind have different firmware",
+/// Those of like `cards` whose firmware is not that of most.
+fn firmware_differs(facts: &Facts, cards: &[&Card<'_>]) -> Vec<Finding> {
+    let nics = cards.iter().filter_map(|card| card.rdma.first());
+    let usual = most_common(nics.clone().filter_map(|nic| nic.firmware.as_ref()));
+    let check = |nic: &&RdmaDevice| {
+        let (own, usual) = nic
+            .firmware
+            .as_ref()
+            .zip(usual)
+            .filter(|(own, usual)| own != usual)?;
+        Some(
+            Finding::info(
+                Code::FirmwareDiffers,
+                "NICs of one kind have different firmware",
+            )
+            .about(&nic.name)
+            .because(format!("{} has {own}, and others have {usual}", nic.name))
+            .step(advice::repair(
+                facts,
+                "Bring them to one version with the vendor's tool, unless the difference is \
+                 intended.",
+            )),
         )
-        .about(&nic.name)
-        .because(format!("{} has {own}, and others have {usual}", nic.name))
-        .step(advice::repair(
-            topology.facts,
-            "Bring them to one version with the vendor's tool, unless the difference is intended.",
-        ))
-    })
+    };
+    nics.filter_map(check).collect()
 }

@@ -5,12 +5,13 @@
 use super::{advice, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::topology::Topology;
+use rs_peermem_host::clients::OURS;
 use rs_peermem_host::distro::RustTool;
-use rs_peermem_host::facts::Facts;
+use rs_peermem_host::facts::{Client, Facts};
 use rs_peermem_host::gpu_source::unpack_source;
 use rs_peermem_host::next_build::Lack;
 use rs_peermem_host::operators::Operator;
-use rs_peermem_host::{quote, version_numbers};
+use rs_peermem_host::version_numbers;
 
 pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
     let facts = topology.facts;
@@ -29,11 +30,21 @@ pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
 
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let facts = context.topology.facts;
+    if facts.has_only_host_memory() {
+        return Vec::from_iter(
+            next_kernel_unready(facts).filter(|_| facts.system.container.is_none()),
+        );
+    }
     let mut findings = Vec::from_iter(two_clients(facts));
     findings.extend(blocks_operator(facts));
     // A container has its own /etc and /usr.
     if facts.system.container.is_none() {
-        let checks = [not_loaded_at_boot, next_kernel_unready, toolchain_missing];
+        let checks = [
+            not_loaded_at_boot,
+            next_boot_unready,
+            next_kernel_unready,
+            toolchain_missing,
+        ];
         findings.extend(checks.iter().filter_map(|check| check(facts)));
     }
     findings.extend(memory_peers_absent(facts));
@@ -99,6 +110,65 @@ fn not_loaded_at_boot(facts: &Facts) -> Option<Finding> {
     )
 }
 
+/// The running kernel has a client loaded, and none on the disk that it could load again.
+fn next_boot_unready(facts: &Facts) -> Option<Finding> {
+    let (installed, running) = (&facts.installed, &facts.running);
+    let kernel = installed
+        .kernel(facts.system.kernel.as_ref())
+        .filter(|_| !installed.has_gpu_operator && !installed.has_network_operator)?;
+    let loaded = match running.rs_peermem_backend {
+        Some(_) => OURS,
+        None => *running.clients().first()?,
+    };
+    let would_load = |client: &&Client| {
+        !client.is_stub && client.changed.is_empty() && client.gpl_only.is_empty()
+    };
+    // The boot unit loads rs_peermem, whichever client is loaded now.
+    let mut candidates = facts
+        .clients
+        .iter()
+        .filter(|client| client.name == OURS || loaded != OURS)
+        .peekable();
+    let first = candidates.peek().copied();
+    if candidates.any(|client| would_load(&client)) {
+        return None;
+    }
+
+    let evidence = match first {
+        Some(client) if client.is_stub => format!("{} is a stub", client.file),
+        Some(client) => match client.changed.first() {
+            Some((symbol, file)) => format!(
+                "{file} has another version of {symbol} than {} was built for",
+                client.file
+            ),
+            None => format!(
+                "{} was built for the open GPU driver, and the proprietary one is installed",
+                client.file
+            ),
+        },
+        None if loaded == OURS && kernel.has_rs_peermem => return None,
+        None if kernel.has_gpu_driver_file || installed.missing_tools.is_some() => format!(
+            "{loaded} is loaded, and kernel {} no longer has its file",
+            kernel.release
+        ),
+        None => return None,
+    };
+    let finding = Finding::warning(
+        Code::NextBootUnready,
+        format!("{loaded} will not load at the next boot of this kernel"),
+    )
+    .because(evidence);
+    Some(match first.map_or(loaded, |client| &client.name) {
+        OURS => finding
+            .note(
+                "This builds it for the drivers that are installed, or says what it lacks, such \
+                 as their source:",
+            )
+            .run(advice::sync(facts, Some(&kernel.release))),
+        other => finding.steps(advice::rebuild(facts, other)),
+    })
+}
+
 fn next_kernel_unready(facts: &Facts) -> Option<Finding> {
     let now = facts.installed.kernel(facts.system.kernel.as_ref())?;
     let next = facts
@@ -132,12 +202,9 @@ fn next_kernel_unready(facts: &Facts) -> Option<Finding> {
         finding = finding
             .note("The GPU driver comes prebuilt here. Install its package for that kernel.");
     }
-    finding = finding.run(format!("sudo dkms autoinstall -k {}", quote(release)));
+    finding = finding.step(advice::build_providers(facts, release));
     if now.has_rs_peermem {
-        finding = finding.run(format!(
-            "sudo /etc/kernel/postinst.d/rs-peermem {}",
-            quote(release)
-        ));
+        finding = finding.run(advice::sync(facts, Some(release)));
     }
     (!lacking.is_empty()).then_some(finding)
 }
@@ -163,7 +230,7 @@ fn toolchain_missing(facts: &Facts) -> Option<Finding> {
             Lack::Settings => finding
                 .because("/etc/rs-peermem.conf has a mistake")
                 .note("This names the line:")
-                .run("sudo /etc/kernel/postinst.d/rs-peermem"),
+                .run(advice::sync(facts, None)),
             Lack::Headers => finding
                 .because(format!("kernel {release} has no headers"))
                 .step(distro.install_headers(release)),
@@ -181,7 +248,7 @@ fn toolchain_missing(facts: &Facts) -> Option<Finding> {
             Lack::SupportedKernel | Lack::Other => finding
                 .because(format!("the module cannot be built for kernel {release}"))
                 .note("This says why:")
-                .run("sudo /etc/kernel/postinst.d/rs-peermem"),
+                .run(advice::sync(facts, None)),
         }
     }))
 }

@@ -12,8 +12,14 @@ use rs_peermem_host::{Severity, Step};
 pub fn conditions(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
     let (facts, running) = (topology.facts, &topology.facts.running);
     let is_taken = topology.any_data_nic(|nic| topology.takes(route, nic));
+    let is_in_doubt = is_taken == Some(false) && has_unknown_driver(topology);
     let mut conditions = vec![(Some(!lacks_uverbs(facts)), "ib_uverbs is not loaded")];
     match (route, pins_by_itself(topology)) {
+        (Route::HostMemory, _) => {}
+        // Such a driver may call nv-p2p itself, with no core and no client.
+        (Route::PeerMemory, Some(false)) if is_in_doubt => {
+            conditions.push((None, "the NIC's own driver takes no GPU pointer"))
+        }
         (Route::PeerMemory, Some(false)) => {
             let has_efa = topology.any_data_nic(|nic| nic.rdma.is_efa()) == Some(true);
             let has_client = !running.clients().is_empty();
@@ -27,6 +33,10 @@ pub fn conditions(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
                     "the RDMA stack that is running has no peer-memory core",
                 ),
                 (is_taken, "no NIC's driver asks the peer-memory core"),
+                (
+                    Some(running.driver_has_nv_p2p != Some(false)),
+                    "the GPU driver has no nv-p2p",
+                ),
                 (
                     (has_client || running.modules.is_some()).then_some(has_client),
                     "no peer-memory client is loaded",
@@ -47,7 +57,10 @@ pub fn conditions(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
                 running.imports_dma_bufs,
                 "the RDMA stack that is running imports no dma-buf",
             ),
-            (is_taken, "no NIC's driver imports dma-bufs"),
+            (
+                is_taken.filter(|_| !is_in_doubt),
+                "no NIC's driver imports dma-bufs",
+            ),
         ]),
     }
     conditions
@@ -62,6 +75,7 @@ pub fn how_it_works(topology: &Topology<'_>, route: Route) -> String {
         (Route::PeerMemory, _) => format!("through {}", running.clients().join(" and ")),
         (Route::DmaBuf, Some("dma-buf")) => "by CUDA's export, or by rs_peermem's".into(),
         (Route::DmaBuf, _) => "by CUDA's export".into(),
+        (Route::HostMemory, _) => "by plain ibv_reg_mr on cudaHostAlloc memory".into(),
     }
 }
 
@@ -75,6 +89,10 @@ fn pins_by_itself(topology: &Topology<'_>) -> Option<bool> {
         .into_iter()
         .find(is_answer)
         .unwrap_or(Some(false))
+}
+
+pub fn has_unknown_driver(topology: &Topology<'_>) -> bool {
+    topology.any_data_nic(|nic| nic.rdma.has_unknown_driver()) == Some(true)
 }
 
 fn lacks_uverbs(facts: &Facts) -> bool {
@@ -113,12 +131,24 @@ pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
                 && idle_client.is_some_and(|client| client.is_trusted.is_none()),
             "whether the module's signer is trusted (needs root)",
         ),
+        (
+            has_unknown_driver(topology),
+            "whether a vendor's own NIC driver reaches GPU memory (rs-peermem selftest tells)",
+        ),
     ]
 }
 
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let (topology, facts) = (context.topology, context.topology.facts);
     let mut findings = Vec::from_iter(ofed::check(facts));
+    let no_uverbs = || {
+        Finding::error(Code::NoRoute, "no program can open an RDMA device")
+            .because("ib_uverbs is not loaded")
+            .run("sudo modprobe ib_uverbs")
+    };
+    if facts.has_only_host_memory() {
+        return Vec::from_iter(lacks_uverbs(facts).then(no_uverbs));
+    }
     if facts.any_gpu(PciDevice::is_usable_gpu) == Some(false) {
         return findings;
     }
@@ -129,13 +159,15 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
         };
     }
     if lacks_uverbs(facts) && findings.is_empty() {
-        let finding = Finding::error(Code::NoRoute, "no program can open an RDMA device");
-        return vec![finding
-            .because("ib_uverbs is not loaded")
-            .run("sudo modprobe ib_uverbs")];
+        return vec![no_uverbs()];
     }
     if findings.is_empty() && pins_by_itself(topology) == Some(false) {
-        findings = peer_memory(context);
+        findings = match context.routes.peer_memory.software == State::Unknown
+            && has_unknown_driver(topology)
+        {
+            true => Vec::from_iter(client_may_help(facts)),
+            false => peer_memory(context),
+        };
     }
     let dma_buf = &context.routes.dma_buf;
     let is_explained = findings.iter().any(|finding| finding.code == Code::NoRoute);
@@ -148,11 +180,20 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     findings
 }
 
+/// For a NIC whose driver may ask the peer-memory core.
+fn client_may_help(facts: &Facts) -> Option<Finding> {
+    let is_idle = facts.running.has_peer_core == Some(true)
+        && facts.running.modules.is_some()
+        && facts.running.clients().is_empty();
+    is_idle.then(|| client::not_loaded(facts, Severity::Warning, facts.client()))
+}
+
 /// The NICs that take no route, on a host where others do.
 pub fn unused_nics(context: &Context<'_>) -> Vec<Finding> {
     let (topology, facts) = (context.topology, context.topology.facts);
     match topology.any_data_nic(|nic| drivers::is_served(facts, nic)) != Some(false)
         && ofed::check(facts).is_none()
+        && !facts.has_only_host_memory()
     {
         true => drivers::unsupported_nics(topology, true),
         false => Vec::new(),
@@ -166,11 +207,16 @@ fn peer_memory(context: &Context<'_>) -> Vec<Finding> {
     let client = facts
         .client()
         .filter(|client| !facts.installed.has_gpu_operator || client.name == "rs_peermem");
-    let faults = client.map_or_else(Vec::new, |client| client::faults(facts, client));
-    let stub = client.filter(|client| client.is_stub);
+    let is_idle = facts.running.clients().is_empty() && facts.running.rs_peermem_backend.is_none();
+    let faults = client
+        .filter(|_| is_idle)
+        .map_or_else(Vec::new, |client| client::faults(facts, client));
+    let stub = client.filter(|client| client.is_stub && facts.running.clients().is_empty());
     let is_asked = topology.any_data_nic(|nic| facts.asks_peer_core(nic.rdma)) != Some(false);
     match (
-        facts.has_peer_core().map(|has| has && is_asked),
+        facts
+            .has_peer_core()
+            .map(|has| has && is_asked && facts.running.driver_has_nv_p2p != Some(false)),
         routes.dma_buf.software,
     ) {
         (None, _) => Vec::new(),
@@ -178,11 +224,8 @@ fn peer_memory(context: &Context<'_>) -> Vec<Finding> {
         (Some(true), dma_buf) => {
             let stub = stub.map(|stub| {
                 client::stub(stub)
-                    .note(
-                        "It was built before OFED was there. Build it again, or install \
-             rs-peermem-dkms, which keeps up by itself.",
-                    )
-                    .step(advice::rebuild(facts, &stub.name))
+                    .note("It was built before OFED was there.")
+                    .steps(advice::rebuild(facts, &stub.name))
             });
             let severity = match dma_buf == State::Works && !is_required {
                 true => Severity::Warning,
@@ -218,7 +261,7 @@ fn peer_memory(context: &Context<'_>) -> Vec<Finding> {
 fn unavailable(topology: &Topology<'_>, status: &RouteStatus) -> Finding {
     let fix = match status.route {
         Route::PeerMemory => advice::peer_memory(topology),
-        Route::DmaBuf => open_dma_buf(topology),
+        _ => open_dma_buf(topology),
     };
     let summary = format!(
         "{} is required, and {}",
@@ -258,6 +301,9 @@ fn dma_buf_only(topology: &Topology<'_>) -> Finding {
         "ibv_reg_mr on a GPU pointer fails with \"Bad address\" (EFAULT) here; only dma-buf works";
     let evidence = match topology.any_data_nic(|nic| topology.facts.asks_peer_core(nic.rdma)) {
         Some(false) => "no NIC here has a driver that asks a peer-memory core",
+        _ if topology.facts.running.driver_has_nv_p2p == Some(false) => {
+            "the GPU driver has no nv-p2p, which a peer-memory client needs"
+        }
         _ => "the RDMA stack has no peer-memory core, and the GPU driver is the open one",
     };
     Finding::warning(Code::DmaBufOnly, summary)
@@ -274,6 +320,7 @@ fn dma_buf_only(topology: &Topology<'_>) -> Finding {
 fn no_route(topology: &Topology<'_>, routes: &Routes, stub: Option<&Client>) -> Finding {
     let reasons = routes
         .all()
+        .filter(|status| status.state != State::Works)
         .map(|status| format!("{}: {}", status.route.title(), status.reason));
     let stub = stub.map(|stub| format!("{} is a stub, as it was built with no core", stub.file));
     Finding::error(Code::NoRoute, "neither route to GPU memory is available")

@@ -41,6 +41,7 @@ pub enum DeviceFact {
     PortState(u32),
     PortRate(u32),
     PortErrors(u32),
+    PortMtu(u32),
 }
 
 #[derive(Clone, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -121,6 +122,7 @@ impl fmt::Display for DeviceFact {
             Self::PcieErrors => write!(f, " PCIe errors"),
             Self::PortState(port) => write!(f, ":{port} state"),
             Self::PortRate(port) => write!(f, ":{port} rate"),
+            Self::PortMtu(port) => write!(f, ":{port} MTU"),
             Self::PortErrors(port) => write!(f, ":{port} errors"),
         }
     }

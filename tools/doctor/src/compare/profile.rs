@@ -11,7 +11,7 @@ use crate::diagnosis::{Demands, Diagnosis};
 use crate::topology::{most_common, Topology};
 use rs_peermem_host::facts::{Facts, PciDevice, RdmaDevice};
 use rs_peermem_host::Severity;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::iter;
 
 /// A profile has the facts behind these findings, by device.
@@ -133,9 +133,9 @@ impl Profile {
                 own.map(|(fact, value)| (Fact::Device((*name).clone(), *fact), value.clone())),
             );
         }
+        let names: HashSet<&DeviceName> = devices.iter().map(|(name, _)| *name).collect();
         for name in usual.values().filter(|_| self.knows_its_devices) {
-            let is_present =
-                devices.len() >= usual.len() || devices.iter().any(|(own, _)| *own == name);
+            let is_present = devices.len() >= usual.len() || names.contains(name);
             facts.push((
                 Fact::Device(name.clone(), DeviceFact::Presence),
                 Value::Present(is_present),
@@ -221,9 +221,10 @@ fn software(facts: &Facts) -> impl Iterator<Item = (Fact, Value)> {
 fn findings(topology: &Topology<'_>) -> impl Iterator<Item = (Fact, Value)> {
     let mut findings = Diagnosis::of(topology, Demands::default()).findings;
     findings.retain(|finding| finding.severity > Severity::Info);
+    let release = topology.facts.recorded_by.clone().unwrap_or_default();
     let codes = Code::ALL
         .iter()
-        .filter(|code| !SHOWN_BY_FACTS.contains(code));
+        .filter(move |code| !SHOWN_BY_FACTS.contains(code) && code.is_seen_by(&release));
     codes.map(move |code| {
         (
             Fact::Finding(*code),
@@ -312,6 +313,13 @@ fn nic_device(topology: &Topology<'_>, nic: &RdmaDevice, device: &PciDevice) -> 
             (
                 DeviceFact::PortErrors(number),
                 port.errors.as_ref().map(|_| errors(port.error_counts())),
+            ),
+            (
+                DeviceFact::PortMtu(number),
+                port.roce
+                    .as_ref()
+                    .and_then(|roce| roce.mtu)
+                    .map(|mtu| Value::Count(mtu as usize)),
             ),
         ]));
     }

@@ -5,30 +5,22 @@
 //! A snapshot is a gzipped tar archive of two files: its format's version, and [`Facts`] as JSON.
 //! The reader also takes it gunzipped, or unpacked.
 
+mod unpack;
 mod upgrade;
 
 use anyhow::{bail, ensure, Context, Result};
-use flate2::{read::GzDecoder, write::GzEncoder, Compression};
+use flate2::{write::GzEncoder, Compression};
 use rs_peermem_host::facts::Facts;
-use rs_peermem_host::{file_name, Host};
-use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Component, Path};
+use std::path::Path;
+use unpack::{Files, FACTS_FILE, VERSION_FILE};
 
 const VERSION: u32 = 1;
-const VERSION_FILE: &str = "rs-peermem-snapshot/version";
-const FACTS_FILE: &str = "rs-peermem-snapshot/facts.json";
 
-const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
-
-const MAX_PACKED_BYTES: u64 = 1 << 20;
-const MAX_UNPACKED_BYTES: u64 = 16 << 20;
-const MAX_ENTRIES: usize = 16;
 const MAX_DEVICES: usize = 8192;
 /// Of the modules, their users, or the kernels.
 const MAX_ITEMS: usize = 1024;
-const MAX_GPUS: usize = 64;
+const MAX_GPUS: usize = 128;
 const MAX_DEPTH: usize = 32;
 
 /// What drivers and udev call RDMA devices, less the numbers and the letters between those.
@@ -43,7 +35,7 @@ pub fn take(mut facts: Facts) -> Result<Vec<u8>> {
         }
     }
     let archive = pack(&facts)?;
-    unpack(&archive[..])
+    unpack::archive(&archive[..])
         .and_then(|files| parse(&files))
         .context("this host does not fit in a snapshot")?;
     Ok(archive)
@@ -92,48 +84,13 @@ pub fn is_unpacked(dir: &Path) -> bool {
 
 /// Nothing is unpacked to the disk.
 pub fn read(path: &Path) -> Result<Facts> {
-    if !path.is_dir() {
-        return parse(&unpack(File::open(path)?)?);
-    }
-    let (host, mut files) = (Host::new(path), HashMap::new());
-    for name in [VERSION_FILE, FACTS_FILE] {
-        let file = host
-            .open(name)
-            .or_else(|_| host.open(file_name(name.as_ref())));
-        let bytes = read_at_most(file.with_context(|| format!("it has no {name}"))?)?;
-        files.insert(
-            name.into(),
-            String::from_utf8(bytes).with_context(|| format!("{name} is damaged"))?,
-        );
-    }
-    parse(&files)
+    parse(&match path.is_dir() {
+        true => unpack::directory(path)?,
+        false => unpack::archive(File::open(path)?)?,
+    })
 }
 
-fn read_at_most(reader: impl Read) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = reader.take(MAX_UNPACKED_BYTES + 1).read_to_end(&mut bytes);
-    ensure!(
-        read.context("it is damaged")? as u64 <= MAX_UNPACKED_BYTES,
-        "it unpacks to more than {}",
-        rs_peermem_host::bytes(MAX_UNPACKED_BYTES)
-    );
-    Ok(bytes)
-}
-
-fn unpack(archive: impl Read) -> Result<HashMap<String, String>> {
-    let bytes = read_at_most(archive)?;
-    if !bytes.starts_with(&GZIP_MAGIC) {
-        return files(&bytes);
-    }
-    ensure!(
-        bytes.len() as u64 <= MAX_PACKED_BYTES,
-        "it is larger than {}",
-        rs_peermem_host::bytes(MAX_PACKED_BYTES)
-    );
-    files(&read_at_most(GzDecoder::new(&bytes[..]))?)
-}
-
-fn parse(files: &HashMap<String, String>) -> Result<Facts> {
+fn parse(files: &Files) -> Result<Facts> {
     let file = |name: &str| files.get(name).with_context(|| format!("it has no {name}"));
     match file(VERSION_FILE)?.trim().parse::<u32>() {
         Ok(VERSION) => {}
@@ -165,36 +122,4 @@ fn parse(files: &HashMap<String, String>) -> Result<Facts> {
         "a device is more than {MAX_DEPTH} bridges deep"
     );
     Ok(upgrade::to_current(facts))
-}
-
-fn files(unpacked: &[u8]) -> Result<HashMap<String, String>> {
-    let (mut archive, mut files) = (tar::Archive::new(unpacked), HashMap::new());
-    for (index, entry) in archive.entries()?.enumerate() {
-        ensure!(
-            index < MAX_ENTRIES,
-            "it has more than {MAX_ENTRIES} entries"
-        );
-        let mut entry = entry.context("it is damaged, or is no tar archive")?;
-        let (path, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
-        let stays_inside = path
-            .components()
-            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-        ensure!(stays_inside, "the path {} leads out of it", path.display());
-        ensure!(
-            kind.is_file() || kind.is_dir(),
-            "{} is a link or a special file",
-            path.display()
-        );
-        let name = path
-            .strip_prefix(".")
-            .unwrap_or(&path)
-            .display()
-            .to_string();
-        if [VERSION_FILE, FACTS_FILE].contains(&&*name) {
-            let text =
-                io::read_to_string(&mut entry).with_context(|| format!("{name} is damaged"))?;
-            files.insert(name, text);
-        }
-    }
-    Ok(files)
 }

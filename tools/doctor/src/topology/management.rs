@@ -6,7 +6,7 @@
 //! another kind is plainly the better one. A doubt leaves both in the GPUs' service.
 
 use rs_peermem_host::facts::PciDevice;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// In Mb/s. A GPU fabric is at least this fast.
 const FAST: u32 = 100_000;
@@ -16,14 +16,35 @@ const BLUEFIELDS: std::ops::RangeInclusive<u32> = 0xa2d0..=0xa2df;
 const INFINIBAND_CLASS: u32 = 0x0207;
 
 /// Why a card is taken not to carry the GPUs' traffic.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
 pub enum Management {
     NvSwitch,
+    ProbablyNvSwitch,
     AzureFrontEnd,
     NoRoute,
     Slower,
     BesideDeadFabric,
     Uncabled,
+}
+
+impl Management {
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NvSwitch => "its VPD says that it manages the NVSwitches",
+            Self::ProbablyNvSwitch => {
+                "it looks like the card that manages the NVSwitches, which only root can confirm"
+            }
+            Self::AzureFrontEnd => "it has Azure's name for the front-end NIC",
+            Self::NoRoute => {
+                "another NIC's driver is known to reach GPU memory, and its own is not"
+            }
+            Self::Slower => "other NICs are at least twice as fast",
+            Self::BesideDeadFabric => {
+                "NICs that are nearer to the GPUs, more numerous or InfiniBand are all down"
+            }
+            Self::Uncabled => "all of its kind are down, and live NICs are as near to the GPUs",
+        }
+    }
 }
 
 /// Cards are alike if they have one model and one link type, and all or none share a GPU's switch.
@@ -55,8 +76,8 @@ pub struct Kind {
     /// The GPUs that share a switch with one of the cards.
     pub near_gpus: BTreeSet<usize>,
     pub is_live: bool,
-    /// The rate of each live card, in Mb/s.
-    pub rates: Vec<u32>,
+    /// How many live cards run at each rate, in Mb/s.
+    pub rates: BTreeMap<u32, usize>,
     key: Key,
 }
 
@@ -66,7 +87,7 @@ impl Kind {
             cards: 0,
             near_gpus: BTreeSet::new(),
             is_live: false,
-            rates: Vec::new(),
+            rates: BTreeMap::new(),
             key,
         }
     }
@@ -76,16 +97,13 @@ impl Kind {
     }
 
     pub fn top_rate(&self) -> Option<u32> {
-        self.rates.iter().copied().max()
+        self.rates.keys().next_back().copied()
     }
 
     /// Whether more than half of the live cards run at the top rate.
     pub fn has_a_usual_rate(&self) -> bool {
-        let at_top = self
-            .rates
-            .iter()
-            .filter(|rate| Some(**rate) == self.top_rate());
-        2 * at_top.count() > self.rates.len()
+        let at_top = self.rates.values().next_back().unwrap_or(&0);
+        2 * at_top > self.rates.values().sum()
     }
 
     /// What `other` shows of this kind, if it shows it not to be for the GPUs.

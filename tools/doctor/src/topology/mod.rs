@@ -2,86 +2,42 @@
 
 //! Which NIC serves which GPU. `doctor` and `topo` both go by this.
 
+mod cards;
 mod management;
 mod path;
 
-pub use management::Management;
+pub use cards::{Card, Nic};
+pub use management::{Key, Management};
 pub use path::{Bus, Obstacle, Path};
 
 use crate::routes::Route;
-use management::{Key, Kind};
+use rs_peermem_host::clients::ModuleStatus;
 use rs_peermem_host::facts::{Facts, PciDevice, RdmaDevice};
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-/// Of equally near kinds of card, the lesser is the GPUs': no front-end one, and the most numerous.
-type Rank = (bool, Reverse<usize>);
-
-pub struct Nic<'a> {
-    pub rdma: &'a RdmaDevice,
-    /// `None` for a software device.
-    pub device: Option<&'a PciDevice>,
-    /// The physical function, if this is a virtual function of a card on this host.
-    pub parent: Option<&'a PciDevice>,
-    /// Why it is taken for a management NIC, if it is.
-    pub management: Option<Management>,
-    /// Like NICs are faster.
-    is_slow: bool,
-    rank: Rank,
-}
-
-impl Nic<'_> {
-    /// Whether a program here can open it.
-    pub fn is_accessible(&self) -> bool {
-        self.rdma.has_verbs != Some(false) && self.rdma.has_device_node != Some(false)
-    }
-
-    /// Whether a job could use it now, and should.
-    pub fn is_ready(&self) -> bool {
-        self.is_accessible() && !self.rdma.is_down && self.management.is_none()
-    }
-}
-
-/// The functions in one PCI slot, with their virtual functions.
-pub struct Card<'a> {
+/// A GPU, and one of its nearest NICs.
+pub struct Pair<'a> {
+    pub gpu: &'a PciDevice,
+    pub nic: &'a Nic<'a>,
     pub device: &'a PciDevice,
-    /// Empty if its RDMA driver is not running. A virtual function is listed only to stand in for
-    /// physical ones that are hidden or down.
-    pub rdma: Vec<&'a RdmaDevice>,
-    /// Why it is taken for a management NIC, if it is.
-    pub management: Option<Management>,
-    /// The rate of like cards in Mb/s, if this one should have it too and is slower.
-    pub expected_rate: Option<u32>,
-    key: Key,
-    rank: Rank,
-}
-
-impl Card<'_> {
-    pub fn is_live(&self) -> bool {
-        self.rdma.iter().any(|nic| !nic.is_down)
-    }
-
-    pub fn rate(&self) -> Option<u32> {
-        self.rdma.iter().filter_map(|nic| nic.rate()).max()
-    }
-
-    pub fn is_like(&self, other: &Self) -> bool {
-        self.key == other.key
-    }
-
-    fn is_sound(&self) -> bool {
-        self.is_live() && self.expected_rate.is_none()
-    }
+    pub path: Path,
 }
 
 pub struct Topology<'a> {
     pub facts: &'a Facts,
     pub bus: Bus<'a>,
-    /// In the order of their addresses.
+    /// In the order of their addresses. In a container, only those that it has.
     pub gpus: Vec<&'a PciDevice>,
     /// In the natural order of their names.
     pub nics: Vec<Nic<'a>>,
+    /// In a container, only those that it has.
     pub cards: Vec<Card<'a>>,
+    /// By a GPU's address: the indices of its own cards, and of its nearest NICs.
+    own_cards: HashMap<&'a str, Vec<usize>>,
+    nearest: HashMap<&'a str, Vec<usize>>,
+    has_only_host_memory: bool,
 }
 
 impl<'a> Topology<'a> {
@@ -91,139 +47,44 @@ impl<'a> Topology<'a> {
 
     /// A dead card whose address is in `spares` is known not to be for the GPUs.
     pub fn with_spares(facts: &'a Facts, spares: &[String]) -> Self {
-        let (bus, gpus): (_, Vec<_>) = (Bus::of(facts), facts.gpus().collect());
-        let parent = |device: &PciDevice| bus.device(device.physical_function.as_ref()?);
-        let read = |rdma: &'a RdmaDevice| {
-            let device = rdma.pci.as_ref().and_then(|address| bus.device(address));
-            Nic {
-                rdma,
-                device,
-                parent: device.and_then(parent),
-                management: None,
-                is_slow: false,
-                rank: Rank::default(),
-            }
-        };
-        let mut nics: Vec<Nic<'a>> = facts.nics().map(read).collect();
-        nics.sort_by_cached_key(|nic| nic.rdma.sort_key());
-
-        let mut slots: BTreeMap<&str, (&PciDevice, Vec<&RdmaDevice>)> = BTreeMap::new();
-        let with_verbs = nics.iter().filter(|nic| nic.rdma.has_verbs != Some(false));
-        let (own, virtuals): (Vec<_>, Vec<_>) = with_verbs.partition(|nic| nic.parent.is_none());
-        for nic in own.into_iter().chain(virtuals) {
-            let Some(device) = nic.parent.or(nic.device) else {
-                continue;
-            };
-            let (_, rdma) = slots.entry(device.slot()).or_insert((device, Vec::new()));
-            if nic.parent.is_none()
-                || !nic.rdma.is_down && rdma.iter().all(|it| it.is_down)
-                || rdma.is_empty()
-            {
-                rdma.push(nic.rdma);
-            }
-        }
-        // A container may be shown only some of the RDMA devices.
-        let is_hidden =
-            |device: &PciDevice| facts.system.container.is_some() && device.driver.is_some();
-        for device in facts
-            .devices()
-            .filter(|it| it.is_nic && facts.rdma.is_some())
-        {
-            if parent(device).is_none() && !is_hidden(device) {
-                slots.entry(device.slot()).or_insert((device, Vec::new()));
-            }
-        }
-
+        let bus = Bus::of(facts);
+        let (nics, cards) = cards::classify(facts, &bus, spares);
         let mut topology = Self {
             facts,
             bus,
-            gpus,
+            gpus: facts.own_gpus().collect(),
             nics,
-            cards: Vec::new(),
+            cards,
+            own_cards: HashMap::new(),
+            nearest: HashMap::new(),
+            has_only_host_memory: facts.has_only_host_memory(),
         };
-        topology.classify(slots.into_values(), spares);
+        for gpu in facts.own_gpus() {
+            let (own, nearest) = (
+                topology.find_own_cards(gpu),
+                topology.find_nearest(gpu, |nic| topology.could_serve(nic)),
+            );
+            topology.own_cards.insert(&gpu.address, own);
+            topology.nearest.insert(&gpu.address, nearest);
+        }
         topology
     }
 
-    /// Makes the cards, and marks each card and NIC that is for management, or slow.
-    fn classify(
-        &mut self,
-        slots: impl Iterator<Item = (&'a PciDevice, Vec<&'a RdmaDevice>)>,
-        spares: &[String],
-    ) {
-        let mut kinds: BTreeMap<Key, Kind> = BTreeMap::new();
-        let mut cannot_serve = Vec::new();
-        for (device, rdma) in slots {
-            let is_near = |gpu: &usize| {
-                self.bus
-                    .path(self.gpus[*gpu], device)
-                    .distance
-                    .is_under_switches()
-            };
-            let near_gpus: Vec<usize> = (0..self.gpus.len()).filter(is_near).collect();
-            let mut card = Card {
-                device,
-                rdma,
-                management: device.is_for_nvswitch.then_some(Management::NvSwitch),
-                expected_rate: None,
-                rank: Rank::default(),
-                key: Key::of(device, !near_gpus.is_empty()),
-            };
-            if card.rdma.iter().any(|nic| nic.name.starts_with("mlx5_an")) {
-                card.management = Some(Management::AzureFrontEnd);
-            }
-            if !card.rdma.iter().all(|nic| self.facts.could_serve(nic)) {
-                cannot_serve.push(self.cards.len());
-            } else if card.management.is_none() {
-                let kind = kinds.entry(card.key).or_insert(Kind::new(card.key));
-                let is_spare = !card.is_live() && spares.contains(&device.address)
-                    || device.driver.as_deref() == Some("vfio-pci");
-                kind.cards += usize::from(!is_spare);
-                kind.near_gpus.extend(near_gpus);
-                kind.is_live |= card.is_live();
-                kind.rates.extend(card.rate());
-            }
-            self.cards.push(card);
-        }
-        for index in cannot_serve.into_iter().filter(|_| !kinds.is_empty()) {
-            self.cards[index]
-                .management
-                .get_or_insert(Management::NoRoute);
-        }
-
-        let mut marks = HashMap::new();
-        for card in &mut self.cards {
-            let mut top_rate = None;
-            if let Some(kind) = kinds.get(&card.key) {
-                card.management = card
-                    .management
-                    .or_else(|| kinds.values().find_map(|other| kind.yields_to(other)));
-                top_rate = kind.top_rate();
-                card.rank = (card.key.is_front_end(), Reverse(kind.cards));
-                let is_slower = |top: &u32| card.rate().is_some_and(|rate| rate < *top);
-                let is_judged =
-                    card.key.is_near || kind.has_a_usual_rate() || kind.cards == self.gpus.len();
-                card.expected_rate = top_rate.filter(|top| is_judged && is_slower(top));
-            }
-            marks.insert(card.device.slot(), (card.management, top_rate, card.rank));
-        }
-        for nic in &mut self.nics {
-            let mark = nic
-                .parent
-                .or(nic.device)
-                .and_then(|device| marks.get(device.slot()));
-            let (management, top_rate, rank) = mark.copied().unwrap_or_default();
-            (nic.management, nic.rank) = (management, rank);
-            nic.is_slow = nic
-                .rdma
-                .rate()
-                .zip(top_rate)
-                .is_some_and(|(rate, top)| rate <= top / 2);
-        }
+    /// Whether the NIC has a route, once the rest of the host provides one.
+    pub fn could_serve(&self, nic: &Nic<'_>) -> bool {
+        self.has_only_host_memory || self.facts.could_serve(nic.rdma)
     }
 
     pub fn usable_gpus(&self) -> impl Iterator<Item = &'a PciDevice> + '_ {
         self.gpus.iter().copied().filter(|gpu| gpu.is_usable_gpu())
+    }
+
+    /// The GPUs whose NICs are judged: the usable ones, or those that go through host memory.
+    fn gpus_with_nics(&self) -> impl Iterator<Item = &'a PciDevice> + '_ {
+        self.gpus
+            .iter()
+            .copied()
+            .filter(|gpu| gpu.is_usable_gpu() || self.has_only_host_memory)
     }
 
     /// The cards that are meant to carry the GPUs' traffic.
@@ -231,8 +92,8 @@ impl<'a> Topology<'a> {
         self.cards.iter().filter(|card| card.management.is_none())
     }
 
-    /// Whether some NIC for GPU traffic passes `test`. A management NIC counts only if the others have
-    /// no RDMA device to ask.
+    /// Whether some NIC for GPU traffic passes `test`. A management NIC counts only if the others
+    /// have no RDMA device to ask.
     pub fn any_data_nic(&self, test: impl Fn(&Nic<'_>) -> bool) -> Option<bool> {
         let has_any = self.nics.iter().any(|nic| nic.management.is_none());
         let mut nics = self
@@ -250,10 +111,12 @@ impl<'a> Topology<'a> {
                 facts.asks_peer_core(nic) || facts.pins_by_itself(nic) == Some(true)
             }
             Route::DmaBuf => facts.imports_dma_bufs(nic),
+            Route::HostMemory => true,
         }
     }
 
-    /// Whether some NIC for `route` passes `test`. If no driver takes the route, every NIC is asked.
+    /// Whether some NIC for `route` passes `test`. If no driver takes the route, every NIC is
+    /// asked.
     pub fn any_nic_for(&self, route: Route, test: impl Fn(&Nic<'a>) -> bool) -> bool {
         let mut nics: Vec<_> = self
             .nics
@@ -271,8 +134,38 @@ impl<'a> Topology<'a> {
         Some(self.bus.path(gpu, nic.device?))
     }
 
-    /// The ready NICs that suit `gpu` best, of those that `serve`. All are equally good.
-    pub fn best_of(&self, gpu: &PciDevice, serves: impl Fn(&Nic<'a>) -> bool) -> Vec<&Nic<'a>> {
+    /// Whether rs_peermem maps GPU memory in the IOMMU for that NIC on `route`.
+    pub fn module_maps(&self, route: Route, nic: &Nic<'_>) -> bool {
+        let running = &self.facts.running;
+        running
+            .rs_peermem
+            .as_ref()
+            .is_some_and(ModuleStatus::maps_through_iommu)
+            && running.rs_peermem_backend.as_deref() == Some(route.name())
+            && match route {
+                Route::PeerMemory => {
+                    running.clients().len() == 1 && self.facts.asks_peer_core(nic.rdma)
+                }
+                _ => self.takes(route, nic),
+            }
+    }
+
+    /// Whether nothing is known to stop the NIC's traffic to the GPU's memory on `route`.
+    pub fn reaches(&self, route: Route, gpu: &PciDevice, nic: &Nic<'a>) -> bool {
+        match self.path(gpu, nic).and_then(|path| path.obstacle) {
+            None => true,
+            Some(Obstacle::Iommu) => self.module_maps(route, nic),
+            Some(Obstacle::Chipset) => false,
+        }
+    }
+
+    pub fn reaches_by_any_route(&self, gpu: &PciDevice, nic: &Nic<'a>) -> bool {
+        Route::OF_GPU
+            .iter()
+            .any(|route| self.reaches(*route, gpu, nic))
+    }
+
+    fn find_nearest(&self, gpu: &PciDevice, serves: impl Fn(&Nic<'a>) -> bool) -> Vec<usize> {
         let rank = |nic: &Nic<'a>| {
             let path = self.path(gpu, nic)?;
             let speed = Reverse((nic.rdma.rate(), path.width));
@@ -286,16 +179,53 @@ impl<'a> Topology<'a> {
                 speed,
             ))
         };
-        let ready = self.nics.iter().filter(|nic| nic.is_ready() && serves(nic));
-        let ranked: Vec<_> = ready.filter_map(|nic| Some((rank(nic)?, nic))).collect();
+        let ready = self
+            .nics
+            .iter()
+            .enumerate()
+            .filter(|(_, nic)| nic.is_ready() && serves(nic));
+        let ranked: Vec<_> = ready
+            .filter_map(|(index, nic)| Some((rank(nic)?, index)))
+            .collect();
         let best = ranked.iter().map(|(rank, _)| *rank).min();
         let equals = ranked.into_iter().filter(|(rank, _)| Some(*rank) == best);
-        equals.map(|(_, nic)| nic).collect()
+        equals.map(|(_, index)| index).collect()
     }
 
-    /// The same, of all that could serve some route.
+    /// The ready NICs that suit `gpu` best, whether or not they can reach it. All are equally good.
+    pub fn nearest(&self, gpu: &PciDevice) -> impl Iterator<Item = &Nic<'a>> {
+        let indices = self.nearest.get(&*gpu.address).into_iter().flatten();
+        indices.map(|index| &self.nics[*index])
+    }
+
+    pub fn pairs(&self) -> Vec<Pair<'_>> {
+        let mut pairs = Vec::new();
+        for gpu in self.usable_gpus() {
+            pairs.extend(self.nearest(gpu).filter_map(|nic| {
+                Some(Pair {
+                    gpu,
+                    nic,
+                    device: nic.device?,
+                    path: self.path(gpu, nic)?,
+                })
+            }));
+        }
+        pairs
+    }
+
+    /// Those of the nearest that can reach it.
     pub fn best(&self, gpu: &PciDevice) -> Vec<&Nic<'a>> {
-        self.best_of(gpu, |nic| self.facts.could_serve(nic.rdma))
+        self.nearest(gpu)
+            .filter(|nic| self.reaches_by_any_route(gpu, nic))
+            .collect()
+    }
+
+    /// The nearest NIC that reaches `gpu` on `route`.
+    pub fn best_for(&self, route: Route, gpu: &PciDevice) -> Option<&Nic<'a>> {
+        let serves = |nic: &Nic<'a>| self.takes(route, nic) && self.reaches(route, gpu, nic);
+        self.find_nearest(gpu, serves)
+            .first()
+            .map(|index| &self.nics[*index])
     }
 
     /// One NIC for each GPU. Of equally good ones, a GPU gets the least used.
@@ -327,7 +257,7 @@ impl<'a> Topology<'a> {
         let best = self.usable_gpus().flat_map(|gpu| self.best(gpu));
         let mut nics: Vec<_> = best.map(|nic| nic.rdma).collect();
         // A job cannot mix InfiniBand and RoCE.
-        let link_layer = |nic: &'a RdmaDevice| nic.live_ports().next()?.link_layer.as_ref();
+        let link_layer = |nic: &'a RdmaDevice| nic.usable_ports().next()?.link_layer.as_ref();
         let usual = most_common(nics.iter().map(|nic| link_layer(nic))).flatten();
         nics.retain(|nic| link_layer(nic) == usual);
         nics.sort_by_cached_key(|nic| nic.sort_key());
@@ -336,7 +266,7 @@ impl<'a> Topology<'a> {
     }
 
     /// The indices of the GPU's own cards: the nearest, live or not, of the likeliest kind.
-    fn own_cards(&self, gpu: &PciDevice) -> Vec<usize> {
+    fn find_own_cards(&self, gpu: &PciDevice) -> Vec<usize> {
         let cards = self
             .cards
             .iter()
@@ -350,11 +280,16 @@ impl<'a> Topology<'a> {
             .collect()
     }
 
+    fn own_cards(&self, gpu: &PciDevice) -> &[usize] {
+        self.own_cards.get(&*gpu.address).map_or(&[], |cards| cards)
+    }
+
     /// The cards that are some GPU's own.
     pub fn cards_in_use(&self) -> impl Iterator<Item = &Card<'a>> {
         let own: BTreeSet<usize> = self
-            .usable_gpus()
+            .gpus_with_nics()
             .flat_map(|gpu| self.own_cards(gpu))
+            .copied()
             .collect();
         own.into_iter().map(|index| &self.cards[index])
     }
@@ -364,16 +299,17 @@ impl<'a> Topology<'a> {
         self.own_cards(gpu).first().map(|index| &self.cards[*index])
     }
 
-    /// Each card that is down, slow or unbound and that some GPUs miss, with those GPUs.
+    /// Each card that is down, slow, unbound or without a GID, and that some GPUs miss, with those
+    /// GPUs.
     ///
     /// GPUs with the same own cards need one each, and as many as the other GPUs have. A further
     /// card, such as an uncabled one for storage, is not missed.
     pub fn failed_cards(&self) -> Vec<(&Card<'a>, Vec<&'a PciDevice>)> {
-        let mut groups: BTreeMap<Vec<usize>, Vec<&PciDevice>> = BTreeMap::new();
-        for gpu in self.usable_gpus() {
+        let mut groups: BTreeMap<&[usize], Vec<&PciDevice>> = BTreeMap::new();
+        for gpu in self.gpus_with_nics() {
             groups.entry(self.own_cards(gpu)).or_default().push(gpu);
         }
-        let sound = |cards: &Vec<usize>| {
+        let sound = |cards: &&[usize]| {
             cards
                 .iter()
                 .filter(|it| self.cards[**it].is_sound())
@@ -381,7 +317,7 @@ impl<'a> Topology<'a> {
         };
         let usual = groups
             .keys()
-            .map(Vec::len)
+            .map(|cards| cards.len())
             .min()
             .min(groups.keys().map(sound).max());
         let mut failed: BTreeMap<usize, Vec<&PciDevice>> = BTreeMap::new();

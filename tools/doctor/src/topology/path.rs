@@ -25,7 +25,10 @@ pub struct Path {
     /// The lanes of the narrowest link.
     pub width: Option<u32>,
     pub is_data_direct: bool,
+    /// For the addresses that the GPU driver itself gives a NIC.
     pub obstacle: Option<Obstacle>,
+    /// The IOMMU is in the way, unless this GPU driver maps its memory there.
+    pub is_in_doubt: bool,
 }
 
 /// The PCI devices of a host.
@@ -56,12 +59,18 @@ impl<'a> Bus<'a> {
     }
 
     /// Whether the driver would give `nic` addresses of `gpu` that the IOMMU does not know.
-    pub fn leaves_unmapped(&self, gpu: &PciDevice, nic: &PciDevice) -> bool {
+    pub fn leaves_unmapped(&self, gpu: &PciDevice, nic: &PciDevice) -> Option<bool> {
         let release = self.facts.system.kernel.as_deref().unwrap_or_default();
         let driver = self.facts.running.driver_version.as_deref();
-        nic.is_translated()
-            && !gpu.is_coherent()
-            && driver_maps_bar1(release, driver.unwrap_or_default()) != Some(true)
+        if !nic.is_translated() || gpu.is_coherent() {
+            return Some(false);
+        }
+        driver_maps_bar1(
+            release,
+            driver.unwrap_or_default(),
+            self.facts.running.driver_skips_iommu,
+        )
+        .map(|maps| !maps)
     }
 
     pub fn path(&self, gpu: &PciDevice, nic: &'a PciDevice) -> Path {
@@ -96,11 +105,16 @@ impl<'a> Bus<'a> {
         let distance = gpu.distance(nic);
         let is_placed = !gpu.above.is_empty() && !nic.above.is_empty();
         let crosses_root = is_placed && !distance.is_under_switches();
+        let reaches_iommu = crosses_root || redirects == Some(true);
+        let is_blocked = if reaches_iommu {
+            self.leaves_unmapped(gpu, nic)
+        } else {
+            Some(false)
+        };
         let obstacle = if crosses_root && self.refuses_chipset(gpu) {
             Some(Obstacle::Chipset)
         } else {
-            let reaches_iommu = crosses_root || redirects == Some(true);
-            (reaches_iommu && self.leaves_unmapped(gpu, nic)).then_some(Obstacle::Iommu)
+            (is_blocked == Some(true)).then_some(Obstacle::Iommu)
         };
         Path {
             distance,
@@ -110,6 +124,7 @@ impl<'a> Bus<'a> {
                 .min(),
             is_data_direct: data_direct.is_some(),
             obstacle,
+            is_in_doubt: is_blocked.is_none(),
         }
     }
 

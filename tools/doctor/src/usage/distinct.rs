@@ -6,9 +6,9 @@ use rs_peermem_uapi::proc::Record;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-/// Of one process's regions, oldest first. Ranges that overlap count once, unless they start at the same page
-/// and have different memory there: then the buffer was freed and its address used again, and the
-/// GPU keeps both.
+/// Of one process's regions, oldest first. Ranges that overlap count once, unless they start at the
+/// same page and have different memory there: then the buffer was freed and its address used again,
+/// and the GPU keeps both.
 pub fn distinct_bytes(regions: &[&Record<'_>]) -> u64 {
     let mut generations: BTreeMap<u64, BTreeMap<&str, usize>> = BTreeMap::new();
     let mut ranges: Vec<(usize, Range<u64>)> = Vec::new();

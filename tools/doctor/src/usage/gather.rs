@@ -101,8 +101,8 @@ pub fn gather<'a>(host: &Host, files: Option<&'a ProcFiles>, scope: Scope) -> St
         .flatten();
     if status.cuda_dma_bufs.is_none() {
         status.not_known.push(format!(
-            "CUDA's own dma-bufs, which most programs register. Only root on the host can read {BUFINFO}, \
-             with debugfs mounted."
+            "CUDA's own dma-bufs, which most programs register. Only root on the host can read \
+             {BUFINFO}, with debugfs mounted."
         ));
     }
     status

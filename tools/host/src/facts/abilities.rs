@@ -3,35 +3,81 @@
 //! What each model of GPU, and each NIC's driver, can do.
 
 use super::{Facts, PciDevice, RdmaDevice};
+use crate::gpu_source::is_working_driver;
 use crate::pci::is_coherent_gpu;
 use crate::peer_core::OFED_CORES;
 use crate::version_numbers;
 
 const GB10: u32 = 0x2e12;
+const THOR: u32 = 0x2b00;
 /// PCI ids rise with the generations.
 const FIRST_TURING: u32 = 0x1e00;
 
-/// A NIC's PCI driver, its RDMA module, and the first kernel in which that imports dma-bufs.
-const DRIVERS: [(&str, &str, [u64; 2]); 8] = [
+struct Driver {
+    /// The start of the PCI driver's name.
+    name: &'static str,
+    rdma_module: &'static str,
+    /// libibverbs' name for it.
+    provider: &'static str,
+    first_kernel_with_dma_buf: [u64; 2],
+}
+
+const fn driver(
+    name: &'static str,
+    rdma_module: &'static str,
+    provider: &'static str,
+    first_kernel_with_dma_buf: [u64; 2],
+) -> Driver {
+    Driver {
+        name,
+        rdma_module,
+        provider,
+        first_kernel_with_dma_buf,
+    }
+}
+
+const DRIVERS: [Driver; 8] = [
     // Every RDMA core that imports dma-bufs comes with an mlx5 that does.
-    ("mlx5", "mlx5_ib", [0, 0]),
-    ("efa", "efa", [5, 16]),
-    ("ice", "irdma", [6, 3]),
-    ("i40e", "irdma", [6, 3]),
-    ("idpf", "irdma", [6, 3]),
-    ("bnxt", "bnxt_re", [6, 6]),
-    ("mana", "mana_ib", [6, 15]),
-    ("ionic", "ionic_rdma", [6, 18]),
+    driver("mlx5", "mlx5_ib", "mlx5", [0, 0]),
+    driver("efa", "efa", "efa", [5, 16]),
+    driver("ice", "irdma", "irdma", [6, 3]),
+    driver("i40e", "irdma", "irdma", [6, 3]),
+    driver("idpf", "irdma", "irdma", [6, 3]),
+    driver("bnxt", "bnxt_re", "bnxt_re", [6, 6]),
+    driver("mana", "mana_ib", "mana", [6, 15]),
+    driver("ionic", "ionic_rdma", "ionic", [6, 18]),
 ];
 
 impl PciDevice {
     fn is_model(&self, names: &[&str]) -> bool {
         let model = self.model.as_deref().unwrap_or_default();
-        names.iter().any(|name| model.contains(name))
+        model
+            .split([' ', '-'])
+            .any(|word| names.iter().any(|name| word.eq_ignore_ascii_case(name)))
     }
 
     pub fn is_gb10(&self) -> bool {
         self.id == GB10 || self.is_model(&["GB10"])
+    }
+
+    /// It shares the host's memory, and is still a PCI device.
+    pub fn is_integrated(&self) -> bool {
+        self.is_gb10() || self.id == THOR || self.is_model(&["Thor"])
+    }
+
+    /// An HGX board with no NVSwitch on PCI, whose NVSwitches a ConnectX-7 manages.
+    pub fn is_hgx_blackwell(&self) -> bool {
+        self.is_model(&["B200", "B300"])
+    }
+
+    /// From ConnectX-8 on, a card has a PCIe switch of its own, with ACS settings that NVIDIA
+    /// prescribes.
+    pub fn is_connectx_with_switch(&self) -> bool {
+        self.vendor == 0x15b3 && matches!(self.id, 0x1023 | 0x1025)
+    }
+
+    pub fn is_bound_gpu(&self) -> bool {
+        self.driver.as_deref() == Some("nvidia") && !self.has_left_the_bus
     }
 
     pub fn is_coherent(&self) -> bool {
@@ -39,11 +85,11 @@ impl PciDevice {
     }
 
     pub fn has_gpudirect(&self) -> bool {
-        !self.is_model(&["GeForce", "TITAN"])
+        !self.is_model(&["GeForce", "TITAN"]) && !self.is_integrated()
     }
 
     pub fn is_usable_gpu(&self) -> bool {
-        self.has_gpudirect() && self.driver.as_deref() == Some("nvidia")
+        self.has_gpudirect() && self.is_bound_gpu()
     }
 
     /// The module that would give this NIC an RDMA device.
@@ -72,6 +118,19 @@ impl RdmaDevice {
     pub fn is_mellanox(&self) -> bool {
         self.is_driven_by("mlx5") || self.is_driven_by("mlx4")
     }
+
+    pub fn provider(&self) -> Option<&'static str> {
+        driver_of(self)
+            .map(|driver| driver.provider)
+            .or(["erdma", "mlx4"]
+                .into_iter()
+                .find(|name| self.is_driven_by(name)))
+    }
+
+    /// A vendor's own driver may reach GPU memory in a way that nothing here shows.
+    pub fn has_unknown_driver(&self) -> bool {
+        self.has_vendor_driver && driver_of(self).is_none() && !self.is_mellanox()
+    }
 }
 
 impl Facts {
@@ -82,8 +141,36 @@ impl Facts {
 
     /// Jetson's GPU is not on PCI, and passes every test.
     pub fn any_gpu(&self, test: fn(&PciDevice) -> bool) -> Option<bool> {
-        let on_pci = self.pci.as_ref().map(|_| self.gpus().any(test));
+        let on_pci = self.pci.as_ref().map(|_| self.own_gpus().any(test));
         self.is_jetson().then_some(true).or(on_pci)
+    }
+
+    /// It has a GPU, and RDMA can reach none of its GPUs' memory.
+    pub fn has_only_host_memory(&self) -> bool {
+        self.any_gpu(|_| true) == Some(true)
+            && self.any_gpu(PciDevice::has_gpudirect) == Some(false)
+    }
+
+    /// Whether at least four GPUs share NVLink, over which one can use another's NIC.
+    pub fn has_nvlink_board(&self) -> bool {
+        let is_on_board = |gpu: &&PciDevice| {
+            gpu.is_hgx_blackwell()
+                || gpu
+                    .model
+                    .as_ref()
+                    .is_some_and(|model| model.contains("SXM") || model.contains("HBM3"))
+        };
+        self.devices().any(PciDevice::is_nvswitch) || self.gpus().filter(is_on_board).count() >= 4
+    }
+
+    /// Whether rs_peermem can be built for the GPU driver, as far as that is known.
+    pub fn suits_rs_peermem(&self) -> bool {
+        let running = &self.running;
+        running.driver_has_nv_p2p != Some(false)
+            && running
+                .driver_version
+                .as_deref()
+                .is_none_or(is_working_driver)
     }
 
     /// Nobody can move or reseat a card. EFA exists only in EC2, bare metal included.
@@ -111,7 +198,7 @@ impl Facts {
     pub fn asks_peer_core(&self, nic: &RdmaDevice) -> bool {
         let running = &self.running;
 
-        let module = driver_of(nic).map(|(_, module, _)| module);
+        let module = driver_of(nic).map(|driver| driver.rdma_module);
         // Broadcom and AMD each ship a core as a module of its own, which their RDMA driver uses.
         let asks = |core: &String| {
             if OFED_CORES.contains(&&**core) {
@@ -135,17 +222,21 @@ impl Facts {
     pub fn imports_dma_bufs(&self, nic: &RdmaDevice) -> bool {
         let release = self.system.kernel.as_deref().unwrap_or_default();
         let is_enterprise = [".el", ".amzn"].iter().any(|tag| release.contains(tag));
-        driver_of(nic).is_some_and(|(_, module, first)| {
+        driver_of(nic).is_some_and(|driver| {
             release.is_empty()
                 || is_enterprise
-                || self.is_out_of_tree(module)
-                || version_numbers(release)[..] >= first[..]
+                || self.is_out_of_tree(driver.rdma_module)
+                || version_numbers(release)[..] >= driver.first_kernel_with_dma_buf[..]
         })
     }
 
     /// Whether the NIC has a route to GPU memory, once the rest of the host provides one.
     pub fn could_serve(&self, nic: &RdmaDevice) -> bool {
-        nic.is_mellanox() || nic.is_efa() || self.asks_peer_core(nic) || self.imports_dma_bufs(nic)
+        nic.has_unknown_driver()
+            || nic.is_mellanox()
+            || nic.is_efa()
+            || self.asks_peer_core(nic)
+            || self.imports_dma_bufs(nic)
     }
 
     pub fn is_out_of_tree(&self, module: &str) -> bool {
@@ -160,8 +251,8 @@ impl Facts {
     }
 }
 
-fn driver_of(nic: &RdmaDevice) -> Option<(&'static str, &'static str, [u64; 2])> {
+fn driver_of(nic: &RdmaDevice) -> Option<Driver> {
     DRIVERS
         .into_iter()
-        .find(|(driver, ..)| nic.is_driven_by(driver))
+        .find(|driver| nic.is_driven_by(driver.name))
 }

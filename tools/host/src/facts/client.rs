@@ -2,16 +2,17 @@
 
 //! The files of the peer-memory clients, and whether they would load.
 
-use super::{running::Running, signature, system::System};
+use super::{installed::Installed, running::Running, signature, system::System};
 use crate::gpu_driver::is_nv_p2p;
 use crate::imports::{Mismatch, Providers};
 use crate::module_file::ModuleFile;
-use crate::modules::{is_peer_client, module_name, Modules};
-use crate::peer_core::ofed_builds;
+use crate::modules::{is_gpu_driver, is_peer_client, module_name, Modules};
+use crate::peer_core::{ofed_builds, OFED_CORES};
 use crate::Host;
 use serde::{Deserialize, Serialize};
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 #[derive(Default, Deserialize, Serialize)]
@@ -25,8 +26,8 @@ pub struct Client {
     pub is_dma_buf_backend: bool,
     /// It imports nothing of nv-p2p or of the core, and fails every load.
     pub is_stub: bool,
-    /// The rest is looked at only if the client is needed, and is not loaded. Each of these is an
-    /// import, and the file that now has another version of it.
+    /// The rest is looked at only if the client is needed, and is not loaded or has a new provider.
+    /// Each of these is an import, and the file that now has another version of it.
     pub changed: Vec<(String, String)>,
     /// Its imports that nothing installed exports.
     pub missing: Vec<String>,
@@ -40,10 +41,25 @@ pub struct Client {
 
 impl Client {
     /// rs_peermem comes first.
-    pub fn all(host: &Host, modules: &Modules, system: &System, running: &Running) -> Vec<Self> {
+    pub fn all(
+        host: &Host,
+        modules: &Modules,
+        system: &System,
+        running: &Running,
+        installed: &Installed,
+    ) -> Vec<Self> {
+        let is_idle = running.clients().is_empty() && running.rs_peermem_backend.is_none();
         // This reads the GPU driver, which is large.
-        let providers =
-            LazyCell::new(|| host.checked(|| providers(host, modules, system, running)));
+        let providers = LazyCell::new(|| {
+            host.checked(|| {
+                providers(
+                    host,
+                    modules,
+                    system,
+                    running.driver_is_open.filter(|_| is_idle),
+                )
+            })
+        });
         let read = |path: PathBuf| {
             let name = module_name(&path)?;
             let Ok(module) = ModuleFile::read(host, &path) else {
@@ -66,10 +82,14 @@ impl Client {
                 ..Self::default()
             };
             let is_needed = running.has_peer_core == Some(true) || client.is_dma_buf_backend;
-            let is_idle = running.clients().is_empty() && running.rs_peermem_backend.is_none();
-            if is_needed && is_idle && !client.is_stub {
-                let mismatches = providers.as_ref().map(|it| it.mismatches(&module));
+            let may_mismatch = || is_idle || may_have_new_provider(host, modules, &path, installed);
+            if is_needed && !client.is_stub && may_mismatch() {
+                let mismatches = providers
+                    .as_ref()
+                    .map(|providers| providers.mismatches(&module));
                 client.note(mismatches.unwrap_or_default(), &modules.dir);
+            }
+            if is_needed && is_idle && !client.is_stub {
                 client.is_unsupported = module.info("supported").is_none_or(|it| it == "no");
                 let signature = module.signature.as_deref();
                 client.is_trusted =
@@ -108,7 +128,28 @@ impl Client {
     }
 }
 
-fn providers(host: &Host, modules: &Modules, system: &System, running: &Running) -> Providers {
+/// A client that is loaded suited the files that were there at the boot. If the time of that is not
+/// known, only a precompiled driver changes with no rebuild of its clients.
+fn may_have_new_provider(
+    host: &Host,
+    modules: &Modules,
+    client: &Path,
+    installed: &Installed,
+) -> bool {
+    let changed_at = |file: &Path| host.metadata(file).map_or(0, |metadata| metadata.ctime());
+    let statistics = host.text("/proc/stat").unwrap_or_default();
+    let boot = statistics
+        .lines()
+        .find_map(|line| line.strip_prefix("btime ")?.parse().ok());
+    let since = boot.unwrap_or_else(|| match installed.dkms_has_gpu_driver {
+        Some(false) => 0,
+        _ => changed_at(client),
+    });
+    let files = modules.matching(|name| is_gpu_driver(name) || OFED_CORES.contains(&name));
+    files.iter().any(|file| changed_at(file) > since)
+}
+
+fn providers(host: &Host, modules: &Modules, system: &System, is_open: Option<bool>) -> Providers {
     let mut providers = Providers::installed(host, modules, None);
     let builds = ofed_builds(host)
         .into_iter()
@@ -116,7 +157,7 @@ fn providers(host: &Host, modules: &Modules, system: &System, running: &Running)
     builds
         .filter_map(|build| build.exports(host))
         .for_each(|exports| providers.assume(&exports));
-    if let Some(is_open) = running.driver_is_open {
+    if let Some(is_open) = is_open {
         providers.proprietary = !is_open;
     }
     providers

@@ -2,15 +2,16 @@
 
 //! What is on the disk. This opens no module.
 
-use super::{running::Running, system::System};
 use crate::driver_packages::DriverPackages;
 use crate::modprobe::{configuration_files, Rules};
 use crate::modules::{is_gpu_driver, is_peer_client, Modules};
-use crate::next_build::{self, DriverKind, Lack};
+use crate::next_build::{self, DriverKind, Lack, NO_AUTOINSTALL};
 use crate::operators::Operator;
-use crate::peer_core::{is_ofed_installed, ofed_builds};
+use crate::peer_core::{installed_ofed_release, is_ofed_installed, ofed_builds};
 use crate::sysfs::exists;
 use crate::{file_name, version_numbers, Host};
+
+use super::{running::Running, system::System};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 
@@ -18,6 +19,10 @@ const OFED_PROGRAMS: [&str; 3] = [
     "/usr/bin/ofed_info",
     "/etc/init.d/openibd",
     "/etc/rc.d/init.d/openibd",
+];
+const SETUP_PROGRAMS: [&str; 2] = [
+    "/usr/libexec/rs-peermem/setup",
+    "/usr/local/libexec/rs-peermem/setup",
 ];
 const UNIT_DIRS: [&str; 4] = [
     "/etc/systemd/system",
@@ -34,6 +39,8 @@ pub struct Kernel {
     pub has_gpu_driver: bool,
     pub has_ofed: bool,
     pub has_rs_peermem: bool,
+    /// The GPU driver's file is on the disk, and not only in depmod's index.
+    pub has_gpu_driver_file: bool,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -60,6 +67,12 @@ pub struct Installed {
     pub is_mlnx_ofed: bool,
     pub has_gpu_operator: bool,
     pub has_network_operator: bool,
+    /// Such as `25.10`, of the OFED whose programs or source are installed.
+    pub ofed_release: Option<String>,
+    /// `dkms autoinstall` does nothing here.
+    pub has_no_autoinstall: bool,
+    /// rs_peermem is installed under `/usr/local`.
+    pub is_local: bool,
 }
 
 impl Installed {
@@ -73,7 +86,7 @@ impl Installed {
         {
             let is_running = system.kernel.as_ref() == Some(&release);
             let read = || {
-                let modules = Modules::of(host, &release);
+                let modules = Modules::indexed(host, &release);
                 (Kernel::of(host, release, &modules), modules)
             };
             let Some((kernel, modules)) = host.checked(read) else {
@@ -115,6 +128,9 @@ impl Installed {
             loads_at_boot: loads_at_boot(host, running),
             missing_tools: next_build.map(|it| it.lacks),
             is_incomplete,
+            ofed_release: installed_ofed_release(host),
+            has_no_autoinstall: host.is_file(NO_AUTOINSTALL),
+            is_local: host.is_file(SETUP_PROGRAMS[1]) && !host.is_file(SETUP_PROGRAMS[0]),
             has_gpu_operator: Operator::Gpu.is_present(host),
             has_network_operator: Operator::Network.is_present(host),
             kernels,
@@ -127,6 +143,10 @@ impl Installed {
             .iter()
             .find(|kernel| Some(&kernel.release) == release)
     }
+
+    pub fn setup_program(&self) -> &'static str {
+        SETUP_PROGRAMS[usize::from(self.is_local)]
+    }
 }
 
 impl Kernel {
@@ -134,6 +154,7 @@ impl Kernel {
         Self {
             has_headers: host.is_dir(modules.dir.join("build")),
             has_gpu_driver: modules.lists(is_gpu_driver),
+            has_gpu_driver_file: !modules.matching(is_gpu_driver).is_empty(),
             has_ofed: is_ofed_installed(modules),
             has_rs_peermem: modules.lists(|name| name == "rs_peermem"),
             release,

@@ -8,8 +8,10 @@
 mod abilities;
 mod client;
 mod installed;
+mod libraries;
 mod pci;
 mod rdma;
+mod roce;
 mod running;
 mod signature;
 
@@ -18,8 +20,10 @@ mod vpd;
 
 pub use client::Client;
 pub use installed::Installed;
+pub use libraries::Libraries;
 pub use pci::{Distance, PciDevice};
 pub use rdma::{Port, RdmaDevice};
+pub use roce::{GidKind, Roce};
 pub use running::Running;
 pub use system::{Container, Soc, System};
 
@@ -41,6 +45,7 @@ pub struct Facts {
     pub installed: Installed,
     /// The peer-memory clients that are installed for the running kernel.
     pub clients: Vec<Client>,
+    pub libraries: Option<Libraries>,
 }
 
 impl Facts {
@@ -48,8 +53,14 @@ impl Facts {
         let mut facts = Self::of_running_system(host);
         let (system, running) = (&facts.system, &facts.running);
         let (installed, modules) = Installed::of(host, system, running);
-        facts.clients = modules.map_or_else(Vec::new, |it| Client::all(host, &it, system, running));
+        facts.clients = modules.map_or_else(Vec::new, |it| {
+            Client::all(host, &it, system, running, &installed)
+        });
         facts.installed = installed;
+        facts.libraries = Libraries::of(
+            host,
+            facts.nics().filter_map(RdmaDevice::provider).collect(),
+        );
         facts
     }
 
@@ -57,10 +68,14 @@ impl Facts {
     pub fn of_running_system(host: &Host) -> Self {
         let rdma = RdmaDevice::all(host);
         let on_pci = rdma.iter().flatten().filter_map(|nic| nic.pci.as_deref());
+        let (system, mut pci) = (System::of(host), PciDevice::all(host, &on_pci.collect()));
+        if system.container.is_some() {
+            pci::find_gpu_nodes(host, pci.as_deref_mut().unwrap_or_default());
+        }
         Self {
             recorded_by: Some(env!("CARGO_PKG_VERSION").into()),
-            system: System::of(host),
-            pci: PciDevice::all(host, &on_pci.collect()),
+            system,
+            pci,
             rdma,
             running: Running::of(host),
             ..Self::default()
@@ -70,8 +85,16 @@ impl Facts {
     /// Drops what is true only of the container that the facts were read in.
     pub fn forget_container(&mut self) {
         (self.system.lacks_gpu_nodes, self.system.memlock) = (false, None);
+        self.libraries = None;
+        for device in self.pci.iter_mut().flatten() {
+            device.has_device_node = None;
+        }
         for nic in self.rdma.iter_mut().flatten() {
             nic.has_device_node = None;
+            // The port's interface may be in a pod's network namespace.
+            for port in &mut nic.ports {
+                port.roce.take_if(|roce| roce.gid.is_none());
+            }
         }
     }
 
@@ -81,6 +104,13 @@ impl Facts {
 
     pub fn gpus(&self) -> impl Iterator<Item = &PciDevice> {
         self.devices().filter(|device| device.is_gpu)
+    }
+
+    /// Those that a program here can open, or else all.
+    pub fn own_gpus(&self) -> impl Iterator<Item = &PciDevice> {
+        let is_own = |gpu: &PciDevice| gpu.has_device_node != Some(false);
+        let has_any = self.gpus().any(is_own);
+        self.gpus().filter(move |gpu| is_own(gpu) || !has_any)
     }
 
     pub fn nics(&self) -> impl Iterator<Item = &RdmaDevice> {

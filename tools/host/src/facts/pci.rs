@@ -5,19 +5,21 @@
 use super::vpd::Vpd;
 use crate::iommu::is_translating;
 use crate::pci::{
-    acs_redirects, bridges_between, device_dir, devices_above, gpu_model, is_pci_address,
-    parse_hex, size_of_bar1, PCI_DEVICES,
+    acs_redirects, bridges_between, device_dir, devices_above, gpu_information, information_field,
+    is_pci_address, parse_hex, size_of_bar1, PCI_DEVICES,
 };
-use crate::sysfs::{counters, high_counts, link_name, thousandths, value, Counters};
+use crate::sysfs::{counters, exists, high_counts, link_name, thousandths, value, Counters};
 use crate::{file_name, Host};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::io::Read;
+use std::path::PathBuf;
 use std::thread;
 
 const NVIDIA: u32 = 0x10de;
 const MELLANOX: u32 = 0x15b3;
 const AMAZON: u32 = 0x1d0f;
+const OTHER_BRIDGE_CLASS: u32 = 0x0680;
 const DATA_DIRECT: (u32, u32) = (MELLANOX, 0x2100);
 /// The counts from which AER's errors are reported. Hardware corrects the first kind.
 const AER_LIMITS: [(&str, u64); 3] = [
@@ -62,6 +64,12 @@ pub struct PciDevice {
     pub is_for_nvswitch: bool,
     /// For a Data Direct function, the addresses of its NIC. Only root can read those.
     pub data_direct_for: Option<Vec<String>>,
+    /// Its VPD was read, as it always is for root.
+    pub has_read_vpd: bool,
+    /// Its configuration space reads as all ones, as after Xid 79.
+    pub has_left_the_bus: bool,
+    /// For a GPU, whether this container was given it.
+    pub has_device_node: Option<bool>,
 }
 
 /// From near to far.
@@ -124,7 +132,12 @@ impl PciDevice {
                 devices.push(device);
             }
         }
-        devices.retain(|device| device.is_gpu || device.is_nic || device.is_data_direct());
+        devices.retain(|device| {
+            device.is_gpu || device.is_nic || device.is_data_direct() || device.is_nvswitch()
+        });
+        for device in &mut devices {
+            device.has_left_the_bus = reads_as_all_ones(host, &device.address);
+        }
 
         // Any that cannot be read might be the GPU.
         if devices.iter().all(|device| !device.is_gpu) && vendors.values().any(Option::is_none) {
@@ -146,6 +159,10 @@ impl PciDevice {
     /// ConnectX-8's second path into the host: a function of its own, under the GPU's switch.
     pub fn is_data_direct(&self) -> bool {
         (self.vendor, self.id) == DATA_DIRECT
+    }
+
+    pub fn is_nvswitch(&self) -> bool {
+        (self.vendor, self.class) == (NVIDIA, Some(OTHER_BRIDGE_CLASS))
     }
 
     /// Each counter that was read, with its count if that is high enough to report.
@@ -201,8 +218,7 @@ impl PciDevice {
         let speed = |file: &str| thousandths(&text(file)?);
         let lanes = |file: &str| number(file).filter(|lanes| (1..=32).contains(lanes));
 
-        let gpu_dir = Path::new("/proc/driver/nvidia/gpus").join(address);
-        let information = value(host, gpu_dir.join("information"));
+        let information = gpu_information(host, address);
         let [vendor, id] = ["vendor", "device"].map(|file| hex(file).unwrap_or(0));
         let class = hex("class").map(|class| class >> 8);
         let base_class = class.map(|class| class >> 8);
@@ -221,7 +237,10 @@ impl PciDevice {
             is_gpu,
             is_nic: (vendor, base_class) == (MELLANOX, Some(2)) || is_efa,
             driver: link_name(host, dir.join("driver")).or_else(in_sandbox),
-            model: information.as_deref().and_then(gpu_model).map(Into::into),
+            model: information
+                .as_deref()
+                .and_then(|text| information_field(text, "Model"))
+                .map(Into::into),
             numa_node: number("numa_node"),
             width: lanes("current_link_width").zip(lanes("max_link_width")),
             bar1_bytes: text("resource")
@@ -261,7 +280,7 @@ fn add_vpd(host: &Host, devices: &mut [PciDevice]) {
         .collect();
     for (card, vpd) in cards.into_iter().zip(&vpds) {
         let Some(vpd) = vpd else { continue };
-        card.is_for_nvswitch = vpd.is_for_nvswitch;
+        (card.has_read_vpd, card.is_for_nvswitch) = (true, vpd.is_for_nvswitch);
         if card.is_data_direct() && vpd.card_uuid.is_some() {
             let same = nics
                 .iter()
@@ -273,4 +292,29 @@ fn add_vpd(host: &Host, devices: &mut [PciDevice]) {
 
 fn hex_value(host: &Host, path: PathBuf) -> Option<u32> {
     parse_hex(&value(host, path)?)?.try_into().ok()
+}
+
+/// A virtual function's vendor and device always read as all ones, so this looks further.
+fn reads_as_all_ones(host: &Host, address: &str) -> bool {
+    let mut header = [0; 16];
+    let read = host
+        .open(device_dir(address).join("config"))
+        .and_then(|mut file| file.read_exact(&mut header));
+    read.is_ok() && header == [0xff; 16]
+}
+
+/// A container's `/dev` has only its own GPUs. Some runtimes also hide the others in `/proc`.
+pub(super) fn find_gpu_nodes(host: &Host, devices: &mut [PciDevice]) {
+    let gpus = devices.iter_mut().filter(|device| device.is_gpu);
+    let gpus: Vec<_> = gpus
+        .map(|gpu| (gpu_information(host, &gpu.address), gpu))
+        .collect();
+    let shows_some = gpus.iter().any(|(information, _)| information.is_some());
+    for (information, gpu) in gpus {
+        gpu.has_device_node = match information {
+            Some(information) => information_field(&information, "Device Minor")
+                .and_then(|minor| exists(host, format!("/dev/nvidia{minor}"))),
+            None => shows_some.then_some(false),
+        };
+    }
 }

@@ -2,6 +2,7 @@
 
 //! The RDMA devices and their ports.
 
+use super::roce::Roce;
 use crate::pci::enclosing_device;
 use crate::sysfs::{counters, exists, high_counts, link_name, thousandths, value, Counters};
 use crate::{file_name, version_numbers, Host};
@@ -37,6 +38,8 @@ pub struct RdmaDevice {
     pub has_device_node: Option<bool>,
     /// Amazon's `efa` calls nv-p2p itself, with no peer-memory core.
     pub pins_gpu_memory: Option<bool>,
+    /// Its PCI driver is not from the kernel's tree.
+    pub has_vendor_driver: bool,
 }
 
 #[derive(Default, Deserialize, Serialize)]
@@ -52,6 +55,8 @@ pub struct Port {
     pub link_layer: Option<String>,
     /// Not read for a virtual function, which shares its port.
     pub errors: Option<Counters>,
+    /// Read only for an active Ethernet port.
+    pub roce: Option<Roce>,
 }
 
 impl Port {
@@ -75,6 +80,10 @@ impl Port {
         self.link_layer.as_deref() == Some("Ethernet")
     }
 
+    pub fn lacks_gid(&self) -> bool {
+        self.roce.as_ref().is_some_and(|roce| roce.gid.is_none())
+    }
+
     fn read(host: &Host, dir: &Path, is_virtual_function: bool) -> Option<Self> {
         // A state is like `4: ACTIVE`.
         let state = |file| Some(value(host, dir.join(file))?.split_once(": ")?.1.into());
@@ -95,6 +104,7 @@ impl Port {
                 true => Some(Counters::new()),
                 false => errors(),
             },
+            roce: None,
         })
     }
 }
@@ -121,6 +131,16 @@ impl RdmaDevice {
     /// The ports that are not known to be down.
     pub fn live_ports(&self) -> impl Iterator<Item = &Port> {
         self.ports.iter().filter(|port| !port.is_down())
+    }
+
+    /// The live ports that are not known to lack a GID.
+    pub fn usable_ports(&self) -> impl Iterator<Item = &Port> {
+        self.live_ports().filter(|port| !port.lacks_gid())
+    }
+
+    /// It has a live port, and none with a GID.
+    pub fn lacks_gid(&self) -> bool {
+        self.live_ports().next().is_some() && self.usable_ports().next().is_none()
     }
 
     /// The rate of its fastest live port, in Mb/s.
@@ -155,9 +175,20 @@ impl RdmaDevice {
         let on_pci = enclosing_device(&parent);
         let is_virtual_function = host.link(parent.join("physfn")).is_ok();
         let ports = host.entries(dir.join("ports")).into_iter();
-        let ports: Vec<Port> = ports
+        let mut ports: Vec<Port> = ports
             .filter_map(|dir| Port::read(host, &dir, is_virtual_function))
             .collect();
+        for port in ports
+            .iter_mut()
+            .filter(|port| port.is_ethernet() && !port.is_down())
+        {
+            port.roce = Roce::read(host, &name, port.number);
+        }
+        let driver = on_pci.and_then(|dir| link_name(host, dir.join("driver")));
+        let module = on_pci
+            .and_then(|dir| link_name(host, dir.join("driver/module")))
+            .or(driver.clone());
+        let taint = module.and_then(|module| value(host, format!("/sys/module/{module}/taint")));
         let node = verbs.and_then(|verbs| verbs.get(&name));
         let has_node = |node| match exists(host, "/dev/infiniband")? {
             true => exists(host, Path::new("/dev/infiniband").join(node)),
@@ -173,7 +204,8 @@ impl RdmaDevice {
             is_down: !ports.is_empty() && ports.iter().all(Port::is_down),
             ports,
             pci: on_pci.map(file_name),
-            driver: on_pci.and_then(|dir| link_name(host, dir.join("driver"))),
+            driver,
+            has_vendor_driver: taint.is_some_and(|taint| taint.contains('O')),
             firmware: value(host, dir.join("fw_ver")),
             has_verbs: verbs.map(|_| node.is_some()),
             has_device_node: node.and_then(has_node),

@@ -3,6 +3,7 @@
 //! What the running kernel has loaded.
 
 use crate::clients::{Clients, ModuleStatus, OURS};
+use crate::gpu_driver::{DriverParameters, GET_PAGES};
 use crate::kallsyms::exporters;
 use crate::options::Backend;
 use crate::peer_core::PEER_SYMBOLS;
@@ -56,6 +57,9 @@ pub struct Running {
     pub driver_skips_topology_check: Option<bool>,
     /// `None` if it is not loaded.
     pub rs_peermem: Option<ModuleStatus>,
+    pub driver_has_nv_p2p: Option<bool>,
+    /// `NVreg_DmaRemapPeerMmio` is 0, so the driver maps no BAR in the IOMMU.
+    pub driver_skips_iommu: bool,
 }
 
 impl Running {
@@ -83,11 +87,10 @@ impl Running {
                 .map(Into::into)
         };
         let status = ModuleStatus::of(host);
-        let parameters = value(host, "/proc/driver/nvidia/params");
-        let is_override = |line: &str| {
-            line.strip_prefix("GrdmaPciTopoCheckOverride: ")
-                .is_some_and(|value| value != "0")
-        };
+        let parameters = DriverParameters::of(host);
+        let lists_driver = symbols
+            .as_ref()
+            .is_some_and(|all| all.contains("\t[nvidia]"));
         let mut running = Self {
             modules: modules(host, &peer_core_modules),
             has_peer_core,
@@ -99,7 +102,16 @@ impl Running {
             rs_peermem_backend: status.as_ref().and_then(|it| it.backend.clone()),
             rs_peermem: status,
             ofed_version: value(host, "/sys/module/mlx5_core/version"),
-            driver_skips_topology_check: parameters.map(|text| text.lines().any(is_override)),
+            driver_skips_topology_check: parameters.as_ref().map(|all| {
+                all.get("GrdmaPciTopoCheckOverride")
+                    .is_some_and(|value| value != "0")
+            }),
+            driver_skips_iommu: parameters
+                .as_ref()
+                .is_some_and(DriverParameters::skips_iommu),
+            driver_has_nv_p2p: exporters(GET_PAGES)
+                .filter(|_| lists_driver)
+                .map(|modules| !modules.is_empty()),
             has_memory_peers: exists(host, "/sys/kernel/mm/memory_peers"),
         };
         let by_taint = running

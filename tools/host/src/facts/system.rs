@@ -5,7 +5,8 @@
 use crate::distro::Distro;
 use crate::machine::{self, first_cpu, is_virtual};
 use crate::modprobe::{configuration_files, refuses_unsupported};
-use crate::sysfs::{exists, value};
+use crate::processes::may_exceed_memlock;
+use crate::sysfs::{exists, first_word, value};
 use crate::{file_name, Host};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -45,6 +46,11 @@ pub struct System {
     pub soc: Option<Soc>,
     pub is_tegra: bool,
     pub is_virtual: bool,
+    pub is_wsl: bool,
+    /// A guest whose memory is encrypted, under AMD's SEV or Intel's TDX.
+    pub is_confidential: bool,
+    /// `CmaFree` exceeds `CmaTotal`, which Kexec HandOver causes. Pinning host memory then fails.
+    pub has_excess_cma: bool,
     /// `None` outside one.
     pub container: Option<Container>,
     /// The container was given no GPU.
@@ -90,6 +96,12 @@ impl System {
                     .as_ref()
                     .is_some_and(|release| release.contains("-tegra")),
             is_virtual: is_virtual(host),
+            is_wsl: host.metadata("/dev/dxg").is_ok()
+                || kernel
+                    .as_ref()
+                    .is_some_and(|release| release.contains("microsoft-standard")),
+            is_confidential: machine::is_confidential(host),
+            has_excess_cma: has_excess_cma(host),
             container,
             lacks_gpu_nodes: container.is_some()
                 && exists(host, "/dev/null") == Some(true)
@@ -152,6 +164,9 @@ fn memlock(host: &Host) -> Option<BTreeMap<String, u64>> {
     if host.checked(|| pam_sets_memlock(host)) != Some(false) {
         limits.remove("sshd");
     }
+    if may_exceed_memlock(host) {
+        limits.remove("self");
+    }
     limits.retain(|_, limit| *limit != u64::MAX);
     Some(limits)
 }
@@ -178,4 +193,12 @@ fn pam_sets_memlock(host: &Host) -> bool {
             .filter_map(|line| line.split_whitespace().nth(2))
             .any(|item| item == "memlock")
     })
+}
+
+fn has_excess_cma(host: &Host) -> bool {
+    let memory = host.text("/proc/meminfo").unwrap_or_default();
+    let amount = |key| first_word(&memory, key)?.parse::<u64>().ok();
+    amount("CmaFree")
+        .zip(amount("CmaTotal"))
+        .is_some_and(|(free, total)| free > total)
 }

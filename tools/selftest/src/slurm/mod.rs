@@ -120,7 +120,7 @@ impl Task<'_> {
             move |log| loopback::run(&options, log),
         );
         run.tests.retain(|test| !test.is_far);
-        run
+        run.judged_by(self.options)
     }
 
     fn test_with(&mut self, partner: usize, round: u32) -> Run {
@@ -143,6 +143,7 @@ impl Task<'_> {
                 pair::run(channel, role, &options, log)
             },
         )
+        .judged_by(self.options)
     }
 
     fn await_caller(&mut self, wanted: Purpose, deadline: Instant) -> Option<Channel> {

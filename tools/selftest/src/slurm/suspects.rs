@@ -117,7 +117,12 @@ fn failures(node: usize, partner: Option<usize>, run: &Run) -> Vec<Failure<'_>> 
         )
     };
     let timed_out = run.timed_out.then(|| "the time limit ran out".into());
-    let reason = run.error.clone().or(timed_out).or(is_idle.then(why_idle));
+    let reason = run
+        .error
+        .clone()
+        .or(timed_out)
+        .or(run.unmet.first().cloned())
+        .or(is_idle.then(why_idle));
     failures.extend(reason.map(|reason| Failure {
         own: (node, None),
         peer: partner.map(|partner| (partner, None)),
@@ -130,15 +135,14 @@ fn failures(node: usize, partner: Option<usize>, run: &Run) -> Vec<Failure<'_>> 
 fn sound_parts(all: &BTreeMap<usize, Results>) -> BTreeSet<Part<'_>> {
     let mut sound = BTreeSet::new();
     for (node, results) in all {
-        for tests in results.with.iter().map(|(_, run)| &run.tests) {
+        for (_, run) in &results.with {
+            let tests = &run.tests;
             let has_failed = |nic: &str| {
                 tests
                     .iter()
                     .any(|it| it.end.nic == nic && it.outcome.failure().is_some())
             };
-            let passed = tests
-                .iter()
-                .filter(|it| it.route != Registration::Host && it.outcome.has_passed());
+            let passed = tests.iter().filter(|test| run.counts(test));
             for test in passed.filter(|test| !has_failed(&test.end.nic)) {
                 sound.extend([(*node, Some(&*test.end.nic)), (*node, None)]);
             }

@@ -101,7 +101,11 @@ impl Server {
         };
         let body = body.trim_end().to_owned() + "\n";
         stream.set_write_timeout(Some(TIME_LIMIT))?;
-        let headers = format!("Content-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: {}\r\nConnection: close", body.len());
+        let headers = format!(
+            "Content-Type: text/plain; version=0.0.4; charset=utf-8\r\nContent-Length: \
+             {}\r\nConnection: close",
+            body.len()
+        );
         stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").as_bytes())
     }
 

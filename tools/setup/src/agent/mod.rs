@@ -93,7 +93,9 @@ impl Agent<'_> {
         };
         if loaded_under.as_ref() == Some(&flags) {
             self.paused = Some((Instant::now() + HOLD_OFF, flags));
-            return readiness.set(Err("something has unloaded the module; waiting for a driver's restart, or for a minute".into()));
+            return readiness.set(Err("something has unloaded the module; waiting for a \
+                                      driver's restart, or for a minute"
+                .into()));
         }
         if self
             .paused

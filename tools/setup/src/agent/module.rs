@@ -43,14 +43,16 @@ pub fn check_host(host: &Host) -> Result<(), Diagnostic> {
         return Err(Diagnostic::new(
             "NVIDIA's own peer-memory client is loaded",
             [format!("/sys/module has it, and there is no {}", proc::DIR)],
-            "set driver.rdma.enabled=false in the GPU Operator's values, which restarts its driver pods",
+            "set driver.rdma.enabled=false in the GPU Operator's values, which restarts its \
+             driver pods",
         ));
     }
     if !peer_core::is_running(host)? {
         return Err(Diagnostic::new(
             "this node has no peer-memory core, so there is nothing to load",
             [format!("/proc/kallsyms has no {}", PEER_SYMBOLS[0])],
-            "give jobs the preload library, which needs no module; kubernetes.md has a pod that does",
+            "give jobs the preload library, which needs no module; kubernetes.md has a pod that \
+             does",
         ));
     }
     Ok(())

@@ -89,7 +89,9 @@ chmod 755 %{buildroot}%{_libdir}/rs-peermem/*.so
 %{_sysconfdir}/enroot/hooks.d/60-rs-peermem.sh
 %dir %{libexec}
 %{setup_program}
+%{libexec}/slurm-health-check
 %{_bindir}/rs-peermem
+%{_datadir}/rs-peermem
 %{_datadir}/bash-completion/completions/rs-peermem
 %{_datadir}/fish/vendor_completions.d/rs-peermem.fish
 %{_datadir}/zsh/site-functions/_rs-peermem

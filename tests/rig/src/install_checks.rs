@@ -17,7 +17,8 @@ pub fn all() -> Vec<Check> {
         edited_settings_and_a_clone_are_kept_and_a_bad_prefix_is_refused,
         the_tarball_installs_what_make_does_and_uninstalls_it,
         the_debs_need_no_rust_and_lintian_finds_no_error,
-        a_package_is_refused_without_the_tools_for_its_objects
+        a_package_is_refused_without_the_tools_for_its_objects,
+        each_alert_fires_for_its_fault_and_for_no_other
     );
     for prefix in ["/usr", "/usr/local", "/opt/rs-peermem"] {
         let place = prefix[1..].replace('/', "_");
@@ -54,6 +55,16 @@ fn edited_settings_and_a_clone_are_kept_and_a_bad_prefix_is_refused() -> Result<
         &refused.map_or_else(|error| error.to_string(), |_| String::new()),
         &["PREFIX is '/a b'"],
     )
+}
+
+fn each_alert_fires_for_its_fault_and_for_no_other() -> Result<()> {
+    provision::install("promtool")?;
+    let sh = Shell::new()?;
+    run(cmd!(
+        sh,
+        "promtool check rules /src/packaging/monitoring/alerts.yaml"
+    ))?;
+    run(cmd!(sh, "promtool test rules /src/tests/alerts.yaml")).map(drop)
 }
 
 fn no_variable_leads_out_of_destdir() -> Result<()> {

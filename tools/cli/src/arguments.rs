@@ -2,11 +2,12 @@
 
 //! The command line, from which the man pages and the completions are also made.
 
-use crate::values;
+use crate::values::{self, Expectation};
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use clap_complete::Shell;
+use rs_peermem_doctor::expect::Expected;
 use rs_peermem_doctor::routes::Route;
 use rs_peermem_host::{names, Severity};
 use std::ffi::OsString;
@@ -36,7 +37,9 @@ pub enum Command {
     Snapshot(Snapshot),
     /// List the nodes whose snapshots differ from those of like nodes
     ///
-    /// The exit status is 0 if none differs, 1 if some do, and 2 if it could not run.
+    /// Where one value is sounder than another, the nodes with the worse one are listed, however
+    /// many they are. The exit status is 0 if none differs, 1 if some do or all have a fault, and 2
+    /// if a snapshot is damaged or missing, or no two nodes are alike.
     Compare(Compare),
     /// Draw the PCIe tree of GPUs and NICs, and find the best NIC for each GPU
     Topo(Topo),
@@ -46,8 +49,9 @@ pub enum Command {
     Status(Status),
     /// Move real data to and from GPU memory, within a node or between nodes, and check the bytes
     ///
-    /// The exit status is 0 if all that could be tried passed, 1 if any failed or nothing could be
-    /// tried, and 2 if it could not run.
+    /// The last line names the routes that passed, and those that were not tried. The exit status
+    /// is 0 if all that was tried passed, 1 if any failed or a required route is unavailable, and 2
+    /// if nothing could be tried, or a limit such as `ulimit -l` kept a test from running.
     Selftest(Selftest),
     /// Run a program with the preload library, which turns ibv_reg_mr on GPU memory into dma-buf
     Run {
@@ -84,6 +88,10 @@ pub struct Doctor {
     #[arg(long, value_name = "SEVERITY", ignore_case = true, value_parser = severity())]
     pub fail_on: Option<Severity>,
     /// Leave out the findings with this code, or about this device; may be repeated
+    ///
+    /// A device is a NIC's name, a PCI address, or GPU0 in the order of the addresses. It need not
+    /// exist. On a host that has lost a GPU the numbers have shifted, so there GPU0 means the
+    /// baseline's, or else the lost one. Ignoring a finding does not make a route work.
     #[arg(long, value_name = "CODE|DEVICE", value_delimiter = ',')]
     pub ignore: Vec<String>,
     /// In a pod, judge the node, and not this container's devices and limits
@@ -92,6 +100,27 @@ pub struct Doctor {
     /// Exit with 1 if the host differs from this snapshot of a good one
     #[arg(long, value_name = "SNAPSHOT")]
     pub baseline: Option<PathBuf>,
+    /// Exit with 1 if fewer devices work, or a NIC is slower: gpus=8,nics=8,rate=400G
+    ///
+    /// Each part is optional. The NICs are the RDMA devices on the kind of card that the GPUs use.
+    #[arg(long, value_name = "WHAT=N", value_delimiter = ',', value_parser = values::expectation)]
+    expect: Vec<Expectation>,
+}
+
+impl Doctor {
+    pub fn expected(&self) -> Expected {
+        let mut expected = Expected::default();
+        for expectation in &self.expect {
+            match *expectation {
+                Expectation::Gpus(count) => expected.gpus = Some(count),
+                Expectation::Nics(count, rate) => {
+                    (expected.nics, expected.rate) = (Some(count), rate.or(expected.rate))
+                }
+                Expectation::Rate(rate) => expected.rate = Some(rate),
+            }
+        }
+        expected
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -143,9 +172,15 @@ pub struct Compare {
     /// Snapshots, or directories of them; each node is named after its file
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
-    /// Compare every node with this snapshot of a good one, and not with the majority
+    /// Compare every node with this snapshot of a good one, and not with its like
     #[arg(long, value_name = "SNAPSHOT")]
     pub baseline: Option<PathBuf>,
+    /// Exit with 2 if there are fewer snapshots than this
+    #[arg(long, value_name = "COUNT")]
+    pub nodes: Option<usize>,
+    /// Leave out the findings with this code, or this device; may be repeated
+    #[arg(long, value_name = "CODE|DEVICE", value_delimiter = ',')]
+    pub ignore: Vec<String>,
     /// Print JSON
     #[arg(long)]
     pub json: bool,
@@ -198,7 +233,13 @@ pub struct Selftest {
     /// Test only this RDMA device or port, such as mlx5_0 or mlx5_0:1
     #[arg(long, value_name = "NIC", value_parser = names::nic)]
     pub nic: Option<names::Nic>,
-    /// The GID to use on a RoCE port, in place of its IPv4 one
+    /// The traffic class that the fabric's lossless queue needs, as for jobs
+    #[arg(long, value_name = "N", env = "NCCL_IB_TC", hide_env_values = true, default_value_t = 0, value_parser = values::nccl_byte)]
+    pub traffic_class: u8,
+    /// The service level that jobs use
+    #[arg(long, value_name = "N", env = "NCCL_IB_SL", hide_env_values = true, default_value_t = 0, value_parser = values::nccl_byte)]
+    pub service_level: u8,
+    /// The GID of a RoCE port, in place of the one that `topo` shows
     #[arg(long, value_name = "N")]
     pub gid_index: Option<u8>,
     /// The size of each transfer: bytes, or a number with K, M or G
@@ -223,6 +264,9 @@ pub struct Selftest {
     #[arg(long, value_name = "PORT", default_value_t = 18520, requires = "slurm")]
     pub port: u16,
     /// Run nothing, and show two saved JSON results side by side
+    ///
+    /// The exit status is 1 if a test fails in the second, no longer runs, has under half its
+    /// bandwidth, or takes ten times as long to register. It is 2 if there is nothing to compare.
     #[arg(long, value_names = ["FIRST", "SECOND"], group = "mode", num_args = 2, action = ArgAction::Set, conflicts_with = "json")]
     pub compare: Vec<PathBuf>,
 }

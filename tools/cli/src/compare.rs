@@ -2,11 +2,14 @@
 
 //! `rs-peermem compare`. The text fits a screen, however large the fleet is.
 
+use crate::arguments;
 use crate::output::{self, Page};
-use crate::{arguments, node_ranges};
 use anyhow::Result;
-use rs_peermem_doctor::compare::{Comparison, Damaged, Type};
+use rs_peermem_doctor::compare::{Common, Comparison, Damaged, Type};
+use rs_peermem_doctor::ignore::Ignore;
 use rs_peermem_doctor::root;
+use rs_peermem_host::facts::Facts;
+use rs_peermem_host::node_list;
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +21,8 @@ const MAX_OTHERS: usize = 3;
 const NODES_WIDTH: usize = 32;
 /// For nodes that have a line to themselves, after its first words.
 const LINE_WIDTH: usize = 72;
+/// In seconds. A snapshot that is this much older than the newest is from an earlier run.
+const STALE: u64 = 3600;
 
 #[derive(Serialize)]
 struct Outlier<'a> {
@@ -34,15 +39,28 @@ struct Report<'a> {
     outliers: Vec<Outlier<'a>>,
     damaged: &'a [Damaged],
     types: &'a [Type],
+    common: &'a [Common],
+    oldest: Option<String>,
+    newest: Option<String>,
+    stale: Vec<&'a str>,
 }
 
 pub fn run(options: &arguments::Compare) -> Result<ExitCode> {
     let baseline = options
         .baseline
         .as_deref()
-        .map(root::facts_of)
+        .map(root::comparable_facts_of)
         .transpose()?;
-    let comparison = Comparison::of(&options.paths, baseline.as_ref())?;
+    let ignore = Ignore::parse(
+        &options.ignore,
+        baseline.as_ref().unwrap_or(&Facts::default()),
+    )?;
+    let comparison = Comparison::of(&options.paths, baseline.as_ref(), &ignore)?;
+    let (times, verdict) = (&comparison.taken_at, comparison.verdict(options.nodes));
+    let newest = times.last().map(|(time, _)| *time);
+    let stale = times
+        .iter()
+        .take_while(|(time, _)| Some(time.saturating_add(STALE)) < newest);
     let outliers = comparison
         .outliers
         .iter()
@@ -58,18 +76,22 @@ pub fn run(options: &arguments::Compare) -> Result<ExitCode> {
         outliers: outliers.collect(),
         damaged: &comparison.damaged,
         types: &comparison.types,
+        common: &comparison.common,
+        oldest: times.first().map(|(time, _)| output::time(*time)),
+        newest: newest.map(output::time),
+        stale: stale.map(|(_, node)| &**node).collect(),
     };
     match options.json {
         true => output::json(&report)?,
-        false => report.page().print()?,
+        false => report.page(options.nodes, verdict).print()?,
     }
-    Ok(u8::from(!report.outliers.is_empty()).into())
+    Ok(output::exit_status(verdict).into())
 }
 
 /// The nodes as ranges, cut short after `width` characters.
 fn ranges<'a>(nodes: impl IntoIterator<Item = &'a str>, width: usize) -> String {
     let nodes: BTreeSet<&str> = nodes.into_iter().collect();
-    let first = |count| node_ranges::fold(nodes.iter().copied().take(count));
+    let first = |count| node_list::fold(nodes.iter().copied().take(count));
     let all = first(nodes.len());
     if all.len() <= width || nodes.len() == 1 {
         return all;
@@ -83,10 +105,15 @@ fn ranges<'a>(nodes: impl IntoIterator<Item = &'a str>, width: usize) -> String 
 }
 
 impl Report<'_> {
-    fn page(&self) -> Page {
+    fn page(&self, expected_nodes: Option<usize>, verdict: Option<bool>) -> Page {
         let mut page = Page::default();
         let odd: BTreeSet<&str> = self.outliers.iter().map(|it| it.node).collect();
         page.line(match odd.len() {
+            0 if verdict.is_none() => format!(
+                "Cannot tell whether all is well. No difference was found among the {} that could \
+                 be read.",
+                self.nodes
+            ),
             0 => format!("None of {} nodes differs.", self.nodes),
             count => format!(
                 "{count} of {} nodes differ: {}",
@@ -114,7 +141,29 @@ impl Report<'_> {
             }
             more(&mut page, self.types.len(), MAX_OTHERS, "types");
         }
+        for Common {
+            code,
+            summary,
+            nodes,
+        } in self.common.iter().take(MAX_OTHERS)
+        {
+            let nodes = match nodes.len() == self.nodes {
+                true => "Every node has".into(),
+                false => format!(
+                    "All of {} have",
+                    ranges(nodes.iter().map(String::as_str), NODES_WIDTH)
+                ),
+            };
+            page.line(format!("{nodes} {code}: {summary}"));
+        }
+        more(&mut page, self.common.len(), MAX_OTHERS, "common faults");
         self.add_differences(&mut page);
+        self.add_gaps(&mut page, expected_nodes);
+        page
+    }
+
+    /// What was not compared, or may be out of date.
+    fn add_gaps(&self, page: &mut Page, expected_nodes: Option<usize>) {
         for damaged in self.damaged.iter().take(MAX_OTHERS) {
             page.line(format!("Left out {}: {}", damaged.node, damaged.reason));
         }
@@ -128,7 +177,24 @@ impl Report<'_> {
                 ranges(rest.iter().map(|it| &*it.node), LINE_WIDTH)
             ));
         }
-        page
+        let found = self.nodes + self.damaged.len();
+        if let Some(expected) = expected_nodes.filter(|expected| *expected > found) {
+            page.line(format!(
+                "{} of {expected} nodes have no snapshot.",
+                expected - found
+            ));
+        }
+        if let Some((oldest, newest)) = self.oldest.as_ref().zip(self.newest.as_ref()) {
+            page.line(format!(
+                "The snapshots were taken from {oldest} to {newest}."
+            ));
+        }
+        if !self.stale.is_empty() {
+            page.line(format!(
+                "Over an hour older than the newest: {}",
+                ranges(self.stale.iter().copied(), NODES_WIDTH)
+            ));
+        }
     }
 
     fn add_differences(&self, page: &mut Page) {

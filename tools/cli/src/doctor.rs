@@ -10,7 +10,7 @@ use anyhow::Result;
 use rs_peermem_doctor::code::Code;
 use rs_peermem_doctor::compare::baseline;
 use rs_peermem_doctor::diagnosis::{Demands, Diagnosis, Verdict};
-use rs_peermem_doctor::ignore::Ignored;
+use rs_peermem_doctor::ignore::Ignore;
 use rs_peermem_doctor::root;
 use rs_peermem_doctor::routes::{Route, Routes, State};
 use rs_peermem_doctor::suggestion::Suggestion;
@@ -25,12 +25,18 @@ pub fn run(options: &arguments::Doctor) -> Result<ExitCode> {
     if options.for_node {
         facts.forget_container();
     }
-    let ignored = Ignored::parse(&options.ignore, &facts)?;
-    let deviations = match &options.baseline {
-        Some(path) => baseline::deviations(&facts, &root::facts_of(path)?, &ignored),
-        None => Vec::new(),
-    };
+    let baseline = options
+        .baseline
+        .as_deref()
+        .map(root::comparable_facts_of)
+        .transpose()?;
+    let (ignore, expected) = (Ignore::parse(&options.ignore, &facts)?, options.expected());
+    let ignored = ignore.on(&facts, baseline.as_ref(), expected.gpus);
     let topology = Topology::with_spares(&facts, &ignored.devices);
+    let mut deviations = expected.findings(&topology, &ignored)?;
+    if let Some(baseline) = &baseline {
+        deviations.extend(baseline::deviations(&facts, baseline, &ignore)?);
+    }
     let required = options.require.iter().map(|route| route.get()).collect();
     let diagnosis = Diagnosis::of(
         &topology,
@@ -50,13 +56,17 @@ pub fn run(options: &arguments::Doctor) -> Result<ExitCode> {
     match (options.json, options.brief) {
         (true, _) => output::json(&json(&diagnosis))?,
         (_, true) => brief(&diagnosis).print()?,
-        _ => page(&diagnosis).print()?,
+        _ => {
+            page(&diagnosis).print()?;
+            if let Some(time) = facts.taken_at.filter(|_| options.root.is_file()) {
+                output::progress(&format!(
+                    "The snapshot was taken at {}.",
+                    output::time(time)
+                ));
+            }
+        }
     }
-    Ok(match diagnosis.verdict {
-        Verdict::Sound => ExitCode::SUCCESS,
-        Verdict::Finding(_) | Verdict::Route(..) => ExitCode::FAILURE,
-        Verdict::Unknown => output::COULD_NOT_TELL.into(),
-    })
+    Ok(output::exit_status(diagnosis.verdict.is_well()).into())
 }
 
 #[derive(Serialize)]
@@ -171,11 +181,16 @@ fn page(diagnosis: &Diagnosis) -> Page {
 
 fn metrics(diagnosis: &Diagnosis, topology: &Topology<'_>) -> Page {
     let mut metrics = Metrics::default();
-    let is_sound = matches!(diagnosis.verdict, Verdict::Sound);
+    let status = output::exit_status(diagnosis.verdict.is_well());
     metrics.gauge(
         "doctor_ok",
         "Whether the doctor would exit with 0",
-        [Sample::new(is_sound)],
+        [Sample::new(status == 0)],
+    );
+    metrics.gauge(
+        "doctor_status",
+        "The doctor's exit status: 1 for a fault, 2 if it could not tell",
+        [Sample::new(status)],
     );
 
     let known = diagnosis

@@ -7,7 +7,6 @@ mod compare;
 mod container;
 mod doctor;
 mod metrics;
-mod node_ranges;
 mod output;
 mod run;
 mod selftest;

@@ -7,9 +7,23 @@ use anyhow::{Context, Result};
 use rs_peermem_host::{escape, is_unsafe_to_print};
 use serde::Serialize;
 use std::io::{self, ErrorKind, Write};
+use std::time::{Duration, UNIX_EPOCH};
 
 /// The exit status of a command that could not run, or could not tell.
 pub const COULD_NOT_TELL: u8 = 2;
+
+pub fn exit_status(is_well: Option<bool>) -> u8 {
+    is_well.map_or(COULD_NOT_TELL, |is_well| u8::from(!is_well))
+}
+
+/// `seconds` since 1970, as RFC 3339 has it.
+pub fn time(seconds: u64) -> String {
+    const LAST_SECOND_OF_9999: u64 = 253_402_300_799;
+    humantime::format_rfc3339_seconds(
+        UNIX_EPOCH + Duration::from_secs(seconds.min(LAST_SECOND_OF_9999)),
+    )
+    .to_string()
+}
 
 /// Text for standard output.
 #[derive(Default)]

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The ways in which people write a size, a time or a bandwidth.
+//! The ways in which people write a size, a time, a bandwidth or a count of devices.
 
 use rs_peermem_selftest::MAX_TRANSFER_BYTES;
 use std::time::Duration;
@@ -52,6 +52,41 @@ pub fn bandwidth(text: &str) -> Result<u64, String> {
     } else {
         count / 8
     })
+}
+
+/// As NCCL reads its variables: in decimal or hexadecimal, and with nothing or -1 for the default.
+pub fn nccl_byte(text: &str) -> Result<u8, std::num::ParseIntError> {
+    match &*text.trim().to_lowercase() {
+        "" | "-1" => Ok(0),
+        number => number
+            .strip_prefix("0x")
+            .map_or(number.parse(), |hex| u8::from_str_radix(hex, 16)),
+    }
+}
+
+/// One part of `--expect`. A rate is in Mb/s.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Expectation {
+    Gpus(usize),
+    Nics(usize, Option<u32>),
+    Rate(u32),
+}
+
+/// `gpus=8`, `nics=8`, `rate=400G`, or the last two as `nics=8@400G`.
+pub fn expectation(text: &str) -> Result<Expectation, String> {
+    let usage = || "write it like gpus=8,nics=8,rate=400G".to_owned();
+    let count = |text: &str| text.trim().parse().map_err(|_| usage());
+    let rate = |text| u32::try_from(bandwidth(text)? / 125_000).map_err(|_| usage());
+    let (name, value) = text.split_once('=').ok_or_else(usage)?;
+    match (&*name.trim().to_lowercase(), value.split_once('@')) {
+        ("gpus" | "gpu", _) => count(value).map(Expectation::Gpus),
+        ("nics" | "nic", None) => Ok(Expectation::Nics(count(value)?, None)),
+        ("nics" | "nic", Some((nics, each))) => {
+            Ok(Expectation::Nics(count(nics)?, Some(rate(each)?)))
+        }
+        ("rate", _) => rate(value).map(Expectation::Rate),
+        _ => Err(usage()),
+    }
 }
 
 #[cfg(test)]

@@ -62,6 +62,7 @@ pub enum Code {
     SymbolVersionMismatch,
     ToolchainMissing,
     TwoClients,
+    UnexpectedCount,
     VirtualMachine,
 }
 
@@ -94,7 +95,13 @@ impl Code {
         use Code::*;
         matches!(
             self,
-            DeviceLost | DiffersFromBaseline | NicDown | NicUnbound | NoGid
+            DeviceLost
+                | DiffersFromBaseline
+                | NicDown
+                | NicSlow
+                | NicUnbound
+                | NoGid
+                | UnexpectedCount
         )
     }
 

@@ -20,7 +20,7 @@ pub struct Demands {
     pub required: Vec<Route>,
     pub fail_on: Option<Severity>,
     pub ignored: Ignored,
-    /// Findings from outside the table of needs, each of which fails the host.
+    /// Findings of `--baseline` and `--expect`, which have left out the ignored devices themselves.
     pub deviations: Vec<Finding>,
 }
 
@@ -33,6 +33,17 @@ pub enum Verdict {
     Route(Route, String),
     /// Too little could be read.
     Unknown,
+}
+
+impl Verdict {
+    /// `None` if that cannot be told.
+    pub fn is_well(&self) -> Option<bool> {
+        match self {
+            Self::Sound => Some(true),
+            Self::Finding(_) | Self::Route(..) => Some(false),
+            Self::Unknown => None,
+        }
+    }
 }
 
 pub struct Diagnosis {
@@ -68,12 +79,12 @@ impl Diagnosis {
                 )];
             }
         }
-        let findings = merged(
-            findings
-                .into_iter()
-                .chain(demands.deviations)
-                .filter(is_kept),
-        );
+        findings.retain(is_kept);
+        let deviations = demands
+            .deviations
+            .into_iter()
+            .filter(|finding| !demands.ignored.codes.contains(&finding.code));
+        let findings = merged(findings.into_iter().chain(deviations));
 
         let first_at = |severity| {
             findings

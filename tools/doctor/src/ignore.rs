@@ -1,23 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `--ignore`: the findings that an administrator has accepted.
+//! `--ignore`: the findings and the devices that an administrator has accepted.
 
 use crate::code::{Code, Finding};
 use anyhow::{ensure, Result};
 use rs_peermem_host::facts::Facts;
 use rs_peermem_host::names;
+use std::collections::BTreeSet;
 
-#[derive(Default)]
-pub struct Ignored {
-    codes: Vec<Code>,
-    /// Each by every name that a finding may use.
-    pub devices: Vec<String>,
+/// A device as the user has named it.
+#[derive(Clone)]
+pub enum Device {
+    Gpu(usize),
+    Nic(String),
+    Address(String),
 }
 
-impl Ignored {
-    /// A device need not exist, since one command line serves a whole fleet.
+/// The words of the option. A device need not exist, since one command line serves a whole fleet.
+#[derive(Clone, Default)]
+pub struct Ignore {
+    codes: Vec<Code>,
+    devices: Vec<Device>,
+}
+
+/// What those words mean on one host.
+#[derive(Clone, Default)]
+pub struct Ignored {
+    pub codes: Vec<Code>,
+    /// Each by every name that a finding may use.
+    pub devices: Vec<String>,
+    /// The names that mean none of the host's devices.
+    pub absent: Vec<Device>,
+}
+
+impl Ignore {
+    /// `facts` is only asked for NICs with unusual names.
     pub fn parse(words: &[String], facts: &Facts) -> Result<Self> {
-        let mut ignored = Self::default();
+        let mut ignore = Self::default();
         for word in words
             .iter()
             .map(|word| word.trim())
@@ -26,46 +45,115 @@ impl Ignored {
             let letters = |text: &str| text.to_lowercase().replace(['-', '_'], "");
             if let Some(code) = Code::ALL
                 .iter()
-                .find(|it| letters(it.name()) == letters(word))
+                .find(|code| letters(code.name()) == letters(word))
             {
-                ignored.codes.push(*code);
+                ignore.codes.push(*code);
                 continue;
             }
             let name = names::nic(word).map_or(word.into(), |nic| nic.name);
-            let nic = facts
-                .nics()
-                .find(|nic| nic.name.eq_ignore_ascii_case(&name));
-            let gpu =
-                names::gpu_number(word).and_then(|number| facts.own_gpus().nth(number as usize));
+            let is_a_nic = facts.nics().any(|nic| nic.name.eq_ignore_ascii_case(&name));
             let is_a_name = word.contains(|c: char| c.is_ascii_digit()) && !word.contains('-');
             ensure!(
-                nic.is_some() || is_a_name || name.ends_with(|c: char| c.is_ascii_digit()),
+                is_a_nic || is_a_name || name.ends_with(|c: char| c.is_ascii_digit()),
                 "--ignore {word}: that is neither a finding's code, such as memlock-low, nor a \
                  device, such as mlx5_0, GPU0 or 0000:3b:00.0"
             );
-            let address = names::pci_address(word).or(gpu.map(|gpu| gpu.address.clone()));
-            let at_address = facts
-                .nics()
-                .filter(|nic| address.is_some() && nic.pci == address);
-            for nic in at_address.chain(nic) {
-                ignored
-                    .devices
-                    .extend(nic.pci.iter().chain([&nic.name]).cloned());
-            }
-            ignored.devices.extend(address.into_iter().chain([name]));
-        }
-        Ok(ignored)
-    }
-
-    pub fn has_code(&self, code: Code) -> bool {
-        self.codes.contains(&code)
-    }
-
-    pub fn covers(&self, finding: &Finding) -> bool {
-        self.has_code(finding.code)
-            || finding
+            let gpu = names::gpu_number(word).map(|number| Device::Gpu(number.into()));
+            let address = names::pci_address(word).map(Device::Address);
+            ignore
                 .devices
-                .iter()
-                .any(|device| self.devices.contains(device))
+                .push(gpu.or(address).unwrap_or(Device::Nic(name)));
+        }
+        Ok(ignore)
+    }
+
+    /// A lost device shifts the numbers of those after it. So a name means what it does in a
+    /// `baseline` that has all of the host's addresses. With no baseline, a GPU's number means
+    /// nothing on a host that has lost one.
+    pub fn on(
+        &self,
+        facts: &Facts,
+        baseline: Option<&Facts>,
+        expected_gpus: Option<usize>,
+    ) -> Ignored {
+        let baseline = baseline.filter(|baseline| addresses(facts).is_subset(&addresses(baseline)));
+        let named_by = baseline.unwrap_or(facts);
+        let has_sure_numbers = baseline.is_some() || !may_have_lost_a_gpu(facts, expected_gpus);
+        let mut ignored = Ignored {
+            codes: self.codes.clone(),
+            ..Ignored::default()
+        };
+        for device in &self.devices {
+            let address = match device {
+                Device::Address(address) => Some(address),
+                Device::Gpu(number) => named_by
+                    .own_gpus()
+                    .nth(*number)
+                    .filter(|_| has_sure_numbers)
+                    .map(|gpu| &gpu.address),
+                Device::Nic(name) => {
+                    let nic = named_by
+                        .nics()
+                        .find(|nic| nic.name.eq_ignore_ascii_case(name));
+                    // A software device has only its name.
+                    ignored.devices.extend(
+                        nic.filter(|nic| nic.pci.is_none())
+                            .map(|nic| nic.name.clone()),
+                    );
+                    nic.and_then(|nic| nic.pci.as_ref())
+                }
+            };
+            match address
+                .filter(|address| facts.devices().any(|device| device.address == **address))
+            {
+                Some(address) => {
+                    let nics = facts.nics().filter(|nic| nic.pci.as_ref() == Some(address));
+                    ignored
+                        .devices
+                        .extend(nics.map(|nic| &nic.name).chain([address]).cloned());
+                }
+                None => ignored.absent.push(device.clone()),
+            }
+        }
+        ignored
+    }
+}
+
+fn addresses(facts: &Facts) -> BTreeSet<&String> {
+    let gpus = facts.gpus().map(|gpu| &gpu.address);
+    let nics = facts
+        .devices()
+        .filter(|device| device.is_nic && device.physical_function.is_none());
+    gpus.chain(nics.map(|nic| &nic.address)).collect()
+}
+
+/// Servers have up to three GPUs or an even number, and a card under a switch for each at most.
+fn may_have_lost_a_gpu(facts: &Facts, expected: Option<usize>) -> bool {
+    let gpus = facts.own_gpus().count();
+    let switched_cards = || {
+        let nics = facts.devices().filter(|device| {
+            device.is_nic
+                && device.physical_function.is_none()
+                && device.switches().next().is_some()
+        });
+        nics.map(|nic| nic.slot()).collect::<BTreeSet<_>>().len()
+    };
+    match expected {
+        Some(expected) => gpus < expected,
+        None if gpus.is_power_of_two() || facts.system.container.is_some() => false,
+        None => gpus > 3 && gpus % 2 == 1 || facts.has_nvlink_board() || switched_cards() > gpus,
+    }
+}
+
+impl Ignored {
+    pub fn has_device(&self, name: &String) -> bool {
+        self.devices.contains(name)
+    }
+
+    /// A finding about several devices stays unless all of them are ignored.
+    pub fn covers(&self, finding: &Finding) -> bool {
+        let devices = &finding.devices;
+        self.codes.contains(&finding.code)
+            || !devices.is_empty() && devices.iter().all(|device| self.has_device(device))
     }
 }

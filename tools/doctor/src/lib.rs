@@ -10,6 +10,7 @@
 pub mod code;
 pub mod compare;
 pub mod diagnosis;
+pub mod expect;
 pub mod ignore;
 pub mod refusal;
 pub mod root;

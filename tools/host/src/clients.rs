@@ -41,15 +41,13 @@ impl Clients {
         Self { ours, others }
     }
 
-    /// The parameters of the rs_peermem that is loaded.
-    pub fn parameters(&self, host: &Host) -> BTreeMap<&'static str, String> {
-        let read = |name| {
+    /// The parameters of rs_peermem if it is loaded, and else of NVIDIA's module.
+    pub fn parameters(&self, host: &Host) -> BTreeMap<String, String> {
+        let module = self.ours.unwrap_or(NVIDIAS);
+        let read = |name: &str| {
             Some((
-                name,
-                value(
-                    host,
-                    format!("/sys/module/{}/parameters/{name}", self.ours?),
-                )?,
+                name.into(),
+                value(host, format!("/sys/module/{module}/parameters/{name}"))?,
             ))
         };
         PARAMETERS.into_iter().filter_map(read).collect()
@@ -64,6 +62,8 @@ pub struct ModuleStatus {
     pub runtime: String,
     pub counters: BTreeMap<String, u64>,
     pub causes: BTreeMap<String, u64>,
+    /// The kinds of pin that it offers, the default first.
+    pub pins: Option<String>,
     #[serde(skip)]
     pub backend: Option<String>,
     /// That of `persistent_api_support`.
@@ -86,6 +86,7 @@ impl ModuleStatus {
                 .causes()
                 .map(|(cause, count)| (cause.into(), count))
                 .collect(),
+            pins: status.get("pins").map(Into::into),
             backend: status.get("backends").map(Into::into),
             persistent_default: status.text("persistent_api_default").into(),
         })

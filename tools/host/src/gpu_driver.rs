@@ -9,6 +9,7 @@ use crate::operators::Operator;
 use crate::pci::information_field;
 use crate::symvers::{self, Export};
 use crate::{Diagnostic, Host};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 const LOADED: &str = "/sys/module/nvidia";
@@ -232,6 +233,18 @@ impl DriverParameters {
 
     pub fn get(&self, name: &str) -> Option<&str> {
         information_field(&self.0, name)
+    }
+
+    /// The numbers, and the registry keys. The other strings hold paths and UUIDs.
+    pub fn impersonal(&self) -> BTreeMap<String, String> {
+        let pairs = self.0.lines().filter_map(|line| line.split_once(": "));
+        pairs
+            .filter(|(name, value)| {
+                *name == "RegistryDwords"
+                    || value.parse::<u64>().is_ok() && !name.starts_with("DeviceFile")
+            })
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
     }
 
     pub fn skips_iommu(&self) -> bool {

@@ -24,6 +24,7 @@ pub mod module_source;
 pub mod modules;
 pub mod names;
 pub mod next_build;
+pub mod node_list;
 pub mod operators;
 pub mod options;
 pub mod pci;

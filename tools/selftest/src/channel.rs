@@ -6,8 +6,8 @@ use anyhow::{bail, ensure, Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
-use std::sync::mpsc::{self, Receiver};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
@@ -85,7 +85,7 @@ impl Channel {
                 TcpStream::connect_timeout(address, left.clamp(RETRY_PAUSE, GREETING_LIMIT));
             match stream {
                 Ok(stream) => {
-                    return Self::greet(stream, &greeting)
+                    return Self::greet(stream, &greeting, deadline)
                         .with_context(|| format!("cannot test with {address}"))
                 }
                 Err(error) if left < 2 * RETRY_PAUSE => {
@@ -96,8 +96,9 @@ impl Channel {
         }
     }
 
-    fn greet(stream: TcpStream, greeting: &Greeting) -> Result<Self> {
+    fn greet(stream: TcpStream, greeting: &Greeting, deadline: Instant) -> Result<Self> {
         let mut channel = Self::new(stream)?;
+        channel.set_deadline(deadline.min(Instant::now() + GREETING_LIMIT));
         channel.send(greeting)?;
         let answer: Result<(), String> = channel
             .receive_at_most(MAX_GREETING_BYTES)
@@ -107,8 +108,13 @@ impl Channel {
             .map(|()| channel)
     }
 
-    /// Answers a greeting, and returns its purpose.
-    fn admit<Purpose: DeserializeOwned>(&mut self, token: &str) -> Result<Purpose> {
+    /// Answers a greeting, and returns its purpose. A caller that is admitted takes one of
+    /// `places`.
+    fn admit<Purpose: DeserializeOwned>(
+        &mut self,
+        token: &str,
+        places: &AtomicUsize,
+    ) -> Result<Purpose> {
         let greeting = self.receive_at_most::<Greeting>(MAX_GREETING_BYTES);
         let purpose = greeting
             .context("the caller is not rs-peermem selftest")
@@ -122,8 +128,13 @@ impl Channel {
                     greeting.token == token,
                     "the caller has another {TOKEN_VARIABLE}, or is of another job"
                 );
-                serde_json::from_value(greeting.purpose)
-                    .context("the caller runs another kind of selftest")
+                let purpose = serde_json::from_value(greeting.purpose)
+                    .context("the caller runs another kind of selftest")?;
+                let place = places.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1));
+                place
+                    .ok()
+                    .map(|_| purpose)
+                    .context("the listener already has a peer")
             });
         let answer = purpose.as_ref().map(drop).map_err(ToString::to_string);
         let sent = self.send(&answer);
@@ -165,53 +176,53 @@ pub fn token(default: String) -> String {
     env::var(TOKEN_VARIABLE).unwrap_or(default)
 }
 
-/// IPv6 and IPv4 together, or else IPv4 alone.
-pub fn any_address(port: u16) -> Vec<SocketAddr> {
-    vec![
-        (Ipv6Addr::UNSPECIFIED, port).into(),
-        (Ipv4Addr::UNSPECIFIED, port).into(),
-    ]
-}
-
-/// Admits callers in the background, up to `limit` of them. A stranger is refused, and not counted.
-pub fn listen<Purpose>(
+/// Admits up to `limit` callers, and gives each to `serve` in a thread of its own. A stranger is
+/// refused, and not counted.
+pub fn listen<Purpose: DeserializeOwned>(
     addresses: &[SocketAddr],
     token: String,
     limit: usize,
     progress: fn(&str),
-) -> Result<(SocketAddr, Receiver<(Purpose, Channel)>)>
-where
-    Purpose: DeserializeOwned + Send + 'static,
-{
+    serve: impl Fn(Purpose, Channel) + Send + Sync + 'static,
+) -> Result<SocketAddr> {
     let listener =
         TcpListener::bind(addresses).with_context(|| format!("cannot listen on {addresses:?}"))?;
-    let (address, (admitted, callers)) = (listener.local_addr()?, mpsc::channel());
-    let admit = move |stream: TcpStream| {
-        let peer = stream.peer_addr().ok()?;
-        let mut channel = Channel::new(stream).ok()?;
-        let purpose = channel.admit(&token);
-        let purpose = purpose.inspect_err(|error| progress(&format!("Refused {peer}: {error}")));
-        Some((purpose.ok()?, channel))
+    let (address, places) = (listener.local_addr()?, AtomicUsize::new(limit));
+    let admit = move |stream: &TcpStream| {
+        let mut channel = Channel::new(stream.try_clone()?)?;
+        anyhow::Ok((channel.admit(&token, &places)?, channel))
     };
-    thread::spawn(move || {
-        let mut callers = listener.incoming().flatten().filter_map(admit).take(limit);
-        callers.try_for_each(|caller| admitted.send(caller).ok())
+    rs_peermem_server::serve(listener, move |stream| {
+        match (stream.peer_addr(), admit(stream)) {
+            (_, Ok((purpose, channel))) => serve(purpose, channel),
+            (Ok(peer), Err(error)) => progress(&format!("Refused {peer}: {error}")),
+            (Err(_), Err(_)) => {}
+        }
     });
-    Ok((address, callers))
+    Ok(address)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn soon() -> Instant {
-        Instant::now() + Duration::from_secs(1)
+    fn later() -> Instant {
+        Instant::now() + Duration::from_secs(60)
     }
 
     #[test]
     fn a_listener_refuses_strangers_with_the_reason_and_then_serves_one_peer() {
-        let (address, callers) =
-            listen::<u8>(&[(Ipv4Addr::LOCALHOST, 0).into()], "word".into(), 1, |_| ()).unwrap();
+        let (admitted, callers) = std::sync::mpsc::channel();
+        let serve = move |purpose: u8, channel| admitted.send((purpose, channel)).unwrap();
+        let address = listen(
+            &["127.0.0.1:0".parse().unwrap()],
+            "word".into(),
+            1,
+            |_| (),
+            serve,
+        )
+        .unwrap();
+        let _idle = [(); 8].map(|()| TcpStream::connect(address).unwrap());
         let other_version = r#"{"rs-peermem-selftest": "9.9.9", "more": 1}"#.to_owned() + "\n";
         for (greeting, reason) in [
             ("GET / HTTP/1.0\n".into(), "is not rs-peermem selftest"),
@@ -228,21 +239,23 @@ mod tests {
                 "{reason}"
             );
         }
-        let refusal = Channel::connect(&[address], "guess", 1, soon())
+        let refusal = Channel::connect(&[address], "guess", 1, later())
             .err()
             .unwrap();
         assert!(format!("{refusal:#}").contains(TOKEN_VARIABLE));
 
-        let mut caller = Channel::connect(&[address], "word", 2, soon()).unwrap();
+        let mut caller = Channel::connect(&[address], "word", 2, later()).unwrap();
         let (purpose, mut listener) = callers.recv().unwrap();
-        assert!(purpose == 2 && callers.recv().is_err());
-        assert!(Channel::connect(&[address], "word", 3, soon()).is_err());
+        assert_eq!(purpose, 2);
+        let refusal = Channel::connect(&[address], "word", 3, later())
+            .err()
+            .unwrap();
+        assert!(format!("{refusal:#}").contains("already has a peer"));
 
-        listener.set_deadline(soon());
+        listener.set_deadline(Instant::now() + Duration::from_millis(10));
         assert!(format!("{:#}", listener.receive::<u8>().unwrap_err()).contains("timed out"));
-        let later = Instant::now() + Duration::from_secs(60);
-        listener.set_deadline(later);
-        caller.set_deadline(later);
+        listener.set_deadline(later());
+        caller.set_deadline(later());
         thread::spawn(move || caller.send(&"x".repeat(2 << 20)));
         assert!(listener
             .receive::<String>()

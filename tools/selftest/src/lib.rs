@@ -13,19 +13,19 @@ pub mod outcome;
 mod pair;
 mod port;
 pub mod report;
-
 pub mod slurm;
 mod verbs;
 mod worker;
 
 pub use memory::Registration;
-pub use options::{Options, Requirement, MAX_TRANSFER_BYTES};
+pub use options::{Options, Quality, Requirement, MAX_TRANSFER_BYTES};
 
 use anyhow::{Context, Result};
 use channel::{Channel, DEFAULT_PORT};
 use pair::Role;
 use report::Report;
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::mpsc;
 use std::time::Instant;
 use worker::Log;
 
@@ -38,7 +38,7 @@ pub enum Partner {
 
 /// A thread may be left stuck in a driver if the report says that time ran out.
 pub fn run(options: &Options, partner: Partner) -> Report {
-    let (settings, deadline) = (options.clone(), Instant::now() + options.timeout);
+    let (settings, deadline) = (options.clone(), options.start + options.timeout);
     // The wait for a peer ends first, so that its error is reported.
     let limit = deadline + channel::GRACE * u32::from(!matches!(partner, Partner::Itself));
     let run = worker::supervise(limit, options.progress, move |log| {
@@ -52,13 +52,15 @@ fn work(options: &Options, partner: &Partner, deadline: Instant, log: &Log) -> R
     let (mut channel, role) = match partner {
         Partner::Caller { place } => {
             let addresses = match place.parse() {
-                Ok(port) => channel::any_address(port),
+                Ok(port) => rs_peermem_server::any_address(port).into(),
                 Err(_) => resolve(place)?,
             };
-            let (address, callers) = channel::listen(&addresses, token, 1, options.progress)?;
+            let (admitted, callers) = mpsc::channel();
+            let serve = move |(), channel| drop(admitted.send(channel));
+            let address = channel::listen(&addresses, token, 1, options.progress, serve)?;
             (options.progress)(&format!("Listening on {address}"));
             let caller = callers.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-            let ((), channel) = caller
+            let channel = caller
                 .ok()
                 .context("no peer has connected within --timeout")?;
             (channel, Role::Listener)

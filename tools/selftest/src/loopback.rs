@@ -74,9 +74,11 @@ fn try_route(
     route: Registration,
     options: &Options,
 ) -> Result<Figures> {
+    options.check_memlock(options.size as usize)?;
     let connection = node.verbs.create(port)?;
     route.check(gpu, &connection, node.has_client)?;
-    connection.connect(&connection.endpoint()?)?;
+    options.check_memlock(options.size as usize + route.locks(gpu.device_memory.size))?;
+    connection.connect(&connection.endpoint()?, options.quality)?;
     let host = Memory::host(options.size as usize);
     let trial = Trial {
         local: host.register(&connection, 0..options.size as usize)?.0,

@@ -42,6 +42,15 @@ impl Registration {
         }
     }
 
+    /// How much of a buffer of `len` bytes counts against `RLIMIT_MEMLOCK`.
+    pub fn locks(self, len: usize) -> usize {
+        if self == Self::Cuda {
+            0
+        } else {
+            len
+        }
+    }
+
     /// Fails with [`Skip`] unless this host has the route.
     pub fn check(self, gpu: &Gpu<'_>, connection: &Connection<'_>, has_client: bool) -> Result<()> {
         bail!(Skip::new(match self {
@@ -91,7 +100,7 @@ impl<'a> Memory<'a> {
                 let cells = &cells[range];
                 // SAFETY: The region borrows the cells, whose bytes may change at any time.
                 let region = unsafe { connection.register(cells.as_ptr() as u64, cells.len()) };
-                region.context("even host memory cannot be registered; see ulimit -l")?
+                region.context("even host memory cannot be registered; see rs-peermem doctor")?
             }
             Self::Gpu(gpu, route) => register_gpu(gpu, *route, connection, range)
                 .context("cannot register GPU memory; see rs-peermem status and doctor")?,

@@ -22,6 +22,7 @@ pub struct Place {
 pub struct Node {
     pub cuda: Cuda,
     pub verbs: Verbs,
+    /// In the order of their PCI addresses.
     pub gpus: Vec<Place>,
     pub ports: Vec<Port>,
     /// `ibv_reg_mr` should take a GPU pointer.
@@ -38,7 +39,9 @@ impl Node {
                 cuda.pci_address(*ordinal).as_ref() == Some(wanted)
             }
         };
-        let ordinals: Vec<i32> = (0..count).filter(is_wanted).collect();
+        let mut ordinals: Vec<i32> = (0..count).filter(is_wanted).collect();
+        // Like nodes have a rail's GPU in one slot, and CUDA's order may differ between them.
+        ordinals.sort_by_cached_key(|ordinal| cuda.pci_address(*ordinal));
         ensure!(
             !ordinals.is_empty(),
             "there is no such GPU; CUDA has {count}"
@@ -95,6 +98,7 @@ pub fn end(ordinal: i32, gpu: Option<&Gpu<'_>>, port: &Port) -> End {
         nic: port.nic.clone(),
         port: port.number,
         link_layer: port.link_layer.clone(),
+        gpu_lacks_gpudirect: gpu.is_some_and(|gpu| !gpu.has_gpudirect),
     }
 }
 

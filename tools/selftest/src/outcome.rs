@@ -6,18 +6,41 @@ use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// An error that is no failure: the test does not apply to this port or this route.
-#[derive(Debug)]
-pub struct Skip(String);
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub struct Skip {
+    pub reason: String,
+    /// The test applies, and this process could not run it. So nothing shows that all is well.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_prevented: bool,
+}
 
 impl Skip {
     pub fn new(reason: impl Into<String>) -> Self {
-        Self(reason.into())
+        Self {
+            reason: reason.into(),
+            is_prevented: false,
+        }
+    }
+
+    pub fn prevented(reason: String) -> Self {
+        Self {
+            reason,
+            is_prevented: true,
+        }
+    }
+
+    /// `None` for a failure. The reason has all the error's context.
+    pub fn of(error: &anyhow::Error) -> Option<Self> {
+        Some(Self {
+            reason: format!("{error:#}"),
+            ..error.downcast_ref::<Self>()?.clone()
+        })
     }
 }
 
 impl fmt::Display for Skip {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.reason)
     }
 }
 
@@ -57,20 +80,26 @@ impl Figures {
 pub enum Outcome {
     Passed(Figures),
     Failed { reason: String },
-    Skipped { reason: String },
+    Skipped(Skip),
 }
 
 impl Outcome {
     pub fn of(result: anyhow::Result<Figures>) -> Self {
         match result {
             Ok(figures) => Self::Passed(figures),
-            Err(error) => {
-                let reason = format!("{error:#}");
-                match error.is::<Skip>() {
-                    true => Self::Skipped { reason },
-                    false => Self::Failed { reason },
-                }
-            }
+            Err(error) => Skip::of(&error).map_or_else(
+                || Self::Failed {
+                    reason: format!("{error:#}"),
+                },
+                Self::Skipped,
+            ),
+        }
+    }
+
+    pub fn skip(&self) -> Option<&Skip> {
+        match self {
+            Self::Skipped(skip) => Some(skip),
+            _ => None,
         }
     }
 

@@ -9,8 +9,7 @@ use crate::channel::Channel;
 use crate::cuda::Gpu;
 use crate::memory::{measure, new_seed, noise, Memory, Registration};
 use crate::node::{self, Node};
-use crate::options::Options;
-use crate::options::MAX_TRANSFER_BYTES;
+use crate::options::{Options, MAX_TRANSFER_BYTES};
 use crate::outcome::{Figures, Outcome, Skip};
 use crate::port::Port;
 use crate::report::{Fault, Test};
@@ -31,9 +30,10 @@ pub enum Role {
 
 /// An error on its way to the peer.
 #[derive(Deserialize, Serialize)]
-struct Problem {
-    is_skip: bool,
-    reason: String,
+#[serde(rename_all = "lowercase")]
+enum Problem {
+    Skip(Skip),
+    Failure(String),
 }
 
 struct Peer {
@@ -48,9 +48,8 @@ impl Peer {
     where
         S: Serialize + DeserializeOwned,
     {
-        let message = own.as_ref().map(share).map_err(|error| Problem {
-            is_skip: error.is::<Skip>(),
-            reason: format!("{error:#}"),
+        let message = own.as_ref().map(share).map_err(|error| {
+            Skip::of(error).map_or_else(|| Problem::Failure(format!("{error:#}")), Problem::Skip)
         });
         let answer = self
             .channel
@@ -61,17 +60,12 @@ impl Peer {
             (Ok(own), Ok(Ok(theirs))) => Ok((own, theirs)),
             // A failure on either side outweighs a skip on the other.
             (Err(error), _) if !error.is::<Skip>() => Err(error),
-            (
-                _,
-                Ok(Err(Problem {
-                    is_skip: false,
-                    reason,
-                })),
-            ) => bail!("on the peer, {reason}"),
+            (_, Ok(Err(Problem::Failure(reason)))) => bail!("on the peer, {reason}"),
             (_, Err(error)) | (Err(error), _) => Err(error),
-            (_, Ok(Err(Problem { reason, .. }))) => {
-                bail!(Skip::new(format!("on the peer, {reason}")))
-            }
+            (_, Ok(Err(Problem::Skip(skip)))) => bail!(Skip {
+                reason: format!("on the peer, {skip}"),
+                ..skip
+            }),
         }
     }
 
@@ -80,7 +74,8 @@ impl Peer {
     }
 }
 
-/// Pairs the nodes' GPUs in order, each with its best port. The node with fewer uses some twice.
+/// Pairs the nodes' GPUs in the order of their addresses, each with its best port. The node with
+/// fewer uses some twice.
 pub fn run(channel: Channel, role: Role, options: &Options, log: &Log) -> Result<()> {
     let mut peer = Peer {
         channel,
@@ -118,20 +113,16 @@ pub fn run(channel: Channel, role: Role, options: &Options, log: &Log) -> Result
             port,
             role,
             size,
-            min_bandwidth: options.min_bandwidth,
+            options,
         };
-        let mut fault = Fault::Fabric;
+        let mut fault = Some(Fault::Fabric);
         for (number, route) in (index * routes.len() + 1..).zip(&routes) {
             let test = Test::new(end.clone(), Some(their_end.clone()), *route);
             log.record((number, pairs * routes.len()), test, |test| {
                 test.outcome = Outcome::of(trial.run(&mut peer, *route));
-                test.fault = test
-                    .outcome
-                    .failure()
-                    .filter(|_| !peer.is_lost)
-                    .map(|_| fault);
+                test.fault = fault.filter(|_| test.outcome.failure().is_some() && !peer.is_lost);
                 if *route == Registration::Host && test.outcome.failure().is_none() {
-                    fault = Fault::GpuPath;
+                    fault = test.outcome.has_passed().then_some(Fault::GpuPath);
                 }
             })?;
             ensure!(!peer.is_lost, "the peer has stopped answering");
@@ -146,13 +137,14 @@ struct Trial<'a> {
     port: &'a Port,
     role: Role,
     size: u32,
-    min_bandwidth: Option<u64>,
+    options: &'a Options,
 }
 
 impl Trial<'_> {
     fn run(&self, peer: &mut Peer, route: Registration) -> Result<Figures> {
         let len = self.size as usize;
         let prepare = || {
+            self.options.check_memlock(0)?;
             let connection = self.node.verbs.create(self.port)?;
             let memory = match (route, self.gpu) {
                 (Registration::Host, Err(_)) => Memory::host(len),
@@ -162,6 +154,14 @@ impl Trial<'_> {
                 }
                 (_, Err(error)) => return Err(anyhow!("{error:#}")),
             };
+            // The module exports all of a buffer.
+            let whole = self
+                .gpu
+                .as_ref()
+                .ok()
+                .filter(|_| route == Registration::Module);
+            self.options
+                .check_memlock(route.locks(whole.map_or(len, |gpu| gpu.device_memory.size)))?;
             // The peer can read all of the region, which must not hold another job's data.
             memory.fill(&vec![0; len])?;
             Ok((connection.endpoint()?, connection, memory))
@@ -169,7 +169,7 @@ impl Trial<'_> {
         let ((_, connection, memory), endpoint) =
             peer.step(prepare(), |(endpoint, ..)| endpoint.clone())?;
         let registered = connection
-            .connect(&endpoint)
+            .connect(&endpoint, self.options.quality)
             .and_then(|()| memory.register(&connection, 0..len));
         let ((region, register_microseconds), remote) =
             peer.step(registered, |(region, _)| region.remote())?;
@@ -208,7 +208,7 @@ impl Trial<'_> {
                 )?;
             }
         }
-        peer.agree(figures.check_bandwidth(self.min_bandwidth))
+        peer.agree(figures.check_bandwidth(self.options.min_bandwidth))
             .map(|()| figures)
     }
 }

@@ -19,6 +19,8 @@ pub struct End {
     pub nic: String,
     pub port: u8,
     pub link_layer: String,
+    #[serde(default)]
+    pub gpu_lacks_gpudirect: bool,
 }
 
 /// Which part a failure between two nodes points to.
@@ -94,7 +96,7 @@ impl Test {
             (Outcome::Failed { reason }, Some(Fault::GpuPath)) => {
                 format!("FAILED in the GPU path: {reason}")
             }
-            (Outcome::Skipped { reason }, _) => format!("skipped: {reason}"),
+            (Outcome::Skipped(skip), _) => format!("skipped: {skip}"),
         }
     }
 }
@@ -128,7 +130,7 @@ impl Run {
             });
             if tests
                 .clone()
-                .all(|test| matches!(test.outcome, Outcome::Skipped { .. }))
+                .all(|test| test.outcome.skip().is_some_and(|skip| !skip.is_prevented))
             {
                 let reason = tests.next().map_or("not tried".into(), Test::result);
                 self.unmet.push(format!(
@@ -149,14 +151,68 @@ impl Run {
         self.tests.iter().any(|test| self.counts(test))
     }
 
+    /// Whether it shows a fault. An error that kept it from starting does not.
     pub fn has_failed(&self) -> bool {
         self.timed_out
-            || self.error.is_some()
+            || self.error.is_some() && !self.tests.is_empty()
             || !self.unmet.is_empty()
             || self
                 .tests
                 .iter()
                 .any(|test| test.outcome.failure().is_some())
+    }
+
+    /// Why a test that applies could not run.
+    pub fn obstacle(&self) -> Option<&str> {
+        let mut skips = self.tests.iter().filter_map(|test| test.outcome.skip());
+        skips
+            .find(|skip| skip.is_prevented)
+            .map(|skip| &*skip.reason)
+    }
+
+    /// Whether all is well. `None` if that cannot be told.
+    pub fn verdict(&self) -> Option<bool> {
+        let lacks_gpudirect =
+            |test: &Test| test.end.gpu_lacks_gpudirect && !self.counts_host_memory;
+        if self.has_failed() {
+            Some(false)
+        } else if self.error.is_some() || self.obstacle().is_some() {
+            None
+        } else if self.has_moved_gpu_data() {
+            Some(true)
+        } else {
+            self.tests.iter().any(lacks_gpudirect).then_some(false)
+        }
+    }
+}
+
+/// The routes, by what came of their tests.
+#[derive(Default, Serialize)]
+pub struct Tally {
+    /// Some test passed, and none failed.
+    pub passed: Vec<Registration>,
+    pub failed: Vec<Registration>,
+    pub not_tried: Vec<Registration>,
+}
+
+impl Tally {
+    pub fn of<'a>(tests: impl Iterator<Item = &'a Test> + Clone) -> Self {
+        let mut tally = Self::default();
+        for route in [Registration::Host].into_iter().chain(Registration::OF_GPU) {
+            let any = |test: fn(&Outcome) -> bool| {
+                tests
+                    .clone()
+                    .any(|it| it.route == route && test(&it.outcome))
+            };
+            if any(|outcome| outcome.failure().is_some()) {
+                tally.failed.push(route);
+            } else if any(Outcome::has_passed) {
+                tally.passed.push(route);
+            } else if route != Registration::Host || any(|_| true) {
+                tally.not_tried.push(route);
+            }
+        }
+        tally
     }
 }
 
@@ -188,13 +244,8 @@ impl Report {
             driver_is_open: running.driver_is_open,
             rs_peermem_backend: running.rs_peermem_backend,
             transfer_bytes,
-            passed: run.has_moved_gpu_data() && !run.has_failed(),
+            passed: run.verdict() == Some(true),
             run,
         }
-    }
-
-    /// Whether all is well. `None` if the tests could not start.
-    pub fn verdict(&self) -> Option<bool> {
-        (self.run.error.is_none() || !self.run.tests.is_empty()).then_some(self.passed)
     }
 }

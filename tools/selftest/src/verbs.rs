@@ -3,6 +3,7 @@
 //! A reliable connection between two ports, or from a port to itself, through libibverbs.
 
 use crate::library::library;
+use crate::options::Quality;
 use crate::outcome::Skip;
 use crate::port::{shared_partition, Address, Port};
 use anyhow::{bail, ensure, Context, Result};
@@ -117,6 +118,20 @@ impl Verbs {
         Self::load().context("cannot load libibverbs; install rdma-core")
     }
 
+    /// Jobs use relaxed ordering, without which some CPUs forward peer writes at a fraction of the
+    /// rate. A libibverbs that has this symbol drops the flag where the kernel does not know it.
+    fn mr_access(&self) -> c_int {
+        // SAFETY: The symbol is not used.
+        let knows_the_flag =
+            unsafe { self.library.get::<*const c_void>(b"ibv_reg_mr_iova2") }.is_ok();
+        (ACCESS
+            | if knows_the_flag {
+                IBV_ACCESS_RELAXED_ORDERING
+            } else {
+                0
+            }) as c_int
+    }
+
     fn open_device(&self, name: &str) -> Result<*mut ibv_context> {
         let mut count = 0;
         // SAFETY: The list has `count` devices, each with a name, until it is freed.
@@ -218,7 +233,7 @@ impl Connection<'_> {
         })
     }
 
-    pub fn connect(&self, peer: &Endpoint) -> Result<()> {
+    pub fn connect(&self, peer: &Endpoint, quality: Quality) -> Result<()> {
         let own = self.endpoint()?;
         ensure!(
             own.lid.is_some() == peer.lid.is_some(),
@@ -226,6 +241,7 @@ impl Connection<'_> {
         );
         let mut path = ibv_ah_attr {
             dlid: peer.lid.unwrap_or(0),
+            sl: quality.service_level,
             port_num: self.port.number,
             ..Default::default()
         };
@@ -237,6 +253,7 @@ impl Connection<'_> {
                 dgid: ibv_gid { raw: gid },
                 sgid_index: index,
                 hop_limit: HOP_LIMIT,
+                traffic_class: quality.traffic_class,
                 ..Default::default()
             };
         }
@@ -274,7 +291,7 @@ impl Connection<'_> {
     pub unsafe fn register(&self, address: u64, len: usize) -> Result<Region<'_>> {
         // SAFETY: The domain is live, and the kernel checks the range.
         let mr = made("ibv_reg_mr", unsafe {
-            (self.verbs.ibv_reg_mr)(self.pd, address as *mut c_void, len, ACCESS as c_int)
+            (self.verbs.ibv_reg_mr)(self.pd, address as *mut c_void, len, self.verbs.mr_access())
         })?;
         Ok(Region {
             connection: self,
@@ -299,7 +316,14 @@ impl Connection<'_> {
             let register = self.verbs.library.get::<Register>(name.as_bytes())?;
             made(
                 name,
-                register(self.pd, offset, len, address, buffer, ACCESS as c_int),
+                register(
+                    self.pd,
+                    offset,
+                    len,
+                    address,
+                    buffer,
+                    self.verbs.mr_access(),
+                ),
             )?
         };
         Ok(Region {
@@ -439,6 +463,7 @@ mod tests {
         int ibv_close_device() { return end('D'); }
         void ibv_free_device_list() {}
         void ibv_reg_mr() {}
+        void ibv_reg_mr_iova2() {}
         void ibv_dereg_mr() {}
         void ibv_wc_status_str() {}
 
@@ -494,6 +519,10 @@ mod tests {
             assert_eq!(calls.to_str(), Ok(expected));
         }
 
+        assert_eq!(
+            verbs.mr_access() as u32,
+            ACCESS | IBV_ACCESS_RELAXED_ORDERING
+        );
         let port = port("4");
         for flags in [0, IB_UVERBS_QPF_GRH_REQUIRED as u8] {
             // SAFETY: Those two objects have the size and the alignment of these types.
@@ -501,7 +530,13 @@ mod tests {
                 let attributes = *library.get::<*mut ibv_port_attr>(b"port").unwrap();
                 ((*attributes).flags, (*attributes).active_mtu) = (flags, IBV_MTU_4096);
                 let connection = verbs.create(&port).unwrap();
-                connection.connect(&connection.endpoint().unwrap()).unwrap();
+                let quality = Quality {
+                    traffic_class: 106,
+                    service_level: 3,
+                };
+                connection
+                    .connect(&connection.endpoint().unwrap(), quality)
+                    .unwrap();
                 **library.get::<*const ibv_qp_attr>(b"qp").unwrap()
             };
             let path = used.ah_attr;
@@ -509,6 +544,7 @@ mod tests {
                 (path.dlid, path.is_global, used.pkey_index, used.path_mtu),
                 (7, flags, 1, IBV_MTU_4096)
             );
+            assert_eq!((path.sl, path.grh.traffic_class), (3, 106 * flags));
         }
     }
 }

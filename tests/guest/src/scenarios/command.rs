@@ -55,6 +55,13 @@ scenarios!(
         expect("selftest --nic=none", 2, &["no such RDMA device"]);
         expect("selftest --nic=rxe0:2", 2, &["no such RDMA device or port"]);
         expect("selftest --gpu=ff:1f.7", 2, &["no such GPU"]);
+        let routes = "Passed: dma-buf-cuda. Not tried: peer-memory, dma-buf-module.\n";
+        expect("selftest --size=4K", 0, &[routes]);
+        expect(
+            "selftest --size=4K --require=peer-memory",
+            1,
+            &["no peer-memory client is loaded", routes],
+        );
         module::load();
         let route = match &*setting("BACKEND") {
             "dma-buf" => "dma-buf-module  passed",

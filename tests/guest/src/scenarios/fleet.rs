@@ -9,8 +9,10 @@ use crate::verbs::Nic;
 use crate::{bytes, race};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+const CAP_IPC_LOCK: libc::c_ulong = 14;
 /// For a selftest with no absent or hung task, which ends as soon as it is done.
 pub const NO_LIMIT: &str = "--timeout=2h";
 
@@ -46,22 +48,25 @@ pub fn expect_of_both(caller: &mut Command, status: i32, phrases: &[&str]) {
     }
 }
 
-/// One task for each of `count` nodes, with the variables that srun would set.
+/// One of `count` tasks, with the variables that srun would set.
+pub fn start_task(index: usize, count: usize, limit: &str) -> Child {
+    let variables = [
+        ("SLURM_JOB_ID", "7".into()),
+        ("SLURM_STEP_ID", "0".into()),
+        ("SLURM_STEP_NODELIST", format!("127.0.0.[1-{count}]")),
+        ("SLURM_STEP_NUM_TASKS", count.to_string()),
+        ("SLURM_NODEID", index.to_string()),
+    ];
+    selftest_within(limit, "--slurm")
+        .envs(variables)
+        .spawn()
+        .unwrap()
+}
+
 pub fn start_tasks(count: usize, limit: &str) -> Vec<Child> {
-    let start = |index: usize| {
-        let variables = [
-            ("SLURM_JOB_ID", "7".into()),
-            ("SLURM_STEP_ID", "0".into()),
-            ("SLURM_STEP_NODELIST", format!("127.0.0.[1-{count}]")),
-            ("SLURM_STEP_NUM_TASKS", count.to_string()),
-            ("SLURM_NODEID", index.to_string()),
-        ];
-        selftest_within(limit, "--slurm")
-            .envs(variables)
-            .spawn()
-            .unwrap()
-    };
-    (0..count).map(start).collect()
+    (0..count)
+        .map(|index| start_task(index, count, limit))
+        .collect()
 }
 
 fn number_after(key: &str, message: &str) -> u64 {
@@ -83,6 +88,27 @@ scenarios!(
             "corrupted data",
         ];
         expect_of_both(&mut selftest(""), 1, &corrupt);
+    }
+
+    fn a_low_memlock_limit_is_named_and_the_fabric_is_not_blamed() {
+        let mut caller = selftest("");
+        // SAFETY: The closure only makes system calls.
+        unsafe {
+            caller.pre_exec(|| {
+                let limit = libc::rlimit {
+                    rlim_cur: 65_536,
+                    rlim_max: 65_536,
+                };
+                libc::setrlimit(libc::RLIMIT_MEMLOCK, &limit);
+                libc::prctl(libc::PR_CAPBSET_DROP, CAP_IPC_LOCK);
+                Ok(())
+            });
+        }
+        let phrases = ["ulimit -l is 64 KiB", "Some tests could not run"];
+        let (status, said) = finish(caller.spawn().unwrap());
+        assert_says(&said, &phrases);
+        assert!(status == 2 && !said.contains("FAILED"), "{said}");
+        expect_of_both(&mut caller, 2, &phrases);
     }
 
     fn a_listener_exposes_only_cleared_memory_and_ends_with_its_peer() {
@@ -112,7 +138,7 @@ scenarios!(
         send(r#"{"Ok":[1,4096]}"#);
         send(&lines.nth(2).unwrap());
         // Host memory and peer memory are declined, which leaves CUDA's dma-buf.
-        (0..2).for_each(|_| send(r#"{"Err":{"is_skip":true,"reason":"not wanted"}}"#));
+        (0..2).for_each(|_| send(r#"{"Err":{"skip":{"reason":"not wanted"}}}"#));
         let (nic, endpoint) = (Nic::unconnected(), lines.nth(2).unwrap());
         let qp = number_after("qp", &endpoint);
         nic.connect(qp as u32);

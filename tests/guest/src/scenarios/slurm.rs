@@ -2,7 +2,7 @@
 
 //! The commands of `Documentation/fleet.md`, under a real slurmctld. The nodes share this guest.
 
-use super::fleet::{finish, start_tasks, NO_LIMIT};
+use super::fleet::{finish, start_task, start_tasks, NO_LIMIT};
 use super::preload::assert_says;
 use crate::harness::command;
 use crate::{module, race};
@@ -28,14 +28,15 @@ MessageTimeout=100
 SlurmdTimeout=0
 MpiDefault=none
 ReturnToService=2
+WaitTime=1
 NodeName=n[1-5] NodeHostname=guest NodeAddr=127.0.0.1 Port=[17001-17005]
 PartitionName=all Nodes=ALL Default=YES
 ";
 
 /// Slurm runs `prolog` before each task, with the node's name in `$SLURMD_NODENAME`.
-fn start_slurm(prolog: &str) {
+fn start_slurm(prolog: &str, more_settings: &str) {
     fs::create_dir_all("/tmp/slurm/state").unwrap();
-    fs::write("/etc/slurm/slurm.conf", SETTINGS).unwrap();
+    fs::write("/etc/slurm/slurm.conf", [SETTINGS, more_settings].concat()).unwrap();
     fs::write("/etc/slurm/cgroup.conf", "CgroupPlugin=disabled\n").unwrap();
     fs::write("/tmp/slurm/prolog", format!("#!/bin/sh\n{prolog}\n")).unwrap();
     let script = format!(
@@ -93,19 +94,23 @@ fn limit_after(healthy_run: Duration) -> String {
 const FAULTS: &str = r#"[ -e /tmp/faults ] || exit 0
 case $SLURMD_NODENAME in
 n1) kill -9 "$SLURM_TASK_PID" ;;
+n3) [ ! -e /tmp/slow ] || { until ls /tmp/snapshots.*/n2.tar.gz; do sleep 1; done; sleep 10; } ;;
 n4) echo export SIM_CUDA_CORRUPTS=1 ;;
 esac"#;
 
 scenarios!(
     fn srun_names_the_node_that_corrupts_data_and_the_one_that_is_absent() {
         module::load();
-        start_slurm(FAULTS);
+        start_slurm(FAULTS, "");
         let start = Instant::now();
         let (status, said) = run_the_manuals("--slurm", &format!("--size=64K {NO_LIMIT}"));
         let limit = limit_after(start.elapsed());
         assert_says(
             &said,
-            &["5 nodes: 6 of 6 pairs passed", "Every byte was right"],
+            &[
+                "5 nodes: 6 of 6 pairs passed",
+                "Passed: host-memory, peer-memory",
+            ],
         );
         assert_eq!(status, 0, "{said}");
 
@@ -129,25 +134,127 @@ scenarios!(
     }
 
     fn srun_collects_the_snapshots_of_the_nodes_that_are_there() {
-        start_slurm(FAULTS);
+        start_slurm(FAULTS, "");
         fs::write("/tmp/faults", "").unwrap();
-        let (status, said) = run_the_manuals("rs-peermem snapshot", "");
-        assert_says(&said, &["None of 4 nodes differs"]);
-        assert_eq!(status, 0, "{said}");
-
-        module::load();
-        command("rs-peermem", &["snapshot", "/tmp/snapshots/n1.tar.gz"]).unwrap();
-        let mut compare = Command::new("rs-peermem");
-        let said = compare
-            .args(["compare", "/tmp/snapshots"])
-            .output()
-            .unwrap()
-            .stdout;
+        // One node is absent, and one writes long after Slurm's `WaitTime`.
+        fs::write("/tmp/slow", "").unwrap();
+        let options = "--ignore=nic-unsupported";
+        let (status, said) = run_the_manuals("rs-peermem snapshot", options);
         assert_says(
-            &String::from_utf8_lossy(&said),
-            &["1 of 5 nodes differ: n1", "not loaded"],
+            &said,
+            &["among the 4 that", "1 of 5 nodes have no snapshot"],
         );
+        assert_eq!(status, 2, "{said}");
+
+        fs::remove_file("/tmp/faults").unwrap();
+        let (status, said) = run_the_manuals("rs-peermem snapshot", options);
+        assert_says(&said, &["None of 5 nodes differs"]);
+        assert_eq!(status, 0, "{said}");
         stop_slurm();
+    }
+
+    fn the_health_check_drains_and_resumes_only_what_is_its_own() {
+        // The doctor cannot know that this soft-RoCE reaches the GPU, so it is given snapshots.
+        let program = "/tmp/slurm/health-check";
+        let script = fs::read_to_string("/src/packaging/monitoring/slurm-health-check").unwrap();
+        fs::create_dir_all("/tmp/slurm").unwrap();
+        fs::write(
+            "/tmp/slurm/shipped",
+            script.replace("/usr/bin/rs-peermem", "/tmp/slurm/rs-peermem"),
+        )
+        .unwrap();
+        let wrapper = "#!/bin/sh\n[ $SLURMD_NODENAME = n1 ] || exit\n\
+                       sh /tmp/slurm/shipped --root /tmp/host\necho >>/tmp/checks\n";
+        fs::write(program, wrapper).unwrap();
+        command(
+            "sh",
+            &[
+                "-ec",
+                "chmod +x $0; ln -s $(command -v rs-peermem) /tmp/slurm/",
+                program,
+            ],
+        )
+        .unwrap();
+        let become_host = |name: &str| {
+            drop(
+                command(
+                    "ln",
+                    &[
+                        "-sf",
+                        &format!("/src/tests/snapshots/{name}.tar.gz"),
+                        "/tmp/host",
+                    ],
+                )
+                .unwrap(),
+            )
+        };
+        // The second of two checks began after the change.
+        let reason_after_a_check = || {
+            fs::write("/tmp/checks", "").unwrap();
+            race::wait_until("slurmd has run two checks", || {
+                fs::read("/tmp/checks").unwrap().len() >= 2
+            });
+            command("sinfo", &["--noheader", "--nodes=n1", "--format=%T %E"])
+                .unwrap()
+                .replace('*', "")
+        };
+        become_host("missing");
+        start_slurm(
+            "",
+            &format!("HealthCheckProgram={program}\nHealthCheckInterval=5\n"),
+        );
+        assert_eq!(reason_after_a_check(), "idle none\n");
+        become_host("h200-vm");
+        assert_says(
+            &reason_after_a_check(),
+            &["drained rs-peermem: no-rdma-device: "],
+        );
+        become_host("tree-eight-pairs");
+        assert_eq!(reason_after_a_check(), "idle none\n");
+
+        command(
+            "scontrol",
+            &["update", "NodeName=n1", "State=DRAIN", "Reason=fan 3"],
+        )
+        .unwrap();
+        for host in ["h200-vm", "tree-eight-pairs"] {
+            become_host(host);
+            assert_eq!(reason_after_a_check(), "drained fan 3\n");
+        }
+        command("scontrol", &["update", "NodeName=n1", "State=RESUME"]).unwrap();
+        fs::remove_file("/tmp/slurm/rs-peermem").unwrap();
+        assert_eq!(reason_after_a_check(), "idle none\n");
+        stop_slurm();
+    }
+
+    fn late_and_absent_tasks_give_one_report_that_names_only_the_absent() {
+        let start = Instant::now();
+        for (status, said) in start_tasks(10, NO_LIMIT).into_iter().map(finish) {
+            assert_eq!(status, 0, "{said}");
+        }
+        let healthy_run = start.elapsed();
+        let limit = limit_after(healthy_run);
+
+        let tasks: Vec<_> = (6..16).map(|index| start_task(index, 16, &limit)).collect();
+        let mut results = tasks.into_iter().map(finish);
+        let (status, said) = results.next().unwrap();
+        assert_says(&said, &["suspect 127.0.0.[1-6]: it did not report"]);
+        assert!(
+            status == 1 && said.matches("127.0.0.").count() == 1,
+            "{said}"
+        );
+        results.for_each(|result| assert_eq!(result, (0, String::new())));
+
+        // The first node misses the first round.
+        let others: Vec<_> = (1..4).map(|index| start_task(index, 4, &limit)).collect();
+        std::thread::sleep((healthy_run + Duration::from_secs(1)) * 8 / 5);
+        let (status, said) = finish(start_task(0, 4, &limit));
+        assert_says(&said, &["4 nodes: ", "did not meet in time"]);
+        assert!(status == 0 && !said.contains("127.0.0."), "{said}");
+        others
+            .into_iter()
+            .map(finish)
+            .for_each(|result| assert_eq!(result, (0, String::new())));
     }
 
     fn a_task_that_hangs_costs_only_its_own_pairs() {

@@ -6,21 +6,36 @@ mod side_by_side;
 mod summary;
 
 use crate::arguments;
-use crate::output::{self, Page};
+use crate::output::{self, exit_status, Page};
 use anyhow::Result;
 use rs_peermem_doctor::routes::Route;
 use rs_peermem_doctor::topology::Topology;
 use rs_peermem_host::facts::Facts;
 use rs_peermem_host::Host;
-use rs_peermem_selftest::report::Report;
-use rs_peermem_selftest::{slurm, Options, Partner, Registration, Requirement};
+use rs_peermem_selftest::report::{Report, Tally};
+use rs_peermem_selftest::{slurm, Options, Partner, Quality, Registration, Requirement};
 use std::process::ExitCode;
+use std::time::Instant;
+
+const ALL_RIGHT: &str = "Every byte that was moved was right.";
 
 pub fn run(arguments: &arguments::Selftest) -> Result<ExitCode> {
     if let [first, second] = &arguments.compare[..] {
         return side_by_side::run(&[first.clone(), second.clone()]);
     }
+    let start = Instant::now();
+    let facts = Facts::of_running_system(&Host::new("/"));
     let options = Options {
+        start,
+        memlock: facts
+            .system
+            .memlock
+            .as_ref()
+            .and_then(|limits| limits.get("self").copied()),
+        quality: Quality {
+            traffic_class: arguments.traffic_class,
+            service_level: arguments.service_level,
+        },
         gpu: arguments.gpu.clone(),
         nic: arguments.nic.clone(),
         gid_index: arguments.gid_index,
@@ -32,7 +47,7 @@ pub fn run(arguments: &arguments::Selftest) -> Result<ExitCode> {
             .iter()
             .map(|route| requirement(route.get()))
             .collect(),
-        nearest_nics: Topology::of(&Facts::of_running_system(&Host::new("/"))).nearest_by_gpu(),
+        nearest_nics: Topology::of(&facts).nearest_by_gpu(),
         progress: output::progress,
     };
     if arguments.slurm {
@@ -61,8 +76,8 @@ pub fn run(arguments: &arguments::Selftest) -> Result<ExitCode> {
         output::progress(&format!("error: {error}"));
     }
     Ok(match report.run.timed_out {
-        true => exit_now(exit_status(report.verdict())),
-        false => exit_status(report.verdict()).into(),
+        true => exit_now(exit_status(report.run.verdict())),
+        false => exit_status(report.run.verdict()).into(),
     })
 }
 
@@ -76,10 +91,6 @@ fn requirement(route: Route) -> Requirement {
         name: route.name(),
         any_of,
     }
-}
-
-fn exit_status(is_well: Option<bool>) -> u8 {
-    is_well.map_or(output::COULD_NOT_TELL, |is_well| u8::from(!is_well))
 }
 
 /// An ordinary exit would wait in CUDA's handlers for a thread that is stuck in a driver.
@@ -99,20 +110,32 @@ fn page(report: &Report) -> Page {
         page.line("Each GPU was tried only with its nearest NICs. --nic tries another.");
     }
     report.run.unmet.iter().for_each(|line| page.line(line));
-    let has_passed_any = report
-        .run
-        .tests
-        .iter()
-        .any(|test| test.outcome.has_passed());
-    match (report.passed, report.run.timed_out, report.run.has_failed()) {
-        _ if report.run.error.is_some() => {}
-        (true, ..) => page.line("Every byte was right."),
-        (_, true, _) => page.line("The time limit ran out; --timeout raises it."),
-        (_, _, true) => page.line("Some tests failed."),
-        _ if has_passed_any => page.line(
-            "Only host memory could be tested. If that is all you need, add --require host-memory.",
-        ),
-        _ => page.line("No test of GPU memory could be tried; see rs-peermem doctor."),
-    }
+    let (run, tally) = (&report.run, Tally::of(report.run.tests.iter()));
+    let verdict = match run.verdict() {
+        _ if run.tests.is_empty() && !run.timed_out => return page,
+        Some(true) => ALL_RIGHT,
+        _ if run.timed_out => "The time limit ran out; --timeout raises it.",
+        _ if run.has_failed() => "Some tests failed.",
+        _ if run.obstacle().is_some() => "Some tests could not run.",
+        _ if !tally.passed.is_empty() => {
+            "Only host memory could be tested. If that is all you need, add --require host-memory."
+        }
+        _ => "No test of GPU memory could be tried; see rs-peermem doctor.",
+    };
+    page.line(last_line(verdict, &tally));
     page
+}
+
+fn last_line(verdict: &str, tally: &Tally) -> String {
+    let list = |title: &str, routes: &[Registration]| {
+        let names: Vec<&str> = routes.iter().map(|route| route.name()).collect();
+        (!names.is_empty()).then(|| format!("{title}: {}.", names.join(", ")))
+    };
+    let parts = [
+        Some(verdict.into()),
+        list("Failed", &tally.failed),
+        list("Passed", &tally.passed),
+        list("Not tried", &tally.not_tried),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

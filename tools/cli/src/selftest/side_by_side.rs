@@ -2,10 +2,10 @@
 
 //! `selftest --compare`: two saved results, such as those under nvidia-peermem and rs_peermem.
 
-use crate::output::Page;
+use crate::output::{self, Page};
 use anyhow::{Context, Result};
 use rs_peermem_host::bytes;
-use rs_peermem_selftest::outcome::Outcome;
+use rs_peermem_selftest::outcome::{Figures, Outcome};
 use rs_peermem_selftest::report::{Report, Test};
 use std::fs::File;
 use std::io::{BufReader, Read};
@@ -13,8 +13,13 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
+/// Two runs on one node differ by less than these factors. A first registration varies most.
+const MAX_BANDWIDTH_LOSS: u64 = 2;
+const MAX_REGISTRATION_LOSS: u64 = 10;
+/// A real pin takes about this long, so a shorter time is no measure.
+const MIN_MICROSECONDS: u64 = 1000;
 
-/// Exits with 1 if a test that passed in the first does not pass in the second.
+/// The exit status says whether the second is as good as the first.
 pub fn run([first, second]: &[PathBuf; 2]) -> Result<ExitCode> {
     let reports = [read(first)?, read(second)?];
     let row = |title: String, cells: [String; 2]| [vec![title], cells.into()].concat();
@@ -40,19 +45,17 @@ pub fn run([first, second]: &[PathBuf; 2]) -> Result<ExitCode> {
 
     let name = |test: &Test| format!("{}  {}", test.title(), test.route.name());
     let (mut names, mut regressions) = (Vec::new(), Vec::new());
+    let has_one_size = reports[0].transfer_bytes == reports[1].transfer_bytes;
     let tests = reports.iter().flat_map(|report| &report.run.tests);
-    for test in tests.filter(|test| !matches!(test.outcome, Outcome::Skipped { .. })) {
+    for test in tests.filter(|test| test.outcome.skip().is_none()) {
         if names.contains(&name(test)) {
             continue;
         }
         let both = reports
             .each_ref()
             .map(|it| it.run.tests.iter().find(|other| name(other) == name(test)));
-        let [before, after] = both.map(|test| test.is_some_and(|test| test.outcome.has_passed()));
-        if before && !after {
-            let result = both[1].map_or("not run".into(), Test::result);
-            regressions.push(format!("{}: {result}", name(test)));
-        }
+        let worse = regression(both, has_one_size).map(|how| format!("{}: {how}", name(test)));
+        regressions.extend(worse);
         rows.push(row(name(test), both.map(cell)));
         names.push(name(test));
     }
@@ -63,13 +66,79 @@ pub fn run([first, second]: &[PathBuf; 2]) -> Result<ExitCode> {
     page.line(
         "Each cell: writes, reads, and the registration of the aligned and of the large region.",
     );
-    page.line(match regressions.is_empty() {
-        true => "No test that passed in the first has stopped passing.",
-        false => "These passed in the first, and not in the second:",
-    });
-    regressions.iter().for_each(|line| page.line(line));
-    page.print()
-        .map(|()| u8::from(!regressions.is_empty()).into())
+    let [before, after] = reports.each_ref().map(|report| &report.run);
+    let (is_well, verdict) =
+        if after.tests.is_empty() || regressions.is_empty() && !before.has_moved_gpu_data() {
+            (
+                None,
+                "There is nothing to compare, since a run moved no GPU memory.",
+            )
+        } else if !regressions.is_empty() {
+            (Some(false), "These are worse in the second:")
+        } else if !has_one_size {
+            (
+                None,
+                "The runs have different values of --size, so their speeds cannot be compared.",
+            )
+        } else {
+            (
+                Some(true),
+                "No test has stopped passing, or has become much slower.",
+            )
+        };
+    page.line(verdict);
+    regressions
+        .iter()
+        .filter(|_| is_well.is_some())
+        .for_each(|line| page.line(line));
+    page.print().map(|()| output::exit_status(is_well).into())
+}
+
+/// How a test is worse in the second run, if it is.
+fn regression([before, after]: [Option<&Test>; 2], has_one_size: bool) -> Option<String> {
+    match [before, after].map(|test| test.map(|test| &test.outcome)) {
+        [Some(Outcome::Passed(before)), Some(Outcome::Passed(after))] => {
+            slowdown(before, after).filter(|_| has_one_size)
+        }
+        [Some(Outcome::Passed(_)), _] | [_, Some(Outcome::Failed { .. })] => {
+            Some(after.map_or("not run".into(), Test::result))
+        }
+        _ => None,
+    }
+}
+
+fn slowdown(before: &Figures, after: &Figures) -> Option<String> {
+    let rates = |figures: &Figures| {
+        [
+            figures.write_bytes_per_second,
+            figures.read_bytes_per_second,
+        ]
+    };
+    let times = |figures: &Figures| {
+        [
+            Some(figures.register_microseconds),
+            figures.large_register_microseconds,
+        ]
+    };
+    let mut rates = ["writes", "reads"]
+        .into_iter()
+        .zip(rates(before).into_iter().zip(rates(after)));
+    let mut times = times(before)
+        .into_iter()
+        .zip(times(after))
+        .filter_map(|(was, is)| was.zip(is));
+    if let Some((transfers, (was, is))) =
+        rates.find(|(_, (was, is))| *is < was / MAX_BANDWIDTH_LOSS)
+    {
+        return Some(format!(
+            "{transfers} fell from {}/s to {}/s",
+            bytes(was),
+            bytes(is)
+        ));
+    }
+    let (was, is) =
+        times.find(|(was, is)| is / MAX_REGISTRATION_LOSS > MIN_MICROSECONDS.max(*was))?;
+    Some(format!("a registration rose from {was} us to {is} us"))
 }
 
 fn read(path: &Path) -> Result<Report> {
@@ -90,7 +159,7 @@ fn cell(test: Option<&Test>) -> String {
                 .map_or("-".into(), |time| format!("{time} us"))
         ),
         Some(Outcome::Failed { .. }) => "FAILED".into(),
-        Some(Outcome::Skipped { .. }) => "skipped".into(),
+        Some(Outcome::Skipped(_)) => "skipped".into(),
         None => "not run".into(),
     }
 }

@@ -2,8 +2,9 @@
 
 //! The report of `selftest --slurm`, as text.
 
-use crate::node_ranges;
+use super::{last_line, ALL_RIGHT};
 use crate::output::Page;
+use rs_peermem_host::node_list;
 use rs_peermem_selftest::slurm::summary::Summary;
 use std::collections::BTreeMap;
 
@@ -15,16 +16,17 @@ pub fn page(summary: &Summary) -> Page {
         None => node.into(),
     };
     let mut alike: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-    for suspect in &summary.suspects {
+    let suspects = summary.suspects.iter().map(|node| ("suspect", node));
+    for (label, suspect) in suspects.chain(summary.untested.iter().map(|node| ("untested", node))) {
         alike
-            .entry((&suspect.nic, &suspect.reason))
+            .entry((label, &suspect.nic, &suspect.reason))
             .or_default()
             .push(&suspect.node);
     }
-    let suspects = alike.into_iter().map(|((nic, reason), nodes)| {
+    let suspects = alike.into_iter().map(|((label, nic, reason), nodes)| {
         format!(
-            "suspect {}: {reason}",
-            with_nic(&node_ranges::fold(nodes), nic)
+            "{label} {}: {reason}",
+            with_nic(&node_list::fold(nodes), nic)
         )
     });
     let unexplained = summary.unexplained.iter().map(|it| {
@@ -42,6 +44,12 @@ pub fn page(summary: &Summary) -> Page {
         "{} nodes: {} of {} pairs passed.",
         summary.nodes, summary.pairs_passed, summary.pairs
     ));
+    if summary.pairs_missed > 0 {
+        page.line(format!(
+            "{} more did not meet in time: a task started late, or a port is blocked.",
+            summary.pairs_missed
+        ));
+    }
     lines
         .iter()
         .take(MAX_LINES)
@@ -58,8 +66,11 @@ pub fn page(summary: &Summary) -> Page {
                  them.",
         );
     }
-    if summary.passed {
-        page.line("Every byte was right.");
-    }
+    let verdict = match summary.verdict() {
+        Some(true) => ALL_RIGHT,
+        Some(false) => "Some nodes failed.",
+        None => "Some tests could not run.",
+    };
+    page.line(last_line(verdict, &summary.routes));
     page
 }

@@ -2,9 +2,9 @@
 
 //! `rs-peermem compare`, and `doctor --baseline`.
 
-use crate::boards::{gpu_of, nic_of};
+use crate::boards::{gpu_of, in_domain, nic_of};
 use crate::record;
-use crate::tree::{stdout, Tree, GPU, PROGRAM};
+use crate::tree::{stdout, Tree, BRIDGES, GPU, PROGRAM};
 use serde_json::Value;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -53,7 +53,8 @@ impl Fleet {
             .iter()
             .map(line)
             .collect();
-        assert_eq!(output.status.code(), Some(i32::from(!lines.is_empty())));
+        let is_faulty = !lines.is_empty() || report["common"] != serde_json::json!([]);
+        assert_eq!(output.status.code(), Some(i32::from(is_faulty)));
         lines
     }
 }
@@ -61,7 +62,14 @@ impl Fleet {
 fn node() -> Tree {
     let host = Tree::healthy().with_pairs(4);
     host.write("sys/module/mlx5_core/version", "24.10\n");
-    host.append("proc/driver/rs_peermem/status", "version=0.2.0\n");
+    host.append(
+        "proc/driver/rs_peermem/status",
+        "version=0.2.0\npins=persistent,callback\n",
+    );
+    host.write(
+        "proc/driver/nvidia/params",
+        "EnableResizableBar: 1\nExcludedGpus: \"\"\n",
+    );
     host
 }
 
@@ -69,11 +77,48 @@ fn lose_gpu(host: &Tree, switch: u32) {
     host.remove(&format!("sys/bus/pci/devices/{}", gpu_of(switch)));
 }
 
+fn lose_nic(host: &Tree, switch: u32) {
+    host.remove(&format!("sys/class/infiniband/mlx5_{switch}"));
+    host.remove(&format!("sys/bus/pci/devices/{}", nic_of(switch)));
+}
+
 #[test]
 fn each_kind_of_difference_is_named_with_its_usual_value() {
     record!();
     type Change = fn(&Tree);
-    let cases: [(Change, &[&str]); 12] = [
+    let cases: [(Change, &[&str]); 16] = [
+        (
+            |it| it.set(GPU, "resource", "0 0 0\n0x2000000000 0x23ffffffff 0"),
+            &["GPU0 BAR1: 16 GiB, not 128 GiB"],
+        ),
+        (
+            |it| {
+                it.append(
+                    "proc/driver/rs_peermem/status",
+                    "pins=callback,persistent\n",
+                )
+            },
+            &["kinds of pin: callback,persistent, not persistent,callback"],
+        ),
+        (
+            |it| {
+                it.write(
+                    "proc/driver/nvidia/params",
+                    "EnableResizableBar: 0\nExcludedGpus: \"GPU-1\"\n",
+                )
+            },
+            &["NVreg_EnableResizableBar: 0, not 1"],
+        ),
+        (
+            |it| {
+                it.nic_under(0, 1, "mlx5_1");
+                it.nic_under(1, 1, "mlx5_0");
+            },
+            &[
+                "mlx5_0 name: mlx5_1, not mlx5_0",
+                "mlx5_1 name: mlx5_0, not mlx5_1",
+            ],
+        ),
         (
             |it| lose_gpu(it, 1),
             &["GPUs: 3, not 4", "GPU1: missing, not present"],
@@ -165,7 +210,7 @@ fn what_differs_between_sound_nodes_is_ignored_and_old_snapshots_mix_in() {
     for index in 0..5 {
         fs::copy(&old, fleet.path(&format!("old{index}"))).unwrap();
     }
-    assert_eq!(stdout(&fleet.compare(&[])), "None of 8 nodes differs.\n");
+    assert!(fleet.compare(&[]).status.success());
 
     used.take_down("mlx5_7");
     fleet.add(&used, ["used"]);
@@ -278,4 +323,180 @@ fn a_finding_that_an_earlier_release_could_not_see_is_no_deviation_from_its_base
     fs::copy(old, host.path("old")).unwrap();
     let output = host.run(&["doctor", "--baseline", host.path("old").to_str().unwrap()]);
     assert!(output.status.success() && stdout(&output).contains("library-missing"));
+}
+
+#[test]
+fn the_faulty_side_is_named_however_many_nodes_it_has() {
+    record!();
+    let faults: [fn(&Tree); 9] = [
+        |it| it.set_acs(BRIDGES[3], 0x1d),
+        |it| it.set_port("mlx5_0", "counters/symbol_error", "9000"),
+        |it| it.write("proc/self/limits", "Max locked memory 65536 65536 bytes\n"),
+        |it| it.take_down("mlx5_2"),
+        |it| it.set_port("mlx5_2", "rate", "100 Gb/sec"),
+        |it| it.set(GPU, "current_link_width", "8"),
+        |it| it.unbind(GPU),
+        |it| lose_gpu(it, 1),
+        |it| lose_nic(it, 1),
+    ];
+    for fault in faults {
+        let host = node();
+        host.set_port("mlx5_0", "counters/symbol_error", "0");
+        let fleet = Fleet::of(&host, 1);
+        fault(&host);
+        fleet.add(&host, (1..6).map(|index| format!("sick{index}")));
+        let output = fleet.compare(&[]);
+        assert!(
+            stdout(&output).starts_with("5 of 6 nodes differ: sick[1-5]\n"),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
+fn one_node_with_a_further_or_a_faster_card_does_not_condemn_the_others() {
+    record!();
+    let changes: [fn(&Tree); 2] = [
+        |it| drop(it.add_management_nic(&in_domain(1), "mlx5_9")),
+        |it| {
+            it.set(&nic_of(1), "device", "0x1023");
+            it.set_port("mlx5_1", "rate", "800 Gb/sec");
+        },
+    ];
+    for change in changes {
+        let (fleet, host) = (Fleet::of(&node(), 4), node());
+        change(&host);
+        fleet.add(&host, ["odd"]);
+        assert!(stdout(&fleet.compare(&[])).starts_with("1 of 5 nodes differ: odd\n"));
+    }
+}
+
+#[test]
+fn a_fault_of_every_node_is_said_once_and_can_be_accepted() {
+    record!();
+    let host = node();
+    host.set_acs(BRIDGES[3], 0x1d);
+    host.remove("sys/kernel/mm/memory_peers");
+    let fleet = Fleet::of(&host, 4);
+    fleet.add(&Tree::bare("", "6.1.0"), ["login1"]);
+    assert_eq!(fleet.compare(&[]).status.code(), Some(1));
+    assert_eq!(
+        fleet.compare(&["--ignore", "acs-redirect"]).status.code(),
+        Some(0)
+    );
+}
+
+#[test]
+fn nodes_that_have_lost_many_devices_make_no_type() {
+    record!();
+    let fleet = Fleet::of(&Tree::healthy().with_pairs(8), 9);
+    let no_gpu = Tree::healthy().with_pairs(8);
+    (0..8).for_each(|switch| lose_gpu(&no_gpu, switch));
+    lose_nic(&no_gpu, 5);
+    fleet.add(&no_gpu, ["sick1"]);
+    fleet.add(&Tree::healthy().with_pairs(4), ["sick2", "sick3"]);
+    assert!(stdout(&fleet.compare(&[])).starts_with("3 of 12 nodes differ: sick[1-3]\n"));
+}
+
+#[test]
+fn what_could_not_be_compared_never_passes() {
+    record!();
+    let (host, status) = (node(), |output: Output| output.status.code().unwrap());
+    let fleet = Fleet::of(&host, 1);
+    assert_eq!(status(fleet.compare(&[])), 2);
+    fs::create_dir_all(fleet.0.path().join("a/b/c/d")).unwrap();
+    fleet.add(&host, ["a/b/c/d/deep"]);
+    assert_eq!(status(fleet.compare(&["--nodes=2"])), 0);
+    assert_eq!(status(fleet.compare(&["--nodes=3"])), 2);
+
+    let dir = fleet.0.path().to_str().unwrap();
+    assert_eq!(status(fleet.compare(&["--baseline", dir])), 2);
+    assert_eq!(status(host.run(&["doctor", "--baseline", dir])), 2);
+    fs::create_dir(fleet.0.path().join("gpu7")).unwrap();
+    fs::write(fleet.path("gpu8"), "").unwrap();
+    assert_eq!(status(fleet.compare(&[])), 2);
+}
+
+#[test]
+fn a_snapshot_from_an_earlier_run_is_named() {
+    record!();
+    let (host, fleet) = (node(), Fleet::of(&node(), 2));
+    tar::Archive::new(crate::snapshot::contents(&host).as_bytes())
+        .unpack(fleet.0.path().join("old"))
+        .unwrap();
+    let file = fleet.0.path().join("old/rs-peermem-snapshot/facts.json");
+    let mut facts: Value = serde_json::from_slice(&fs::read(&file).unwrap()).unwrap();
+    facts["taken_at"] = 1_767_225_600.into();
+    fs::write(file, facts.to_string()).unwrap();
+    let said = stdout(&fleet.compare(&[]));
+    assert!(
+        said.contains("from 2026-01-01T00:00:00Z to ") && said.ends_with("newest: old\n"),
+        "{said}"
+    );
+}
+
+#[test]
+fn an_ignored_device_may_have_gone_and_its_number_hides_no_other() {
+    record!();
+    let (good, host) = (
+        Fleet::of(&Tree::healthy().with_pairs(8), 1),
+        Tree::healthy().with_pairs(8),
+    );
+    let baseline = format!("--baseline={}", good.path("gpu000").display());
+    let status = |options: &[&str]| {
+        host.run(&[&["doctor", "--brief", "--fail-on=error"], options].concat())
+            .status
+            .code()
+            .unwrap()
+    };
+    lose_gpu(&host, 3);
+    lose_nic(&host, 5);
+    for known in [&*baseline, "--expect=gpus=8,nics=8"] {
+        assert_eq!(status(&[known, "--ignore=GPU3"]), 1);
+        assert_eq!(status(&[known, "--ignore=GPU3,mlx5_9"]), 1);
+        assert_eq!(status(&[known, "--ignore=GPU3,mlx5_5"]), 0);
+        assert_eq!(
+            status(&[known, "--ignore", &gpu_of(3), "--ignore", &nic_of(5)]),
+            0
+        );
+    }
+    // This is now the fourth.
+    host.unbind(&gpu_of(4));
+    for known in [&*baseline, "--expect=gpus=8,nics=8", "--for-node"] {
+        assert_eq!(status(&[known, "--ignore=GPU3,mlx5_5"]), 1);
+    }
+}
+
+#[test]
+fn expect_counts_the_devices_that_work_and_no_nic_for_storage() {
+    record!();
+    let host = node();
+    host.add_management_nic(&in_domain(1), "mlx5_8");
+    host.nic_at(&in_domain(2), "mlx5_9");
+    let status = |expected| {
+        host.run(&["doctor", "--brief", "--expect", expected])
+            .status
+            .code()
+            .unwrap()
+    };
+    for sound in [
+        "gpus=4,nics=4",
+        "GPUs=4, NICs=4@400",
+        "rate=400Gb/s",
+        "nics=4,rate=50GB/s",
+    ] {
+        assert_eq!(status(sound), 0);
+    }
+    assert_eq!(["gpus=5", "nics=5", "nics=4@800G"].map(status), [1; 3]);
+    assert_eq!(
+        ["gpus", "gpus=many", "cpus=4", "rate=fast"].map(status),
+        [2; 4]
+    );
+    host.take_down("mlx5_1");
+    assert_eq!(status("nics=4"), 1);
+    lose_nic(&host, 1);
+    assert_eq!(status("nics=4"), 1);
+    host.run(&["doctor", "--expect", "gpus=2,nics=4"]);
+    host.spoil("sys/bus/pci/devices");
+    assert_eq!(status("gpus=4"), 2);
 }

@@ -1,40 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The options for scripts, and the manual's scripts that use them.
+//! The options for scripts, and the scripts that use them.
 
 use crate::boards::{gpu_of, in_domain, nic_of};
 use crate::record;
 use crate::tree::{stdout, Tree, PROGRAM};
 use std::fs;
-use std::process::Command;
+use std::process::{Command, Output};
 
-/// Runs one of the manual's own scripts, with a stand-in for `scontrol`.
-fn run_the_manuals(number: usize, host: &Tree) -> String {
-    let manual = include_str!("../../../../Documentation/monitoring.md");
-    let script = manual
-        .split("```sh\n")
-        .nth(1 + number)
-        .unwrap()
-        .split("```")
-        .next()
-        .unwrap();
+/// Runs `script` in the host's root, with stand-ins for the installed program and for `scontrol`.
+fn run_script(script: &str, host: &Tree, node: &str) -> Output {
     let stand_ins = format!(
-        "rs_peermem() {{ {PROGRAM} \"$@\" --root .; }}; scontrol() {{ printf '%s\\n' \"$@\"; }}\n"
+        r#"rs_peermem() {{ {PROGRAM} "$@" --root .; }}
+        scontrol() {{ if [ $1 = show ]; then printf %s "$NODE"; else echo scontrol "$@"; fi; }}
+        "#
     );
     let script = script
-        .replace("rs-peermem ", "rs_peermem ")
+        .replace("/usr/bin/rs-peermem ", "rs-peermem ")
+        .replace("(rs-peermem ", "(rs_peermem ")
+        .replace(" rs-peermem ", " rs_peermem ")
         .replace("/var/lib/prometheus/node-exporter", "etc");
-    let output = Command::new("sh")
+    let mut shell = Command::new("sh");
+    shell
         .args(["-c", &(stand_ins + &script)])
-        .env("SLURMD_NODENAME", "node7")
-        .current_dir(host.root())
-        .output()
-        .unwrap();
-    assert!(
-        output.status.success() && output.stderr.is_empty(),
-        "{output:?}"
-    );
-    stdout(&record::add(&["the manual's script"], output))
+        .current_dir(host.root());
+    record::add(
+        &["the script, on", node],
+        shell
+            .envs([("SLURMD_NODENAME", "node7"), ("NODE", node)])
+            .output()
+            .unwrap(),
+    )
+}
+
+/// What the health check does to a node for which `scontrol show node` has these lines.
+fn health_check(host: &Tree, state: &str, reason: Option<&str>) -> String {
+    let script = include_str!("../../../../packaging/monitoring/slurm-health-check");
+    let reason = reason.map_or(String::new(), |reason| {
+        format!("   Reason={reason} [root@2026]\n")
+    });
+    let said = stdout(&run_script(
+        script,
+        host,
+        &format!("   State={state} ThreadsPerCore=1\n{reason}"),
+    ));
+    said.split_whitespace()
+        .find_map(|word| word.strip_prefix("State="))
+        .unwrap_or("nothing")
+        .into()
 }
 
 fn with_an_unsupported_nic(host: Tree) -> Tree {
@@ -46,7 +59,7 @@ fn with_an_unsupported_nic(host: Tree) -> Tree {
 fn the_slurm_check_drains_a_node_with_its_true_root_cause() {
     record!();
     let sound = || with_an_unsupported_nic(Tree::healthy().with_pairs(2));
-    assert_eq!(run_the_manuals(0, &sound()), "");
+    assert_eq!(health_check(&sound(), "IDLE", None), "nothing");
 
     let (lost_a_gpu, is_dead) = (sound(), sound());
     lost_a_gpu.unbind(&gpu_of(1));
@@ -54,13 +67,33 @@ fn the_slurm_check_drains_a_node_with_its_true_root_cause() {
     ["mlx5_0", "mlx5_1"]
         .into_iter()
         .for_each(|nic| is_dead.take_down(nic));
-    for host in [
-        lost_a_gpu,
-        is_dead,
-        with_an_unsupported_nic(Tree::idle()),
-        with_an_unsupported_nic(Tree::debian()),
+    for host in [lost_a_gpu, is_dead] {
+        assert_eq!(health_check(&host, "MIXED", None), "DRAIN");
+    }
+}
+
+#[test]
+fn the_slurm_check_changes_only_its_own_reason_and_only_if_it_could_tell() {
+    record!();
+    let (sound, dead, unknown) = (Tree::healthy(), Tree::healthy(), Tree::healthy());
+    dead.take_down("mlx5_0");
+    unknown.spoil("sys/class/infiniband");
+    let ours = Some("rs-peermem: no-live-port: no port for GPU traffic is active: mlx5_0");
+    for (host, state, reason, action) in [
+        (&unknown, "IDLE", None, "nothing"),
+        (&unknown, "IDLE+DRAIN", ours, "nothing"),
+        (&dead, "IDLE+DRAIN", Some("fan 3"), "nothing"),
+        (&dead, "IDLE+DRAIN", ours, "nothing"),
+        (&dead, "IDLE+DRAIN", Some("rs-peermem: no-gpu"), "DRAIN"),
+        (&sound, "IDLE+DRAIN", Some("fan 3"), "nothing"),
+        (&sound, "DOWN+DRAIN", ours, "nothing"),
+        (&sound, "IDLE+DRAIN", ours, "RESUME"),
     ] {
-        run_the_manuals(0, &host);
+        assert_eq!(
+            health_check(host, state, reason),
+            action,
+            "{state} {reason:?}"
+        );
     }
 }
 
@@ -70,7 +103,16 @@ fn the_script_for_node_exporter_writes_both_commands_metrics() {
     let host = Tree::idle().with_pairs(3);
     host.take_down("mlx5_1");
     host.take_down("mlx5_2");
-    run_the_manuals(1, &host);
+    let manual = include_str!("../../../../Documentation/monitoring.md");
+    let script = manual
+        .split("```")
+        .find(|block| block.contains("--prometheus;"))
+        .unwrap();
+    assert!(
+        run_script(script.trim_start_matches("sh"), &host, "any node")
+            .status
+            .success()
+    );
     let file = fs::read_to_string(host.path("etc/rs_peermem.prom")).unwrap();
     let printed = ["status", "doctor"].map(|it| stdout(&host.run(&[it, "--prometheus"])));
     assert_eq!(file, printed.concat());

@@ -40,7 +40,7 @@ impl Drop for Record {
     }
 }
 
-/// Adds a command to the record. Temporary directories are written as `TMP`.
+/// Adds a command to the record. Temporary directories are written as `TMP`, and times as `TIME`.
 pub fn add(arguments: &[&str], output: Output) -> Output {
     let [stdout, stderr] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
     let text = format!(
@@ -48,6 +48,13 @@ pub fn add(arguments: &[&str], output: Output) -> Output {
         arguments.join(" "),
         output.status
     );
+    let is_a_time = |word: &str| humantime::parse_rfc3339(word.trim_end_matches('.')).is_ok();
+    let words = text
+        .split_inclusive([' ', '"', '\n'])
+        .map(|word| word.split_at(word.len() - 1));
+    let text: String = words
+        .flat_map(|(word, end)| [if is_a_time(word) { "TIME" } else { word }, end])
+        .collect();
     let prefix = std::env::temp_dir().join(".tmp");
     let mut parts = text.split(prefix.to_str().unwrap());
     TEXT.with_borrow_mut(|all| {

@@ -65,4 +65,16 @@ fn two_results_are_shown_side_by_side_and_a_regression_fails() {
     assert_eq!(compare(&result("rs_peermem", "passed", 21)), 0);
     assert_eq!(compare(&result("rs_peermem", "failed", 0)), 1);
     assert_eq!(compare("{}"), 2);
+    assert_eq!(compare(&result("rs_peermem", "passed", 9)), 1);
+    assert_eq!(
+        compare(&result("rs_peermem", "passed", 20).replace("900", "43200")),
+        1
+    );
+    assert_eq!(
+        compare(&result("rs_peermem", "passed", 1).replace("4096", "64")),
+        2
+    );
+    assert_eq!(compare(&result("rs_peermem", "skipped", 0)), 1);
+    dir.write("before", &result("nvidia_peermem", "skipped", 0));
+    assert_eq!(compare(&result("rs_peermem", "skipped", 0)), 2);
 }

@@ -92,6 +92,10 @@ fn nothing_that_identifies_a_host_or_a_user_is_recorded() {
         "pid=31337 uid=1000 comm=secret-job\n",
     );
     host.load("secret_module", "-", "");
+    host.write(
+        "proc/driver/nvidia/params",
+        "DeviceFileUID: 31337\nTemporaryFilePath: \"/secret\"\nExcludedGpus: \"GPU-5ecre7\"\n",
+    );
 
     let text = contents(&host);
     assert_says(&text, &["mlx5_0", "NVIDIA H100", GPU]);
@@ -115,6 +119,21 @@ fn a_snapshot_overwrites_nothing() {
         &fs::read_to_string(host.path("etc/os-release")).unwrap(),
         &["ID=debian"],
     );
+}
+
+#[test]
+fn a_snapshot_that_cannot_be_finished_leaves_no_file() {
+    let (host, dir) = (Tree::healthy(), tempfile::tempdir().unwrap());
+    let script = r#"ulimit -f 0; exec "$0" snapshot --root "$1""#;
+    let mut command = Command::new("sh");
+    let output = command
+        .args(["-c", script, PROGRAM])
+        .arg(host.root())
+        .current_dir(&dir)
+        .output()
+        .unwrap();
+    assert_eq!(output.status.code(), Some(2), "{output:?}");
+    assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
 }
 
 #[test]

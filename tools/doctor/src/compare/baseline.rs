@@ -5,16 +5,18 @@
 use super::fact::{DeviceName, Fact};
 use super::profile::{Difference, Profile};
 use crate::code::{Code, Finding};
-use crate::ignore::Ignored;
+use crate::ignore::Ignore;
+use anyhow::{ensure, Result};
 use rs_peermem_host::facts::Facts;
 
-/// One finding for each difference, but for the findings that are `ignored`.
-pub fn deviations(facts: &Facts, baseline: &Facts, ignored: &Ignored) -> Vec<Finding> {
-    let standard = Profile::of(baseline).as_standard();
-    let mut differences = Profile::of(facts).differences(&standard);
-    differences.retain(
-        |difference| !matches!(difference.fact, Fact::Finding(code) if ignored.has_code(code)),
+/// One finding for each difference.
+pub fn deviations(facts: &Facts, baseline: &Facts, ignore: &Ignore) -> Result<Vec<Finding>> {
+    ensure!(
+        facts.lists_its_devices(),
+        "--baseline cannot be checked, since the host's devices cannot be listed"
     );
+    let standard = Profile::of(baseline, None, ignore).as_standard();
+    let differences = Profile::of(facts, Some(baseline), ignore).differences(&standard);
     let finding = |Difference { fact, value, usual }| {
         let mut finding = Finding::error(
             Code::DiffersFromBaseline,
@@ -35,5 +37,5 @@ pub fn deviations(facts: &Facts, baseline: &Facts, ignored: &Ignored) -> Vec<Fin
         });
         finding
     };
-    differences.into_iter().map(finding).collect()
+    Ok(differences.into_iter().map(finding).collect())
 }

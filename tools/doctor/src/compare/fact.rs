@@ -3,7 +3,7 @@
 //! The facts by which nodes are compared, and their values.
 
 use crate::code::Code;
-use rs_peermem_host::{gigabits, version_numbers};
+use rs_peermem_host::{bytes, gigabits, version_numbers};
 use std::fmt;
 
 /// A GPU by its number in the order of addresses, or a NIC by its name.
@@ -22,6 +22,9 @@ pub enum Fact {
     Module,
     Backend,
     Clients,
+    Pins,
+    ClientParameter(String),
+    DriverParameter(String),
     Gpus,
     Nics,
     Finding(Code),
@@ -31,9 +34,11 @@ pub enum Fact {
 #[derive(Clone, Copy, Eq, Hash, PartialEq)]
 pub enum DeviceFact {
     Presence,
+    Name,
     Model,
     Driver,
     Firmware,
+    Bar1,
     PcieWidth,
     PcieSpeed,
     PcieErrors,
@@ -50,6 +55,7 @@ pub enum Value {
     /// A version or a name.
     Text(String),
     Count(usize),
+    Bytes(u64),
     Present(bool),
     /// The driver that a GPU is bound to.
     Driver(Option<String>),
@@ -72,12 +78,27 @@ impl Value {
         matches!(self, Self::Given(false)) || matches!(self, Self::Errors(high) if high.is_empty())
     }
 
-    /// Of values that are equally common, the greatest by this is taken for the usual one.
-    pub fn preference(&self) -> (bool, Vec<u64>) {
+    /// Of one fact's values, a greater one is sounder. `None` if none is better than another.
+    pub fn soundness(&self) -> Option<u64> {
+        Some(match self {
+            Self::NotLoaded | Self::Text(_) | Self::Count(_) => return None,
+            Self::Bytes(bytes) => *bytes,
+            Self::Lanes(more) | Self::Megatransfers(more) | Self::Megabits(more) => (*more).into(),
+            Self::Present(is_sound)
+            | Self::PortState {
+                is_active: is_sound,
+                ..
+            } => (*is_sound).into(),
+            Self::Driver(driver) => (driver.as_deref() == Some("nvidia")).into(),
+            Self::Errors(_) | Self::Given(_) => self.is_clear().into(),
+        })
+    }
+
+    /// Of versions that are equally common, the highest is taken for the usual one.
+    pub fn version(&self) -> Vec<u64> {
         match self {
-            Self::Text(version) => (false, version_numbers(version)),
-            Self::Driver(driver) => (driver.as_deref() == Some("nvidia"), Vec::new()),
-            _ => (self.is_clear(), Vec::new()),
+            Self::Text(version) => version_numbers(version),
+            _ => Vec::new(),
         }
     }
 }
@@ -101,6 +122,9 @@ impl fmt::Display for Fact {
             Self::Module => "rs_peermem",
             Self::Backend => "rs_peermem backend",
             Self::Clients => "peer-memory client",
+            Self::Pins => "kinds of pin",
+            Self::ClientParameter(name) => name,
+            Self::DriverParameter(name) => return write!(f, "NVreg_{name}"),
             Self::Gpus => "GPUs",
             Self::Nics => "NICs",
             Self::Finding(code) => return write!(f, "finding {}", code.name()),
@@ -109,11 +133,27 @@ impl fmt::Display for Fact {
     }
 }
 
+impl Fact {
+    pub fn device(&self) -> Option<&DeviceName> {
+        match self {
+            Self::Device(name, _) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// Whether a node that has it loaded is sounder than one that has not.
+    pub fn is_needed_module(&self) -> bool {
+        matches!(self, Self::GpuDriver | Self::Clients)
+    }
+}
+
 /// What follows the device's name.
 impl fmt::Display for DeviceFact {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Presence => Ok(()),
+            Self::Name => write!(f, " name"),
+            Self::Bar1 => write!(f, " BAR1"),
             Self::Model => write!(f, " model"),
             Self::Driver => write!(f, " driver"),
             Self::Firmware => write!(f, " firmware"),
@@ -134,6 +174,7 @@ impl fmt::Display for Value {
             Self::NotLoaded => f.write_str("not loaded"),
             Self::Text(text) | Self::PortState { name: text, .. } => f.write_str(text),
             Self::Count(count) => write!(f, "{count}"),
+            Self::Bytes(count) => f.write_str(&bytes(*count)),
             Self::Present(is_present) => {
                 f.write_str(if *is_present { "present" } else { "missing" })
             }

@@ -5,29 +5,28 @@
 use super::profile::Profile;
 use crate::root;
 use anyhow::{Context, Result};
+use rs_peermem_host::facts::Facts;
 use rs_peermem_host::file_name;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
 const DEFAULT_NAME: &str = "rs-peermem-snapshot";
-/// Of directories below one that is given. This also ends a loop of links.
-const MAX_DEPTH: usize = 3;
+/// Of directories below one that is given.
+const MAX_DEPTH: usize = 8;
 
 pub struct Node {
     pub name: String,
     pub profile: Result<Profile>,
 }
 
-pub fn nodes(paths: &[PathBuf]) -> Result<Vec<Node>> {
-    let mut files = Vec::new();
+pub fn nodes(paths: &[PathBuf], profile: &(dyn Fn(&Facts) -> Profile + Sync)) -> Result<Vec<Node>> {
+    let (mut files, mut seen) = (Vec::new(), BTreeSet::new());
     for path in paths {
         path.metadata()
             .with_context(|| format!("cannot read {}", path.display()))?;
-        find(path, MAX_DEPTH, &mut files);
+        find(path, MAX_DEPTH, &mut seen, &mut files);
     }
-    let mut seen = BTreeSet::new();
-    files.retain(|file| seen.insert(file.canonicalize().unwrap_or(file.clone())));
     let mut uses: BTreeMap<String, usize> = BTreeMap::new();
     files
         .iter()
@@ -37,7 +36,7 @@ pub fn nodes(paths: &[PathBuf]) -> Result<Vec<Node>> {
         name: Some(node_name(path))
             .filter(|name| uses[name] == 1)
             .unwrap_or(path.display().to_string()),
-        profile: root::facts_of(path).map(|facts| Profile::of(&facts)),
+        profile: root::comparable_facts_of(path).map(|facts| profile(&facts)),
     };
     let cores = thread::available_parallelism().map_or(1, usize::from);
     Ok(thread::scope(|scope| {
@@ -52,22 +51,27 @@ pub fn nodes(paths: &[PathBuf]) -> Result<Vec<Node>> {
     }))
 }
 
-/// A directory that cannot be listed is kept, so that it is reported.
-fn find(path: &Path, depth: usize, files: &mut Vec<PathBuf>) {
+/// A directory that is empty, too deep or unreadable is kept, so that it is reported.
+fn find(path: &Path, depth: usize, seen: &mut BTreeSet<PathBuf>, files: &mut Vec<PathBuf>) {
+    if !seen.insert(path.canonicalize().unwrap_or(path.into())) {
+        return;
+    }
     let is_one_node = path.join("facts.json").exists() || path.join("proc").exists();
     let entries = fs::read_dir(path)
-        .ok()
-        .filter(|_| !is_one_node && depth > 0);
-    let Some(entries) = entries else {
-        return files.push(path.into());
-    };
-    let mut entries: Vec<PathBuf> = entries.flatten().map(|entry| entry.path()).collect();
-    entries.sort();
-    for entry in entries
-        .iter()
+        .into_iter()
+        .flatten()
+        .flatten()
+        .take_while(|_| !is_one_node && depth > 0);
+    let mut entries: Vec<PathBuf> = entries
+        .map(|entry| entry.path())
         .filter(|entry| !file_name(entry).starts_with('.'))
-    {
-        find(entry, depth - 1, files);
+        .collect();
+    entries.sort();
+    if entries.is_empty() {
+        files.push(path.into());
+    }
+    for entry in entries {
+        find(&entry, depth - 1, seen, files);
     }
 }
 

@@ -6,18 +6,21 @@ pub mod baseline;
 pub mod fact;
 mod load;
 mod profile;
+mod standard;
 mod types;
 
 pub use profile::Difference;
 
-use crate::topology::most_common;
+use crate::code::Code;
+use crate::ignore::Ignore;
 use anyhow::{ensure, Result};
-use fact::{Fact, Value};
-use profile::{Profile, Standard};
+use profile::Profile;
 use rs_peermem_host::facts::Facts;
 use serde::Serialize;
-use std::collections::HashMap;
 use std::path::PathBuf;
+
+/// These describe a sound choice of software, and matter only on a node that differs in them.
+const NO_FAULTS_IN_COMMON: [Code; 2] = [Code::DmaBufOnly, Code::MemoryPeersAbsent];
 
 #[derive(Serialize)]
 pub struct Damaged {
@@ -34,6 +37,14 @@ pub struct Type {
     pub nodes: Vec<String>,
 }
 
+/// A warning or an error of the doctor's that every node of some types has.
+#[derive(Serialize)]
+pub struct Common {
+    pub code: &'static str,
+    pub summary: String,
+    pub nodes: Vec<String>,
+}
+
 #[derive(Default)]
 pub struct Comparison {
     /// Those that could be read.
@@ -42,16 +53,26 @@ pub struct Comparison {
     pub outliers: Vec<(String, Difference)>,
     pub damaged: Vec<Damaged>,
     pub types: Vec<Type>,
+    pub common: Vec<Common>,
+    /// The nodes whose snapshots say when they were taken, the oldest first.
+    pub taken_at: Vec<(u64, String)>,
+    /// Some node had a baseline or a like node.
+    has_compared: bool,
 }
 
 impl Comparison {
     /// Compares the snapshots under `paths` with `baseline`, or else each with those of its type.
-    pub fn of(paths: &[PathBuf], baseline: Option<&Facts>) -> Result<Self> {
-        let (mut comparison, baseline) = (Self::default(), baseline.map(Profile::of));
+    pub fn of(paths: &[PathBuf], baseline: Option<&Facts>, ignore: &Ignore) -> Result<Self> {
+        let nodes = load::nodes(paths, &|facts| Profile::of(facts, baseline, ignore))?;
+        let baseline = baseline.map(|facts| Profile::of(facts, None, ignore));
+        let mut comparison = Self::default();
         let (mut names, mut profiles) = (Vec::new(), Vec::new());
-        for node in load::nodes(paths)? {
+        for node in nodes {
             match node.profile {
                 Ok(profile) => {
+                    comparison
+                        .taken_at
+                        .extend(profile.taken_at.map(|time| (time, node.name.clone())));
                     names.push(node.name);
                     profiles.push(profile);
                 }
@@ -62,6 +83,7 @@ impl Comparison {
             }
         }
         comparison.nodes = profiles.len();
+        comparison.taken_at.sort();
         let first_reason = comparison
             .damaged
             .first()
@@ -76,11 +98,12 @@ impl Comparison {
             Some(_) => vec![(0..profiles.len()).collect()],
             None => types::group(&profiles),
         };
+        let has_any_gpu = profiles.iter().any(|profile| profile.gpus.1 > 0);
         for group in groups {
             let members: Vec<&Profile> = group.iter().map(|index| &profiles[*index]).collect();
             let standard = baseline
                 .as_ref()
-                .map_or_else(|| majority(&members), Profile::as_standard);
+                .map_or_else(|| standard::of(&members), Profile::as_standard);
             for index in &group {
                 let differences = profiles[*index].differences(&standard).into_iter();
                 comparison
@@ -88,30 +111,52 @@ impl Comparison {
                     .extend(differences.map(|difference| (names[*index].clone(), difference)));
             }
             let typical = baseline.as_ref().unwrap_or(members[0]);
+            let nodes: Vec<String> = group.iter().map(|index| names[*index].clone()).collect();
+            // A baseline is known to be good, and a login node needs no route.
+            if baseline.is_none() && (typical.gpus.1 > 0 || !has_any_gpu) {
+                comparison.add_common(&members, &nodes);
+            }
+            comparison.has_compared |= baseline.is_some() || members.len() > 1;
             comparison.types.push(Type {
                 gpus: typical.gpus.1,
                 gpu_model: typical.model.clone(),
                 nics: typical.nics.1,
-                nodes: group.iter().map(|index| names[*index].clone()).collect(),
+                nodes,
             });
         }
         Ok(comparison)
     }
-}
 
-fn majority(members: &[&Profile]) -> Standard {
-    let layouts = members.iter().map(|profile| profile.layout());
-    let (_, layout) = most_common(layouts.map(|layout| (layout.len(), layout))).unwrap_or_default();
-    let mut votes: HashMap<Fact, HashMap<Value, usize>> = HashMap::new();
-    for (fact, value) in members.iter().flat_map(|profile| profile.facts(&layout)) {
-        *votes.entry(fact).or_default().entry(value).or_default() += 1;
+    fn add_common(&mut self, members: &[&Profile], nodes: &[String]) {
+        for (code, summary) in &members[0].faults {
+            if NO_FAULTS_IN_COMMON.contains(code)
+                || members
+                    .iter()
+                    .any(|member| !member.faults.contains_key(code))
+            {
+                continue;
+            }
+            match self
+                .common
+                .iter_mut()
+                .find(|known| known.code == code.name())
+            {
+                Some(known) => known.nodes.extend_from_slice(nodes),
+                None => self.common.push(Common {
+                    code: code.name(),
+                    summary: summary.clone(),
+                    nodes: nodes.into(),
+                }),
+            }
+        }
     }
-    let winners = votes.into_iter().filter_map(|(fact, votes)| {
-        let rank = |(value, count): &(Value, usize)| (*count, value.preference(), value.clone());
-        Some((fact, votes.into_iter().max_by_key(rank)?.0))
-    });
-    Standard {
-        values: winners.collect(),
-        layout,
+
+    /// Whether all is well. `None` if no fault was found, and not all of `expected_nodes` were
+    /// compared.
+    pub fn verdict(&self, expected_nodes: Option<usize>) -> Option<bool> {
+        let is_well = self.outliers.is_empty() && self.common.is_empty();
+        let is_complete =
+            self.has_compared && self.damaged.is_empty() && Some(self.nodes) >= expected_nodes;
+        (is_complete || !is_well).then_some(is_well)
     }
 }

@@ -8,6 +8,7 @@
 use super::fact::{DeviceFact, DeviceName, Fact, Value};
 use crate::code::Code;
 use crate::diagnosis::{Demands, Diagnosis};
+use crate::ignore::{self, Ignore, Ignored};
 use crate::topology::{most_common, Topology};
 use rs_peermem_host::facts::{Facts, PciDevice, RdmaDevice};
 use rs_peermem_host::Severity;
@@ -35,9 +36,14 @@ pub struct Profile {
     pub gpus: (Option<u32>, usize),
     pub nics: (Option<u32>, usize),
     pub model: Option<String>,
+    /// How many cards are some GPU's own, and have an RDMA device.
+    pub own_cards: usize,
+    pub has_gpu_driver: bool,
+    pub taken_at: Option<u64>,
+    /// The doctor's warnings and errors, each with its summary.
+    pub faults: BTreeMap<Code, String>,
     /// By PCI address.
     devices: BTreeMap<String, Device>,
-    knows_its_devices: bool,
     host: Vec<(Fact, Value)>,
 }
 
@@ -58,8 +64,10 @@ pub struct Difference {
 }
 
 impl Profile {
-    pub fn of(facts: &Facts) -> Self {
-        let topology = Topology::of(facts);
+    /// Leaves out what `ignore` names. Both facts must list their devices.
+    pub fn of(facts: &Facts, baseline: Option<&Facts>, ignore: &Ignore) -> Self {
+        let ignored = ignore.on(facts, baseline, None);
+        let topology = Topology::with_spares(facts, &ignored.devices);
         let mut devices = BTreeMap::new();
         for (index, gpu) in topology.gpus.iter().enumerate() {
             devices.insert(gpu.address.clone(), gpu_device(&topology, index, gpu));
@@ -75,17 +83,26 @@ impl Profile {
                 .or_insert_with(|| nic_device(&topology, nic, device));
         }
 
-        let (gpus, knows_its_devices) = (
-            topology.gpus.len(),
-            facts.pci.is_some() && facts.rdma.is_some(),
-        );
+        devices.retain(|address, _| !ignored.has_device(address));
+
+        let gpus = topology.gpus.len();
+        let is_a_gpu = |device: &&Device| matches!(device.name, DeviceName::Gpu(_));
+        let compared_gpus = devices.values().filter(is_a_gpu).count();
         let counts = [
-            (Fact::Gpus, facts.pci.as_ref().map(|_| Value::Count(gpus))),
-            (
-                Fact::Nics,
-                knows_its_devices.then(|| Value::Count(devices.len().saturating_sub(gpus))),
-            ),
+            (Fact::Gpus, Value::Count(compared_gpus)),
+            (Fact::Nics, Value::Count(devices.len() - compared_gpus)),
         ];
+        let faults = faults(&topology, ignored);
+        let release = facts.recorded_by.as_deref().unwrap_or_default();
+        let codes = Code::ALL
+            .iter()
+            .filter(|code| !SHOWN_BY_FACTS.contains(code) && code.is_seen_by(release));
+        let findings = codes.map(|code| {
+            (
+                Fact::Finding(*code),
+                Value::Given(faults.contains_key(code)),
+            )
+        });
         Self {
             gpus: (most_common(topology.gpus.iter().map(|gpu| gpu.id)), gpus),
             nics: (
@@ -93,11 +110,23 @@ impl Profile {
                 topology.cards.len(),
             ),
             model: topology.gpus.iter().find_map(|gpu| gpu.model.clone()),
+            own_cards: topology
+                .cards_in_use()
+                .filter(|card| !card.rdma.is_empty())
+                .count(),
+            has_gpu_driver: facts.running.driver_version.is_some()
+                || facts
+                    .installed
+                    .kernels
+                    .iter()
+                    .any(|kernel| kernel.has_gpu_driver),
+            taken_at: facts.taken_at,
             host: software(facts)
-                .chain(known(counts))
-                .chain(findings(&topology))
+                .chain(parameters(facts))
+                .chain(counts)
+                .chain(findings)
                 .collect(),
-            knows_its_devices,
+            faults,
             devices,
         }
     }
@@ -107,6 +136,13 @@ impl Profile {
         devices
             .map(|(address, device)| (address.clone(), device.name.clone()))
             .collect()
+    }
+
+    /// Whether it is what would be left of `other` after a loss.
+    pub fn is_part_of(&self, other: &Self) -> bool {
+        self.devices
+            .keys()
+            .all(|address| other.devices.contains_key(address))
     }
 
     /// A lost device shifts the names of those after it. So if this node's addresses are among
@@ -133,9 +169,20 @@ impl Profile {
                 own.map(|(fact, value)| (Fact::Device((*name).clone(), *fact), value.clone())),
             );
         }
+        // After a loss the other NICs' names may have shifted, which is no second fault.
+        let has_all = devices.len() >= usual.len();
+        let nics = devices
+            .iter()
+            .filter(|(name, _)| has_all && matches!(name, DeviceName::Nic(_)));
+        facts.extend(nics.map(|(name, device)| {
+            (
+                Fact::Device((*name).clone(), DeviceFact::Name),
+                Value::Text(device.name.to_string()),
+            )
+        }));
         let names: HashSet<&DeviceName> = devices.iter().map(|(name, _)| *name).collect();
-        for name in usual.values().filter(|_| self.knows_its_devices) {
-            let is_present = devices.len() >= usual.len() || names.contains(name);
+        for name in usual.values() {
+            let is_present = has_all || names.contains(name);
             facts.push((
                 Fact::Device(name.clone(), DeviceFact::Presence),
                 Value::Present(is_present),
@@ -218,19 +265,47 @@ fn software(facts: &Facts) -> impl Iterator<Item = (Fact, Value)> {
     ])
 }
 
-fn findings(topology: &Topology<'_>) -> impl Iterator<Item = (Fact, Value)> {
-    let mut findings = Diagnosis::of(topology, Demands::default()).findings;
-    findings.retain(|finding| finding.severity > Severity::Info);
-    let release = topology.facts.recorded_by.clone().unwrap_or_default();
-    let codes = Code::ALL
+fn parameters(facts: &Facts) -> impl Iterator<Item = (Fact, Value)> + '_ {
+    let running = &facts.running;
+    let pins = running
+        .rs_peermem
+        .as_ref()
+        .and_then(|module| text(&module.pins));
+    let of_client = running
+        .client_parameters
         .iter()
-        .filter(move |code| !SHOWN_BY_FACTS.contains(code) && code.is_seen_by(&release));
-    codes.map(move |code| {
-        (
-            Fact::Finding(*code),
-            Value::Given(findings.iter().any(|finding| finding.code == *code)),
-        )
-    })
+        .map(|(name, value)| (Fact::ClientParameter(name.clone()), value));
+    let of_driver = running
+        .driver_parameters
+        .iter()
+        .map(|(name, value)| (Fact::DriverParameter(name.clone()), value));
+    known([(Fact::Pins, pins)]).chain(
+        of_client
+            .chain(of_driver)
+            .map(|(fact, value)| (fact, Value::Text(value.clone()))),
+    )
+}
+
+fn faults(topology: &Topology<'_>, mut ignored: Ignored) -> BTreeMap<Code, String> {
+    // This finding follows from the loss of a NIC, and names only the GPU.
+    let is_a_gpu = |device: &ignore::Device| matches!(device, ignore::Device::Gpu(_));
+    ignored
+        .codes
+        .extend((!ignored.absent.iter().all(is_a_gpu)).then_some(Code::FarNic));
+    let findings = Diagnosis::of(
+        topology,
+        Demands {
+            ignored,
+            ..Demands::default()
+        },
+    )
+    .findings;
+    let faults = findings
+        .into_iter()
+        .filter(|finding| finding.severity > Severity::Info);
+    faults
+        .map(|finding| (finding.code, finding.summary))
+        .collect()
 }
 
 /// Sound nodes have different counts, so only the kinds of error that are frequent are named.
@@ -281,6 +356,7 @@ fn gpu_device(topology: &Topology<'_>, index: usize, gpu: &PciDevice) -> Device 
     let own = [
         (DeviceFact::Model, text(&gpu.model)),
         (DeviceFact::Driver, Some(Value::Driver(gpu.driver.clone()))),
+        (DeviceFact::Bar1, gpu.bar1_bytes.map(Value::Bytes)),
     ];
     Device {
         name: DeviceName::Gpu(index),

@@ -1,70 +1,78 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! Sorts nodes into hardware types. A node that has lost a device stays with its type.
+//! Sorts nodes into hardware types. A node that has lost devices stays with its type.
 
 use super::profile::Profile;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-/// The model and the number of the GPUs, and of the NICs.
-type Shape = ((Option<u32>, usize), (Option<u32>, usize));
+/// Fewer nodes than this, with a part of another type's devices, have more likely lost the rest.
+const SMALLEST_TYPE: usize = 3;
 
 /// The indices of the nodes of each type, the largest type first.
 pub fn group(profiles: &[Profile]) -> Vec<Vec<usize>> {
-    let mut shapes: BTreeMap<Shape, Vec<usize>> = BTreeMap::new();
+    let mut shapes: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     for (index, profile) in profiles.iter().enumerate() {
         shapes
             .entry((profile.gpus, profile.nics))
             .or_default()
             .push(index);
     }
-    let mut shapes: Vec<(Shape, Vec<usize>)> = shapes.into_iter().collect();
-    shapes.sort_by_key(|((gpus, nics), nodes)| Reverse((gpus.1 > 0, nodes.len(), gpus.1, nics.1)));
+    let mut shapes: Vec<Vec<usize>> = shapes.into_values().collect();
+    shapes.sort_by_key(|nodes| {
+        let first = &profiles[nodes[0]];
+        Reverse((first.gpus.1, nodes.len(), first.nics.1))
+    });
 
-    let mut types: Vec<(Shape, Vec<usize>)> = Vec::new();
-    for (shape, nodes) in shapes {
+    let mut types: Vec<Vec<usize>> = Vec::new();
+    for nodes in shapes {
+        let alike: Vec<&Profile> = nodes.iter().map(|index| &profiles[*index]).collect();
         let homes = types
             .iter_mut()
-            .filter(|(usual, members)| is_a_variant(shape, nodes.len(), *usual, members.len()));
-        // Devices get lost more often than they get added.
-        let gap = |((gpus, nics), _): &&mut (Shape, _)| {
-            let (own_gpus, own_nics) = shape;
+            .filter(|members| are_faulty_ones_of(&alike, &profiles[members[0]], members.len()));
+        let gap = |members: &&mut Vec<usize>| {
+            let (own, usual) = (alike[0], &profiles[members[0]]);
             (
-                nics.0 != own_nics.0,
-                gpus.1 < own_gpus.1,
-                gpus.1.abs_diff(own_gpus.1) + nics.1.abs_diff(own_nics.1),
+                own.nics.0 != usual.nics.0,
+                own.gpus.1.abs_diff(usual.gpus.1) + own.nics.1.abs_diff(usual.nics.1),
             )
         };
         match homes.min_by_key(gap) {
-            Some((_, members)) => members.extend(nodes),
-            None => types.push((shape, nodes)),
+            Some(members) => members.extend(nodes),
+            None => types.push(nodes),
         }
     }
-    types.into_iter().map(|(_, nodes)| nodes).collect()
+    types.sort_by_key(|nodes| Reverse((profiles[nodes[0]].gpus.1 > 0, nodes.len())));
+    types
 }
 
-/// Whether `count` nodes of `shape` are faulty ones of a type that has `members` of shape `usual`.
-fn is_a_variant(shape: Shape, count: usize, usual: Shape, members: usize) -> bool {
-    let ((gpus, nics), (usual_gpus, usual_nics)) = (shape, usual);
+/// Whether nodes with equal numbers of devices belong to the type that has `members` like `usual`.
+fn are_faulty_ones_of(nodes: &[&Profile], usual: &Profile, members: usize) -> bool {
+    let (count, Profile { gpus, nics, .. }) = (nodes.len(), nodes[0]);
+    // The nodes of a type have their devices in the same slots.
+    let look_like_losses = nodes.iter().all(|node| node.is_part_of(usual))
+        && (count < SMALLEST_TYPE || nodes.iter().any(|node| !node.is_part_of(nodes[0])));
     if gpus.1 == 0 {
-        return nics == usual_nics || count == 1 && usual_gpus.1 == 0;
+        let has_remains = nics.1 > 0 || nodes[0].has_gpu_driver;
+        return *nics == usual.nics
+            || count == 1 && usual.gpus.1 == 0
+            || look_like_losses && has_remains;
     }
-    if gpus.0 != usual_gpus.0 {
+    if gpus.0 != usual.gpus.0 {
         return false;
     }
-    if count == 1 || nics.1 == 0 {
+    if count == 1 || nics.1 == 0 || look_like_losses {
         return true;
     }
     // Servers of one GPU model come with half or twice as many devices, and a fault takes a few.
     let is_other_size = |own: usize, usual: usize| own.max(usual) >= 2 * own.min(usual);
-    let is_numerous = count >= 3 && 4 * count >= members;
     let is_a_type = match (
-        is_other_size(gpus.1, usual_gpus.1),
-        is_other_size(nics.1, usual_nics.1),
+        is_other_size(gpus.1, usual.gpus.1),
+        is_other_size(nics.1, usual.nics.1),
     ) {
         (true, true) => true,
         (false, false) => false,
-        _ => is_numerous,
+        _ => count >= SMALLEST_TYPE && 4 * count >= members,
     };
-    !is_a_type && nics.0 == usual_nics.0
+    !is_a_type && nics.0 == usual.nics.0
 }

@@ -60,7 +60,6 @@ fn is_impersonal(name: &str) -> bool {
             .all(is_short)
 }
 
-/// The same facts give the same bytes.
 fn pack(facts: &Facts) -> Result<Vec<u8>> {
     let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::best()));
     for (path, text) in [
@@ -70,7 +69,7 @@ fn pack(facts: &Facts) -> Result<Vec<u8>> {
         let (mut header, text) = (tar::Header::new_ustar(), text + "\n");
         header.set_size(text.len() as u64);
         header.set_mode(0o644);
-        header.set_mtime(0);
+        header.set_mtime(facts.taken_at.unwrap_or(0));
         archive.append_data(&mut header, path, text.as_bytes())?;
     }
     Ok(archive.into_inner()?.finish()?)

@@ -14,7 +14,6 @@ mod rdma;
 mod roce;
 mod running;
 mod signature;
-
 mod system;
 mod vpd;
 
@@ -31,12 +30,15 @@ use crate::distro::Distro;
 use crate::driver_packages::DriverPackages;
 use crate::Host;
 use serde::{Deserialize, Serialize};
+use std::time::UNIX_EPOCH;
 
 #[derive(Default, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Facts {
     /// The version of `rs-peermem` that read the host. 0.1.0 did not record it.
     pub recorded_by: Option<String>,
+    /// In seconds since 1970. Recorded from 0.3.0 on.
+    pub taken_at: Option<u64>,
     pub system: System,
     /// The GPUs, the NICs that do RDMA, and the bridges above them.
     pub pci: Option<Vec<PciDevice>>,
@@ -74,6 +76,7 @@ impl Facts {
         }
         Self {
             recorded_by: Some(env!("CARGO_PKG_VERSION").into()),
+            taken_at: UNIX_EPOCH.elapsed().ok().map(|time| time.as_secs()),
             system,
             pci,
             rdma,
@@ -96,6 +99,10 @@ impl Facts {
                 port.roce.take_if(|roce| roce.gid.is_none());
             }
         }
+    }
+
+    pub fn lists_its_devices(&self) -> bool {
+        self.pci.is_some() && self.rdma.is_some()
     }
 
     pub fn devices(&self) -> impl Iterator<Item = &PciDevice> {

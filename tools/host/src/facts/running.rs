@@ -10,6 +10,7 @@ use crate::peer_core::PEER_SYMBOLS;
 use crate::sysfs::{exists, value};
 use crate::Host;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 const OF_INTEREST: [&str; 13] = [
     "bnxt_re",
@@ -60,6 +61,10 @@ pub struct Running {
     pub driver_has_nv_p2p: Option<bool>,
     /// `NVreg_DmaRemapPeerMmio` is 0, so the driver maps no BAR in the IOMMU.
     pub driver_skips_iommu: bool,
+    /// Those that cannot name a device, a user or a path.
+    pub driver_parameters: BTreeMap<String, String>,
+    /// Of rs_peermem, or else of nvidia-peermem.
+    pub client_parameters: BTreeMap<String, String>,
 }
 
 impl Running {
@@ -109,6 +114,11 @@ impl Running {
             driver_skips_iommu: parameters
                 .as_ref()
                 .is_some_and(DriverParameters::skips_iommu),
+            driver_parameters: parameters
+                .as_ref()
+                .map(DriverParameters::impersonal)
+                .unwrap_or_default(),
+            client_parameters: Clients::of(host).parameters(host),
             driver_has_nv_p2p: exporters(GET_PAGES)
                 .filter(|_| lists_driver)
                 .map(|modules| !modules.is_empty()),

@@ -4,6 +4,7 @@
 
 use crate::channel::{self, Channel};
 use anyhow::{anyhow, ensure, Context, Result};
+use rs_peermem_host::node_list;
 use serde::Serialize;
 use std::env;
 use std::net::{SocketAddr, ToSocketAddrs};
@@ -20,9 +21,8 @@ pub struct Job {
     /// Of this node.
     pub index: usize,
     pub token: String,
-    first_port: u16,
+    pub first_port: u16,
 }
-
 impl Job {
     pub fn from_environment(first_port: u16) -> Result<Self> {
         let variable = |name: &str| {
@@ -31,8 +31,8 @@ impl Job {
                 .with_context(|| format!("{name} is not set; start this with srun"))
         };
         let list = variable("SLURM_STEP_NODELIST")?;
-        let nodes = hostlist_parser::parse(&list)
-            .map_err(|_| anyhow!("cannot read the node list {list}"))?;
+        let nodes = node_list::expand(&list)
+            .map_err(|reason| anyhow!("cannot read the node list {list}: {reason}"))?;
         let tasks = variable("SLURM_STEP_NUM_TASKS")?;
         ensure!(
             tasks == nodes.len().to_string(),

@@ -13,6 +13,8 @@ pub struct Results {
     pub alone: Run,
     /// By the partner's index.
     pub with: Vec<(usize, Run)>,
+    /// The partners that it did not meet, which shows nothing of either.
+    pub missed: Vec<usize>,
 }
 
 /// A node, and one of its NICs or else all of it.
@@ -105,7 +107,10 @@ fn failures(node: usize, partner: Option<usize>, run: &Run) -> Vec<Failure<'_>> 
             reason: format!("{} {}", test.route.name(), test.result()),
         })
         .collect();
-    let is_idle = partner.is_some() && failures.is_empty() && !run.has_moved_gpu_data();
+    let is_idle = partner.is_some()
+        && failures.is_empty()
+        && !run.has_moved_gpu_data()
+        && run.obstacle().is_none();
     let why_idle = || {
         let last = run
             .tests
@@ -167,6 +172,7 @@ mod tests {
                 nic: nic.into(),
                 port: 1,
                 link_layer: String::new(),
+                gpu_lacks_gpudirect: false,
             };
             let mut test = Test::new(end.clone(), Some(end), Registration::Cuda);
             if !fails(node, partner, nic) && !fails(partner, node, nic) {
@@ -180,6 +186,7 @@ mod tests {
         };
         let results = |node| Results {
             alone: Run::default(),
+            missed: Vec::new(),
             with: (0..4)
                 .filter(|other| *other != node)
                 .map(|other| (other, run(node, other)))

@@ -2,21 +2,16 @@
 
 //! The agent's HTTP endpoint: `/readyz` and `/metrics`. No request changes anything.
 
-use crate::command;
+use super::metrics::Metrics;
 use rs_peermem_host::Diagnostic;
 use std::io::{self, Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
-use std::thread;
 use std::time::{Duration, Instant};
 
 const MAX_REQUEST_BYTES: usize = 8192;
 /// For a whole request, and again for its answer.
 const TIME_LIMIT: Duration = Duration::from_secs(2);
-/// So that slow clients and a slow scrape leave one for the kubelet's probe.
-const WORKERS: usize = 4;
-/// However often they are asked for, the metrics are read no more often than this.
-const METRICS_LIFE: Duration = Duration::from_secs(10);
 
 /// What the agent is doing. An error means that the module is not loaded.
 #[derive(Clone)]
@@ -39,16 +34,12 @@ impl Readiness {
 }
 
 struct Server {
-    listener: TcpListener,
     readiness: Readiness,
-    metrics: Mutex<Option<(Instant, Result<String, String>)>>,
+    metrics: Metrics,
 }
 
 pub fn serve(port: u16) -> Result<Readiness, Diagnostic> {
-    let addresses: [SocketAddr; 2] = [
-        (Ipv6Addr::UNSPECIFIED, port).into(),
-        (Ipv4Addr::UNSPECIFIED, port).into(),
-    ];
+    let addresses = rs_peermem_server::any_address(port);
     let listener = TcpListener::bind(&addresses[..]).map_err(|error| {
         Diagnostic::new(
             format!("cannot listen on port {port}"),
@@ -57,31 +48,22 @@ pub fn serve(port: u16) -> Result<Readiness, Diagnostic> {
         )
     })?;
     let readiness = Readiness::starting();
-    start(listener, &readiness);
+    start(listener, &readiness, Metrics::of_this_node());
     Ok(readiness)
 }
 
-fn start(listener: TcpListener, readiness: &Readiness) {
-    let server = Arc::new(Server {
-        listener,
+fn start(listener: TcpListener, readiness: &Readiness, metrics: Metrics) {
+    let server = Server {
         readiness: readiness.clone(),
-        metrics: Mutex::new(None),
-    });
-    for server in vec![server; WORKERS] {
-        // A client that fails concerns nobody else.
-        thread::spawn(move || {
-            server
-                .listener
-                .incoming()
-                .flatten()
-                .for_each(|stream| drop(server.answer(stream)))
-        });
-    }
+        metrics,
+    };
+    // A client that fails concerns nobody else.
+    rs_peermem_server::serve(listener, move |stream| drop(server.answer(stream)));
 }
 
 impl Server {
-    fn answer(&self, mut stream: TcpStream) -> io::Result<()> {
-        let request = read_request(&mut stream)?;
+    fn answer(&self, mut stream: &TcpStream) -> io::Result<()> {
+        let request = read_request(stream)?;
         let result = match request
             .as_ref()
             .map(|(method, path)| (&**method, path.split('?').next()))
@@ -89,7 +71,7 @@ impl Server {
             Some(("GET", Some("/readyz"))) => {
                 Ok(self.readiness.0.lock().expect("no holder panics").clone())
             }
-            Some(("GET", Some("/metrics"))) => Ok(self.metrics()),
+            Some(("GET", Some("/metrics"))) => Ok(self.metrics.get()),
             Some(("GET", _)) => Err("404 Not Found"),
             Some(_) => Err("405 Method Not Allowed"),
             None => Err("400 Bad Request"),
@@ -108,39 +90,10 @@ impl Server {
         );
         stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").as_bytes())
     }
-
-    fn metrics(&self) -> Result<String, String> {
-        // If a read hangs, the scrapes that wait for it must leave the probe a worker.
-        let deadline = Instant::now() + TIME_LIMIT;
-        let mut cached = loop {
-            match self.metrics.try_lock() {
-                Ok(cached) => break cached,
-                Err(_) if Instant::now() < deadline => thread::sleep(TIME_LIMIT / 100),
-                Err(_) => return Err("an earlier scrape is still reading the metrics".into()),
-            }
-        };
-        cached.take_if(|(read_at, _)| read_at.elapsed() > METRICS_LIFE);
-        let read = || {
-            let commands = [
-                &["status", "--prometheus"][..],
-                &["doctor", "--prometheus", "--for-node"],
-            ];
-            let texts = commands
-                .iter()
-                .map(|arguments| command::run(&command::rs_peermem(), arguments));
-            (
-                Instant::now(),
-                texts
-                    .collect::<Result<_, _>>()
-                    .map_err(|lines| lines.join("\n")),
-            )
-        };
-        cached.get_or_insert_with(read).1.clone()
-    }
 }
 
 /// The method and the path. `None` if the request is malformed or too long.
-fn read_request(stream: &mut TcpStream) -> io::Result<Option<(String, String)>> {
+fn read_request(mut stream: &TcpStream) -> io::Result<Option<(String, String)>> {
     let (mut bytes, mut len, deadline) = ([0; MAX_REQUEST_BYTES], 0, Instant::now() + TIME_LIMIT);
     loop {
         // This fails once no time is left.
@@ -174,7 +127,7 @@ mod tests {
             let listener = TcpListener::bind("127.0.0.1:0").unwrap();
             let mut stream = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
             stream.write_all(request.as_bytes()).unwrap();
-            start(listener, &readiness);
+            start(listener, &readiness, Metrics::of_this_node());
             io::read_to_string(stream).unwrap()
         };
         let endless = format!("GET /{}", "x".repeat(MAX_REQUEST_BYTES - 5));
@@ -193,5 +146,42 @@ mod tests {
         readiness.set(Ok("loaded".into()));
         let answer = ask("GET /readyz?verbose HTTP/1.0\r\n\r\n");
         assert!(answer.starts_with("HTTP/1.1 200") && answer.ends_with("\r\nloaded\n"));
+    }
+
+    #[test]
+    fn the_probe_is_answered_while_scrapes_hang_and_clients_idle() {
+        let (release, released) = std::sync::mpsc::channel::<()>();
+        let released = Mutex::new(released);
+        let hang = move || {
+            released
+                .lock()
+                .unwrap()
+                .recv()
+                .map(|()| "up 1".into())
+                .map_err(|error| error.to_string())
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let send = |request: &str| {
+            let mut stream = TcpStream::connect(address).unwrap();
+            stream.write_all(request.as_bytes()).unwrap();
+            stream
+        };
+        let scrape = send("GET /metrics HTTP/1.1\r\n\r\n");
+        let _others = ["", "GET /metrics HTTP/1.1\r\n\r\n"]
+            .repeat(8)
+            .into_iter()
+            .map(send)
+            .collect::<Vec<_>>();
+        let probe = send("GET /readyz HTTP/1.1\r\n\r\n");
+        start(
+            listener,
+            &Readiness::starting(),
+            Metrics::new(hang, Duration::from_secs(3600)),
+        );
+
+        assert!(io::read_to_string(probe).unwrap().ends_with("starting\n"));
+        release.send(()).unwrap();
+        assert!(io::read_to_string(scrape).unwrap().ends_with("up 1\n"));
     }
 }

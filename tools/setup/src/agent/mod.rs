@@ -6,6 +6,7 @@
 //! before they replace either. So the agent has only to load it again when both are ready.
 
 mod endpoint;
+mod metrics;
 mod module;
 mod options;
 

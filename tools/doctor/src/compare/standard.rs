@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+
+//! What the nodes of a type should be like, if no baseline says so.
+
+use super::fact::{DeviceFact, Fact, Value};
+use super::profile::{Layout, Profile, Standard};
+use std::collections::{BTreeMap, HashMap};
+
+/// Where one value is sounder than another, the soundest that any node has. Elsewhere the
+/// commonest.
+pub fn of(members: &[&Profile]) -> Standard {
+    let (layout, complete) = fullest_layout(members);
+    let mut models = Ballot::default();
+    for profile in members {
+        models.add(
+            profile
+                .facts(&layout)
+                .into_iter()
+                .filter(|(fact, _)| matches!(fact, Fact::Device(_, DeviceFact::Model))),
+        );
+    }
+    let models = models.winners();
+
+    let mut ballot = Ballot::default();
+    for profile in members {
+        let facts = profile.facts(&layout);
+        let is_odd =
+            |(fact, value): &&(Fact, Value)| models.get(fact).is_some_and(|usual| usual != value);
+        // One newer and faster card does not make all the others slow.
+        let odd_devices: Vec<_> = facts
+            .iter()
+            .filter(is_odd)
+            .filter_map(|(fact, _)| fact.device().cloned())
+            .collect();
+        ballot.add(
+            facts
+                .into_iter()
+                .filter(|(fact, _)| fact.device().is_none_or(|name| !odd_devices.contains(name))),
+        );
+    }
+    let mut values = ballot.winners();
+    let counts = complete
+        .into_iter()
+        .flat_map(|profile| profile.facts(&layout));
+    values.extend(counts.filter(|(fact, _)| matches!(fact, Fact::Gpus | Fact::Nics)));
+    Standard { layout, values }
+}
+
+/// The commonest of those with the most GPUs and the most NICs for them, and a node that has it. A
+/// further NIC belongs to it if more than a few nodes have one.
+fn fullest_layout<'a>(members: &[&'a Profile]) -> (Layout, Option<&'a Profile>) {
+    let mut layouts: BTreeMap<Layout, (usize, &Profile)> = BTreeMap::new();
+    let mut sizes: HashMap<usize, usize> = HashMap::new();
+    for profile in members {
+        let layout = profile.layout();
+        *sizes.entry(layout.len()).or_default() += 1;
+        layouts.entry(layout).or_insert((0, profile)).0 += 1;
+    }
+    let fullest = layouts
+        .into_iter()
+        .max_by_key(|(layout, (nodes, profile))| {
+            let size = layout.len();
+            let is_widespread = sizes[&size] > 1 && 4 * sizes[&size] >= members.len();
+            (
+                profile.gpus.1,
+                profile.own_cards,
+                is_widespread.then_some(size),
+                *nodes,
+                size,
+            )
+        });
+    let (layout, profile) = fullest
+        .map(|(layout, (_, profile))| (layout, profile))
+        .unzip();
+    (layout.unwrap_or_default(), profile)
+}
+
+/// How many nodes have each value of each fact.
+#[derive(Default)]
+struct Ballot(HashMap<Fact, HashMap<Value, usize>>);
+
+impl Ballot {
+    fn add(&mut self, facts: impl Iterator<Item = (Fact, Value)>) {
+        for (fact, value) in facts {
+            *self.0.entry(fact).or_default().entry(value).or_default() += 1;
+        }
+    }
+
+    fn winners(self) -> HashMap<Fact, Value> {
+        let winner = |(fact, votes): (Fact, HashMap<Value, usize>)| {
+            let rank = |(value, count): &(Value, usize)| {
+                let is_lacking = fact.is_needed_module() && *value == Value::NotLoaded;
+                (
+                    !is_lacking,
+                    value.soundness(),
+                    *count,
+                    value.version(),
+                    value.clone(),
+                )
+            };
+            let (value, _) = votes.into_iter().max_by_key(rank)?;
+            Some((fact, value))
+        };
+        self.0.into_iter().filter_map(winner).collect()
+    }
+}

@@ -29,8 +29,12 @@ install -D -m 644 %{SOURCE0} %{buildroot}/lib/modules/@RELEASE@/extra/rs_peermem
 %post
 depmod -a @RELEASE@ || :
 
+%posttrans
+/usr/libexec/rs-peermem/link-loader || :
+
 %postun
 depmod -a @RELEASE@ || :
+/usr/libexec/rs-peermem/link-loader || :
 
 %files
 /lib/modules/@RELEASE@/extra/rs_peermem.ko

@@ -33,8 +33,7 @@ Requires:       kmod
 
 %description
 Lets RDMA network cards read and write GPU memory, in place of NVIDIA's own
-module. This package has the programs, the library, and what loads the module
-at boot.
+module. This package has the programs and the library, and loads nothing.
 
 %package dkms
 Summary:        Source of the kernel module for GPUDirect RDMA
@@ -50,8 +49,8 @@ Requires:       rust-src
 %endif
 
 %description dkms
-Builds the module for each kernel, and builds it again whenever the GPU driver
-or OFED changes.
+Builds the module for each kernel, builds it again whenever the GPU driver or
+OFED changes, and loads it at boot.
 
 %prep
 %setup -q
@@ -69,6 +68,12 @@ make install DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{_libdir}
 chmod 755 %{buildroot}%{_libdir}/rs-peermem/*.so
 %{__strip} %{buildroot}%{_bindir}/rs-peermem
 %{__strip} %{buildroot}%{_libdir}/rs-peermem/*.so %{buildroot}%{libexec}/*
+
+%preun
+[ "$1" != 0 ] || %{libexec}/link-loader remove || :
+
+%posttrans
+%{libexec}/link-loader || :
 
 %preun dkms
 %{setup_program} remove || :
@@ -89,6 +94,7 @@ chmod 755 %{buildroot}%{_libdir}/rs-peermem/*.so
 %{_sysconfdir}/enroot/hooks.d/60-rs-peermem.sh
 %dir %{libexec}
 %{setup_program}
+%{libexec}/link-loader
 %{libexec}/slurm-health-check
 %{_bindir}/rs-peermem
 %{_datadir}/rs-peermem
@@ -98,9 +104,6 @@ chmod 755 %{buildroot}%{_libdir}/rs-peermem/*.so
 %{_mandir}/man1/rs-peermem*.1*
 %{_includedir}/rs_peermem.h
 %{_libdir}/rs-peermem
-%{_exec_prefix}/lib/modprobe.d/00-rs-peermem.conf
-%{_exec_prefix}/lib/systemd/system/rs-peermem.service
-%{_exec_prefix}/lib/systemd/system/multi-user.target.wants/rs-peermem.service
 
 %files dkms
 %config(noreplace) %{_sysconfdir}/rs-peermem.conf
@@ -108,6 +111,11 @@ chmod 755 %{buildroot}%{_libdir}/rs-peermem/*.so
 %{_sysconfdir}/kernel/postinst.d/rs-peermem
 %{libexec}/conftest
 %{_exec_prefix}/lib/kernel/install.d/45-rs-peermem.install
+%{_exec_prefix}/lib/modprobe.d/00-rs-peermem.conf
+%{_exec_prefix}/lib/nvidia/pre-unload
+%{_exec_prefix}/lib/systemd/system/rs-peermem.service
+%{_exec_prefix}/lib/systemd/system/multi-user.target.wants/rs-peermem.service
+%{_exec_prefix}/lib/udev/rules.d/90-rs-peermem.rules
 %{_usrsrc}/%{name}-%{version}
 
 %changelog

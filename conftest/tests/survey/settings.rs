@@ -3,7 +3,8 @@
 //! `/etc/rs-peermem.conf`.
 
 use crate::fake_host::assert_says;
-use rs_peermem_host::settings::Settings;
+use rs_peermem_host::settings::{Client, Settings};
+use rs_peermem_host::Host;
 
 #[test]
 fn settings_may_be_written_as_shell_or_make_and_saved_by_any_editor() {
@@ -12,6 +13,9 @@ fn settings_may_be_written_as_shell_or_make_and_saved_by_any_editor() {
         "\u{feff}DROP_IN=no\r\n\r\nOFED_DIR=/opt/ofed#1/$KVER",
         "# Why\rDROP_IN = no # because\r\tOFED_DIR := /opt/ofed#1/$(KVER) \r",
         "drop_in=False\nOfed_Dir=/opt/ofed#1/$KVER\n",
+        "OFED_DIR=/opt/ofed#1/$KVER DROP_IN=no # both\n",
+        "export RUSTC= OFED_DIR='/opt/ofed#1/$KVER'; export drop_in = no;\n",
+        "DROP_IN=no\nDROP_IN ?= yes\nOFED_DIR?=/opt/ofed#1/$KVER\n",
         "DROP_IN=yes\nexport DROP_IN='no'\nOFED_DIR=\"/opt/ofed#1/${KVER}\" # here\nRUSTC= # \
          none\n",
     ] {
@@ -29,6 +33,9 @@ fn a_mistake_in_the_settings_is_named_with_its_line() {
         ("DROPIN=no", "BACKEND, DROP_IN"),
         ("KVER=6.1", "use one of"),
         ("DROP_IN=maybe", "yes, no"),
+        ("KDIR=/a KDRI=/b", "use one of"),
+        ("KDIR='/a' b", "NAME=value"),
+        ("CLIENT=mellanox", "rs_peermem, nvidia-peermem"),
         (
             "KDIR=/lib/modules/$KVERSION/build",
             "only ${KVER} is replaced",
@@ -55,6 +62,24 @@ fn the_settings_that_are_shipped_change_nothing_and_their_examples_are_valid() {
     let examples = shipped.lines().filter(|line| !line.starts_with("# "));
     let examples: Vec<&str> = examples.map(|line| line.trim_start_matches('#')).collect();
     assert!(variables(&examples.join("\n")).len() > 9);
+}
+
+#[test]
+fn the_choice_of_client_survives_a_mistake_in_another_setting() {
+    let root = tempfile::tempdir().unwrap();
+    std::fs::create_dir(root.path().join("etc")).unwrap();
+    for (text, client) in [
+        ("# CLIENT=nvidia-peermem\n", Some(Client::Ours)),
+        (
+            "BACKEND=both\r\nclient = NVIDIA_peermem # until Monday\r\n",
+            Some(Client::Nvidias),
+        ),
+        ("CLIENT=nvidia\nCLIENT=rs-peermem\n", Some(Client::Ours)),
+        ("CLIENT=nvida\n", None),
+    ] {
+        std::fs::write(root.path().join("etc/rs-peermem.conf"), text).unwrap();
+        assert_eq!(Client::of(&Host::new(root.path())).ok(), client, "{text}");
+    }
 }
 
 #[test]

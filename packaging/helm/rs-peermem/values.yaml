@@ -43,7 +43,7 @@ tolerations:
     operator: Exists
     effect: NoSchedule
 priorityClassName: ""
-# An existing account, for clusters that admit privileged pods by account, as OpenShift does.
+# An existing account, for clusters that admit privileged pods by account.
 serviceAccountName: default
 resources:
   requests:

@@ -90,7 +90,7 @@ pub static GROUPS: &[Group] = &[
     in_cell("applications", &[], "program_ucx"),
     in_cell("podman", &[Perftest, Tools], "program_podman"),
     in_cell("slurm", &[Tools], "slurm_selftest"),
-    in_cell("kubernetes", &[Perftest], "kubernetes_operators"),
+    in_cell("kubernetes", &[Perftest], "kubernetes_kubelet"),
 ];
 
 /// These scenarios do not run over the real driver. They have the double falsify a result, or

@@ -142,7 +142,7 @@ fn add_modules(sh: &Shell, host: &Host, userland: Userland) -> Result<()> {
     let nic = host.kernel.rxe.iter().flat_map(|_| ["dummy", "rdma_rxe"]);
     let file_systems = match userland {
         Userland::Minimal => &[][..],
-        Userland::Debian => &["virtio_pci", "9pnet_virtio", "9p", "overlay"],
+        Userland::Debian => &["virtio_pci", "9pnet_virtio", "9p", "overlay", "veth"],
     };
     let needs = run(cmd!(
         sh,

@@ -125,6 +125,16 @@ fn the_debs_need_no_rust_and_lintian_finds_no_error() -> Result<()> {
             !needs.contains("rust") && !needs.contains("bindgen"),
             "{needs}"
         );
+        let (files, is_the_modules) = (
+            run(cmd!(sh, "dpkg-deb --contents {deb}"))?,
+            needs.contains("dkms"),
+        );
+        for dir in ["modprobe.d", "systemd", "udev"] {
+            ensure!(
+                files.contains(&format!("./usr/lib/{dir}/")) == is_the_modules,
+                "{files}"
+            );
+        }
     }
     run(cmd!(sh, "lintian --fail-on error {debs...}")).map(drop)
 }

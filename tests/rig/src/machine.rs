@@ -123,7 +123,7 @@ impl Machine {
         let counts = self.checks == COUNTS;
         let (each, memory) = match (host.spec.debug || counts, self.userland) {
             (true, _) => (STRESS_SECONDS, "4G"),
-            (false, Userland::Debian) => (APPLICATION_SECONDS, "3G"),
+            (false, Userland::Debian) => (APPLICATION_SECONDS, "6G"),
             (false, Userland::Minimal) => (SCENARIO_SECONDS, "1G"),
         };
         let mut qemu_arguments = Vec::new();

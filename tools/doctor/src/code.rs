@@ -20,6 +20,7 @@ pub enum Code {
     DeviceLost,
     DiffersFromBaseline,
     DmaBufOnly,
+    FallbackClient,
     FarNic,
     FirmwareDiffers,
     GpuUnsupported,
@@ -79,6 +80,7 @@ impl Code {
         let is_from_0_3 = matches!(
             self,
             DeviceLost
+                | FallbackClient
                 | KexecHandover
                 | LibraryMissing
                 | MtuDiffers

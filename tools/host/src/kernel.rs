@@ -94,6 +94,14 @@ impl Kernel {
         programs
     }
 
+    /// The programs of the gcc-toolset that has the kernel's version of gcc, if that is installed.
+    /// Oracle builds UEK with one, and the system's older gcc does not know that kernel's flags.
+    pub fn gcc_toolset(&self, host: &Host) -> Option<PathBuf> {
+        let major = self.value("GCC_VERSION")?.parse::<u32>().ok()? / 10_000;
+        let dir = PathBuf::from(format!("/opt/rh/gcc-toolset-{major}/root/usr/bin"));
+        host.is_file(dir.join("gcc")).then_some(dir)
+    }
+
     /// What Kbuild needs, to use the kind of compiler that built the kernel. The user's own
     /// variables come first.
     pub fn toolchain(&self) -> Vec<String> {

@@ -30,7 +30,7 @@ impl Modules {
     }
 
     /// Goes by depmod's index for the kernel's own modules, of which there are thousands.
-    pub(crate) fn indexed(host: &Host, release: &str) -> Self {
+    pub fn indexed(host: &Host, release: &str) -> Self {
         Self::indexed_at(host, Self::parent(host).join(release))
     }
 
@@ -110,7 +110,7 @@ impl Modules {
         files.filter(move |file| module_name(file).is_some_and(|name| test(&name)))
     }
 
-    pub(crate) fn lists(&self, test: impl Fn(&str) -> bool) -> bool {
+    pub fn lists(&self, test: impl Fn(&str) -> bool) -> bool {
         self.listed(test).next().is_some()
     }
 
@@ -144,8 +144,12 @@ pub fn module_name(file: &Path) -> Option<String> {
 
 /// Whether modprobe's `name` is a client of the peer-memory core. Amazon's `efa_nv_peermem` is not.
 pub fn is_peer_client(name: &str) -> bool {
-    let of_nvidia = name.strip_suffix("_peermem").is_some_and(is_gpu_driver);
-    of_nvidia || ["rs_peermem", "nv_peer_mem"].contains(&name)
+    is_nvidias_client(name) || ["rs_peermem", "nv_peer_mem"].contains(&name)
+}
+
+/// By its own name, or by one of Debian's.
+pub fn is_nvidias_client(name: &str) -> bool {
+    name.strip_suffix("_peermem").is_some_and(is_gpu_driver)
 }
 
 /// Debian adds the flavour and the branch to the name, as in `nvidia_current_open` and

@@ -100,7 +100,7 @@ impl Options {
 }
 
 /// The meaning of `value` among `choices`, of which the first is the default.
-fn choose<T: Copy, const N: usize>(
+pub(crate) fn choose<T: Copy, const N: usize>(
     name: &str,
     value: Option<OsString>,
     choices: [(&str, T); N],

@@ -79,6 +79,14 @@ impl Trust<'_> {
             .map_or(Ok(()), |prefix| self.check_libraries(prefix))
     }
 
+    /// The same for a directory with a C compiler and its binutils, and for what those run.
+    pub fn check_c_toolchain(&self, bin: &Path) -> Result<(), Diagnostic> {
+        let prefix = bin.parent().unwrap_or(bin);
+        self.check_tree("the C compiler", bin)?;
+        self.check_tree("the C compiler", &prefix.join("libexec"))?;
+        self.check_libraries(prefix)
+    }
+
     /// The same for all that a compiler loads or compiles from its `sysroot`.
     pub fn check_sysroot(&self, sysroot: &Path) -> Result<(), Diagnostic> {
         self.check_libraries(sysroot)?;

@@ -124,10 +124,16 @@ impl<'a> Build<'a> {
         let jobs = thread::available_parallelism().map_or(1, usize::from);
         let status = command::new("make", flags)
             .arg(format!("-j{jobs}"))
+            // Kbuild overrides a `CC` that is only in the environment.
+            .args(
+                self.variables
+                    .get("CC")
+                    .map(|compiler| format!("CC={compiler}")),
+            )
             .current_dir(dir)
             .env_clear()
             .envs(&self.variables)
-            .env("PATH", SYSTEM_PATH)
+            .env("PATH", self.search_path())
             .env("CONFTEST", this.with_file_name("conftest"))
             // A kernel's hook may have debconf on its standard output.
             .stdout(io::stderr())
@@ -140,12 +146,37 @@ impl<'a> Build<'a> {
         status.success().then_some(()).ok_or_else(failure)
     }
 
+    /// Where the C compiler and its binutils are, if they are not the system's.
+    fn toolchain_dir(&self) -> Option<PathBuf> {
+        let dir = match self.variables.get("CC") {
+            Some(compiler) => Path::new(compiler).parent().map(Into::into),
+            None => self.survey.kernel.gcc_toolset(self.host),
+        };
+        dir.filter(|dir| {
+            dir.is_absolute() && env::split_paths(SYSTEM_PATH).all(|known| known != *dir)
+        })
+    }
+
+    fn search_path(&self) -> String {
+        self.toolchain_dir().map_or(SYSTEM_PATH.into(), |dir| {
+            format!("{}:{SYSTEM_PATH}", dir.display())
+        })
+    }
+
     /// Refuses anything that the build would run or compile, and that another user could change.
     /// conftest checks rustc and bindgen, if it needs them.
     fn check_inputs(&self) -> Result<(), Diagnostic> {
         let (trust, kernel) = (self.trust(), &self.survey.kernel);
-        for program in ["make".into()].into_iter().chain(kernel.programs()) {
-            let file = locate(self.host, SYSTEM_PATH.as_ref(), program.as_ref());
+        if let Some(dir) = self.toolchain_dir() {
+            trust.check_c_toolchain(&dir)?;
+        }
+        let given = self.variables.get("CC").cloned();
+        for program in ["make".into()]
+            .into_iter()
+            .chain(given)
+            .chain(kernel.programs())
+        {
+            let file = locate(self.host, self.search_path().as_ref(), program.as_ref());
             trust.check(&program, &file)?;
         }
         // Debian keeps most of them in a second directory.

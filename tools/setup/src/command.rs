@@ -11,6 +11,11 @@ pub fn new(program: &str, arguments: &[&str]) -> Command {
         .args(arguments)
         .env("PATH", SYSTEM_PATH)
         .env("LC_ALL", "C")
+        // On Ubuntu, DKMS may ask through debconf to enrol a key, and nobody would see the
+        // question.
+        .env("DEBIAN_FRONTEND", "noninteractive")
+        .env_remove("DEBIAN_HAS_FRONTEND")
+        .env_remove("DEBCONF_REDIR")
         .stdin(Stdio::null());
     command
 }

@@ -8,6 +8,7 @@
 
 use crate::build::{self, Build};
 use crate::command;
+use rs_peermem_host::distro::Distro;
 use rs_peermem_host::gpu_driver::GpuDriver;
 use rs_peermem_host::imports::Providers;
 use rs_peermem_host::module_file::ModuleFile;
@@ -37,7 +38,7 @@ pub enum Caller {
 }
 
 /// Whether there is a source for DKMS to build.
-pub fn is_installed(host: &Host) -> bool {
+fn is_installed(host: &Host) -> bool {
     host.is_file(format!("{SOURCE}/dkms.conf"))
 }
 
@@ -110,6 +111,13 @@ fn sync_kernel(host: &Host, settings: &Settings, release: &str) -> Result<(), Di
         Diagnostic::new("DKMS could not install the module", evidence, remedy)
     })?;
     eprintln!("rs_peermem: installed for kernel {release}");
+    if host.has_secure_boot() {
+        let enrol = Distro::of(host).enrol_dkms_key().to_shell();
+        eprintln!(
+            "rs_peermem: Secure Boot is on. Unless DKMS's key is enrolled, run this and reboot: \
+             {enrol}"
+        );
+    }
     Ok(())
 }
 

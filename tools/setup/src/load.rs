@@ -10,7 +10,9 @@ use crate::explain::{failed_unload, KernelLog};
 use crate::{command, module_options};
 use rs_peermem_host::clients::{Clients, NVIDIAS, OURS};
 use rs_peermem_host::modprobe::Rules;
+use rs_peermem_host::modules::{is_nvidias_client, Modules};
 use rs_peermem_host::operators::Operator;
+use rs_peermem_host::settings::{Client, SETTINGS_FILE};
 use rs_peermem_host::{Diagnostic, Host};
 use rs_peermem_uapi::proc::DIR as PROC;
 use std::env;
@@ -33,27 +35,87 @@ fn rules() -> Rules {
 
 /// [`load`], with the options that modprobe gave to the shell `pid`.
 pub fn load_for_rule(host: &Host, name: &str, pid: u32) -> Result<(), Diagnostic> {
-    let options = module_options::of_rule(host, pid, &rules(), name)?;
     load(
         host,
         name,
-        &options
-            .split_whitespace()
-            .map(String::from)
-            .collect::<Vec<_>>(),
+        &module_options::of_rule(host, pid, &rules(), name)?,
     )
 }
 
+/// A mistake in the setting is printed, and leaves the default.
+pub fn chosen_client(host: &Host) -> Client {
+    Client::of(host)
+        .inspect_err(|mistake| eprintln!("{mistake}"))
+        .unwrap_or(Client::Ours)
+}
+
+/// What `modprobe NAME OPTIONS` does. `options` override those in `modprobe.d`.
 pub fn load(host: &Host, name: &str, options: &[String]) -> Result<(), Diagnostic> {
     if env::var_os(IS_LOADING).is_some() {
         return Ok(());
     }
-    env::set_var(IS_LOADING, "1");
     let installed = installed_name();
-    let is_drop_in = installed.as_deref() == Some(NVIDIAS);
-    if name != OURS && !is_drop_in {
-        return run_shadowed_rule("install", name, options);
+    if chosen_client(host) == Client::Nvidias {
+        load_chosen_nvidias(host, options)
+    } else if name == OURS {
+        load_ours(host, installed, options)
+    } else if installed.as_deref() == Some(NVIDIAS) {
+        load_ours(host, installed, options).or_else(|refusal| fall_back(host, refusal, options))
+    } else {
+        load_nvidias(options)
     }
+}
+
+pub fn load_chosen_nvidias(host: &Host, options: &[String]) -> Result<(), Diagnostic> {
+    let choice = format!("CLIENT in {SETTINGS_FILE} selects NVIDIA's nvidia-peermem");
+    if Clients::of(host).ours.is_some() {
+        let remedy =
+            format!("when no job is using it, run: modprobe -r {OURS} && modprobe nvidia-peermem");
+        return Err(Diagnostic::new(
+            "rs_peermem is still loaded",
+            [choice],
+            remedy,
+        ));
+    }
+    eprintln!("rs_peermem: {choice}");
+    load_nvidias(options)
+}
+
+/// Loads NVIDIA's module in place of ours, which has given `refusal`. So a node never has less than
+/// it had before the installation.
+pub fn fall_back(host: &Host, refusal: Diagnostic, options: &[String]) -> Result<(), Diagnostic> {
+    if !Clients::of(host).others.is_empty() || !has_nvidias(host) {
+        return Err(refusal);
+    }
+    if load_nvidias(options).is_err() || Clients::of(host).others.is_empty() {
+        return Err(refusal.because("NVIDIA's nvidia-peermem does not load either"));
+    }
+    eprintln!("{refusal}\nrs_peermem: loaded NVIDIA's nvidia-peermem instead");
+    Ok(())
+}
+
+fn has_nvidias(host: &Host) -> bool {
+    host.running_kernel()
+        .is_ok_and(|release| Modules::indexed(host, &release).lists(is_nvidias_client))
+}
+
+fn load_nvidias(options: &[String]) -> Result<(), Diagnostic> {
+    env::set_var(IS_LOADING, "1");
+    let rules = rules();
+    let configured = rules
+        .all("options", NVIDIAS)
+        .flat_map(module_options::uncommented);
+    let all: Vec<String> = configured
+        .map(String::from)
+        .chain(options.iter().cloned())
+        .collect();
+    run_shadowed_rule("install", NVIDIAS, &all)
+}
+
+/// `installed` is from [`installed_name`].
+fn load_ours(host: &Host, installed: Option<String>, options: &[String]) -> Result<(), Diagnostic> {
+    env::set_var(IS_LOADING, "1");
+    let is_drop_in = installed.as_deref() == Some(NVIDIAS);
     let clients = Clients::of(host);
     if clients.ours.is_some() {
         return Ok(());
@@ -79,10 +141,10 @@ pub fn load(host: &Host, name: &str, options: &[String]) -> Result<(), Diagnosti
 
     // Those for NVIDIA's module first, by either of its names, so that the others can override.
     let rules = rules();
-    let inherited = rules.0.iter().filter(|rule| {
-        let is_nvidias = rule.module.starts_with("nvidia") && rule.module.ends_with("_peermem");
-        is_drop_in && rule.verb == "options" && is_nvidias
-    });
+    let inherited = rules
+        .0
+        .iter()
+        .filter(|rule| is_drop_in && rule.verb == "options" && is_nvidias_client(&rule.module));
     let mut arguments = vec!["--ignore-install", "--", OURS];
     let configured = inherited
         .map(|rule| &*rule.rest)
@@ -145,7 +207,7 @@ pub fn unload(host: &Host, name: &str) -> Result<(), Diagnostic> {
             .iter()
             .map(|(name, value)| format!("{name}={value}"))
             .collect();
-        if let Some(Err(refusal)) = loaded.map(|_| load(host, OURS, &options)) {
+        if let Some(Err(refusal)) = loaded.map(|_| load_ours(host, installed_name(), &options)) {
             eprintln!("{refusal}");
         }
     })

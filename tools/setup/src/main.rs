@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod boot;
 mod build;
 mod command;
 mod dkms;
@@ -14,15 +15,9 @@ mod module_options;
 
 use clap::Parser;
 use dkms::Caller;
-use rs_peermem_doctor::diagnosis::{Demands, Diagnosis};
-use rs_peermem_doctor::topology::Topology;
-use rs_peermem_host::facts::Facts;
-use rs_peermem_host::gpu_driver::{GpuDriver, NoDriver};
-use rs_peermem_host::modules::Modules;
-use rs_peermem_host::{Diagnostic, Host};
+use rs_peermem_host::Host;
 use rustix::fs::Mode;
 use std::process::ExitCode;
-use std::slice;
 
 /// Keeps rs_peermem built for every kernel, and loads it
 #[derive(Parser)]
@@ -40,7 +35,11 @@ enum Command {
     /// Remove all that DKMS has built
     Remove,
     /// Sync the running kernel, and load the module
-    Boot,
+    Boot {
+        /// Do nothing if a client is loaded; for the unit's reload
+        #[arg(long)]
+        again: bool,
+    },
     /// Keep the module loaded beside the Kubernetes Operators
     Agent(agent::Options),
     /// For modprobe's install rules
@@ -56,7 +55,13 @@ enum Command {
     /// For DKMS, before its build
     Prepare { release: String, kdir: String },
     /// For DKMS, as its build
-    Build { release: String, kdir: String },
+    Build {
+        release: String,
+        kdir: String,
+        /// What DKMS adds for a kernel that clang built. The build makes that choice itself
+        #[arg(value_name = "NAME=VALUE")]
+        variables: Vec<String>,
+    },
 }
 
 fn main() -> ExitCode {
@@ -72,7 +77,7 @@ fn main() -> ExitCode {
         Command::Sync { releases, .. } => dkms::sync(&host, Caller::User, &releases),
         Command::Remove => dkms::remove_all(&host),
         Command::Agent(options) => agent::run(&host, options),
-        Command::Boot => boot(&host),
+        Command::Boot { again } => boot::run(&host, again),
         Command::Load {
             name,
             options_of: Some(pid),
@@ -81,7 +86,7 @@ fn main() -> ExitCode {
         Command::Load { name, options, .. } => load::load(&host, &name, &options),
         Command::Unload { name } => load::unload(&host, &name),
         Command::Prepare { release, kdir } => dkms::prepare(&host, &release, &kdir),
-        Command::Build { release, kdir } => build::settings(&host).and_then(|settings| {
+        Command::Build { release, kdir, .. } => build::settings(&host).and_then(|settings| {
             build::Build::new(&host, &settings, &release, Some(&kdir))?.in_place()
         }),
     };
@@ -91,36 +96,5 @@ fn main() -> ExitCode {
             eprintln!("{refusal}");
             ExitCode::FAILURE
         }
-    }
-}
-
-/// The sync catches a provider that changed behind the package manager's back.
-fn boot(host: &Host) -> Result<(), Diagnostic> {
-    let release = host.running_kernel()?;
-    if let Err(refusal) = dkms::sync(host, Caller::Automatic, slice::from_ref(&release)) {
-        eprintln!("{refusal}");
-    }
-    if load::installed_name().is_none() {
-        if let Some(reason) = why_none_is_needed(host, &release) {
-            eprintln!("rs_peermem: {reason}, so there is nothing to load");
-            return Ok(());
-        }
-    }
-    load::load(host, "rs_peermem", &[]).inspect_err(|_| print_findings(host))
-}
-
-fn why_none_is_needed(host: &Host, release: &str) -> Option<&'static str> {
-    if !dkms::is_installed(host) {
-        return Some("only the tools are installed");
-    }
-    let driver = GpuDriver::find(host, &Modules::of(host, release), None);
-    matches!(driver, Err(NoDriver::LacksNvP2p(_))).then_some("the GPU driver has no nv-p2p")
-}
-
-/// For the journal.
-fn print_findings(host: &Host) {
-    let facts = Facts::gather(host);
-    for finding in Diagnosis::of(&Topology::of(&facts), Demands::default()).findings {
-        eprintln!("{}", finding.without_code());
     }
 }

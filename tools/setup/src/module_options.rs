@@ -17,15 +17,21 @@ pub fn uncommented(line: &str) -> impl Iterator<Item = &str> {
         .split_whitespace()
 }
 
-/// What modprobe gave the rule for `module`, which the shell `pid` is running: the configured
-/// options, and then those of its command line.
-pub fn of_rule(host: &Host, pid: u32, rules: &Rules, module: &str) -> Result<String, Diagnostic> {
+/// The options on the command line of the modprobe whose rule for `module` the shell `pid` is
+/// running. modprobe gives the rule the configured options first, and those are left out.
+pub fn of_rule(
+    host: &Host,
+    pid: u32,
+    rules: &Rules,
+    module: &str,
+) -> Result<Vec<String>, Diagnostic> {
     let command = processes::command_line(host, pid)?;
     let (_, pasted) = command.split_once(" #").unwrap_or_default();
     let pasted = pasted.trim_end_matches('\0').to_owned();
-    Ok(rules.all("options", module).fold(pasted, |pasted, line| {
-        pasted.replacen(line, &uncommented(line).collect::<Vec<_>>().join(" "), 1)
-    }))
+    let given = rules
+        .all("options", module)
+        .fold(pasted, |pasted, line| pasted.replacen(line, "", 1));
+    Ok(given.split_whitespace().map(Into::into).collect())
 }
 
 #[cfg(test)]
@@ -44,6 +50,6 @@ mod tests {
         .unwrap();
         let rules = Rules::parse("options m a=0 # MIG -> it's b=1\noptions m c=1#why\n");
         let options = of_rule(&Host::new(root.path()), 7, &rules, "m").unwrap();
-        assert_eq!(options.trim(), "a=0 c=1 d=1");
+        assert_eq!(options, ["d=1"]);
     }
 }

@@ -4,6 +4,7 @@
 //!
 //! Three machines run these: with the drop-in, with `DROP_IN=no`, and with the dma-buf backend.
 
+use super::preload::assert_says;
 use crate::cuda::GpuBuffer;
 use crate::harness::{command, setting};
 use crate::module::{self, PROC};
@@ -88,7 +89,8 @@ impl Drop for Installation {
         for (from, to) in self.moved.iter().rev() {
             fs::rename(to, from).unwrap();
         }
-        let restore = "busybox rm /etc/modprobe.d/*; depmod; rmmod nvidia_peermem || true";
+        let restore = "busybox rm -f /etc/modprobe.d/* /etc/rs-peermem.conf; depmod
+                       rmmod nvidia_peermem || true";
         sh(&format!("{restore}; modprobe nvidia-current-open")).unwrap();
     }
 }
@@ -177,6 +179,92 @@ scenarios!(
             assert_eq!(loaded(), Loaded::Ours);
             module::unload().unwrap();
         });
+    }
+
+    fn nvidias_module_is_loaded_if_ours_does_not_load() {
+        in_each_layout(|installation| {
+            // As if it were built for another kernel.
+            installation.rename("rs_peermem.ko", "rs_peermem.away");
+            let (own, away) = installation.moved.last().unwrap();
+            let mut bytes = fs::read(away).unwrap();
+            let magic = bytes
+                .windows(9)
+                .position(|word| word == b"vermagic=")
+                .unwrap();
+            let end = magic + bytes[magic..].iter().position(|byte| *byte == 0).unwrap();
+            bytes[magic + 9..end].fill(b'9');
+            fs::write(own, bytes).unwrap();
+            sh("depmod").unwrap();
+
+            assert_fails("modprobe rs_peermem", &["Exec format error"]);
+            assert_eq!(loaded(), Loaded::Neither);
+            let boot = format!("{SETUP} boot");
+            if !has_a_core() {
+                return assert_fails(&boot, &["Exec format error"]);
+            }
+            for load in &[&*boot, "modprobe nvidia-peermem"][..1 + usize::from(is_drop_in())] {
+                let said = sh(&format!("{load} 2>&1")).unwrap();
+                assert_says(
+                    &said,
+                    &[
+                        "Exec format error",
+                        "loaded NVIDIA's nvidia-peermem instead",
+                    ],
+                );
+                assert_eq!(loaded(), Loaded::Nvidias);
+                sh(&format!("{boot} --again; rmmod nvidia_peermem")).unwrap();
+            }
+        });
+    }
+
+    fn a_setting_selects_nvidias_module_by_every_way_of_loading() {
+        in_each_layout(|_| {
+            sh("modprobe rs_peermem").unwrap();
+            fs::write(
+                "/etc/rs-peermem.conf",
+                "BACKEND=typo\nclient=nvidia_peermem # for now\n",
+            )
+            .unwrap();
+            let boot = format!("{SETUP} boot");
+            assert_fails(&boot, &["still loaded", "modprobe -r rs_peermem"]);
+            sh("modprobe -r rs_peermem").unwrap();
+            if !has_a_core() {
+                return assert_fails(&boot, &["peermem not found"]);
+            }
+            for load in [&*boot, "modprobe nvidia-peermem", "modprobe rs_peermem"] {
+                sh(load).unwrap();
+                assert_eq!(loaded(), Loaded::Nvidias, "{load}");
+                sh("modprobe -r nvidia-peermem").unwrap();
+            }
+        });
+    }
+
+    fn options_under_both_names_give_the_same_by_either_name() {
+        in_each_layout(|_| {
+            let options = "options rs_peermem peerdirect_support=1\n\
+                           options nvidia-peermem peerdirect_support=0\n";
+            fs::write("/etc/modprobe.d/local.conf", options).unwrap();
+            for name in &["rs_peermem", "nvidia-peermem"][..1 + usize::from(is_drop_in())] {
+                for (given, expected) in [("", "1"), ("peerdirect_support=0", "0")] {
+                    sh(&format!("modprobe {name} {given}")).unwrap();
+                    assert_eq!(
+                        module::sysfs("parameters/peerdirect_support"),
+                        expected,
+                        "{name} {given}"
+                    );
+                    sh("modprobe -r rs_peermem").unwrap();
+                }
+            }
+        });
+    }
+
+    /// The installer then unloads the names that it knows.
+    fn after_its_hook_nvidias_installer_can_unload_the_driver() {
+        let _installation = Installation::as_on_debian();
+        sh("modprobe rs_peermem; /usr/lib/nvidia/pre-unload
+            rmmod nvidia_peermem || true; rmmod nvidia")
+        .unwrap();
+        assert_eq!(loaded(), Loaded::Neither);
     }
 
     fn a_softdep_of_the_driver_on_nvidias_module_loads_it_once() {

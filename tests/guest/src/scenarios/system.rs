@@ -4,7 +4,7 @@
 
 use crate::cuda::GpuBuffer;
 use crate::harness::{command, setting};
-use crate::{bytes, module, perftest, sim};
+use crate::{bytes, module, perftest, race, sim};
 use std::path::Path;
 
 const PRELOAD: &str = "/usr/lib/rs-peermem/librs_peermem_preload.so";
@@ -28,6 +28,14 @@ scenarios!(
                 assert!(!Path::new(module::PROC).exists());
                 return perftest::run("ib_write_bw").unwrap();
             }
+            "nvidias-by-the-unit" => {
+                assert!(
+                    journal.contains(&setting("REASON"))
+                        && journal.contains("NVIDIA's nvidia-peermem")
+                );
+                assert!(!Path::new(module::PROC).exists());
+                return perftest::run("ib_write_bw").unwrap();
+            }
             "dma-buf" => &[("LD_PRELOAD", PRELOAD), ("RS_PEERMEM_ROUTE", "module")],
             _ => &[],
         };
@@ -43,5 +51,16 @@ scenarios!(
         }
         perftest::run_with("ib_write_bw", environment).unwrap();
         assert_eq!(module::status().number("registered"), 2);
+
+        assert!(journal.contains(&setting("REASON")));
+        // What a forced restart of OFED does to the client
+        let restart = "rdma link delete rxe0; rmmod nvidia_peermem rdma_rxe sim_core ib_uverbs
+                       modprobe ib_uverbs";
+        if setting("BACKEND") == "peer-memory" {
+            command("sh", &["-ec", restart]).unwrap();
+            race::wait_until("the client is loaded again", || {
+                Path::new(module::PROC).exists()
+            });
+        }
     }
 );

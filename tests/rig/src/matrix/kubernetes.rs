@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The Helm chart before a real API server, and the agent's image in a real container runtime.
+//! The Helm chart before a real API server, and in a guest with a real kubelet.
 
 use super::{providers, release, Cell};
 use crate::cache::CACHE;
@@ -38,9 +38,9 @@ pub fn cells() -> Vec<Cell> {
     vec![
         Cell::new("kubernetes_chart", "The Helm chart", chart),
         Cell::new(
-            "kubernetes_operators",
+            "kubernetes_kubelet",
             "The agent, through the Operators' sequences",
-            operators,
+            kubelet,
         ),
     ]
 }
@@ -72,36 +72,40 @@ impl Drop for Daemon {
     }
 }
 
-/// On loopback, with `KUBECONFIG` set in `sh`, whose directory takes the files.
-fn start_api_server(sh: &Shell, kubectl: &Path) -> Result<[Daemon; 2]> {
-    let (etcd, server) = (
-        program("etcd", "etcd")?,
-        program("kubernetes-server", "kube-apiserver")?,
-    );
+const ETCD: &str =
+    "--listen-client-urls=http://127.0.0.1:23790 --advertise-client-urls=http://127.0.0.1:23790
+    --listen-peer-urls=http://127.0.0.1:23800";
+/// No controller makes service accounts, or takes the taints off a node.
+const API_SERVER: &str =
+    "--etcd-servers=http://127.0.0.1:23790 --bind-address=127.0.0.1 --secure-port=16443
+    --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --cert-dir=certs
+    --token-auth-file=tokens --service-account-issuer=rig --service-cluster-ip-range=10.0.0.0/24
+    --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key
+    --disable-admission-plugins=ServiceAccount,TaintNodesByCondition";
+
+/// Into the shell's directory: the files that the API server's arguments name, and `config`.
+fn write_credentials(sh: &Shell) -> Result<()> {
     run(cmd!(sh, "openssl genrsa -out accounts.key 2048"))?;
     sh.write_file("tokens", "rig,admin,1,system:masters\n")?;
-    let store = "http://127.0.0.1:23790";
-    let daemons = [
-        Daemon::start(cmd!(
-            sh,
-            "{etcd} --listen-client-urls={store} --advertise-client-urls={store}
-             --listen-peer-urls=http://127.0.0.1:23800"
-        ))?,
-        Daemon::start(cmd!(
-            sh,
-            "{server} --etcd-servers={store} --bind-address=127.0.0.1 --secure-port=16443
-             --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --cert-dir=certs
-             --token-auth-file=tokens --service-account-issuer=rig
-             --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key
-             --disable-admission-plugins=ServiceAccount --service-cluster-ip-range=10.0.0.0/24"
-        ))?,
-    ];
-    sh.write_file(
-        "config",
+    sh.write_file( "config",
         "{kind: Config, current-context: rig, users: [{name: rig, user: {token: rig}}],
           contexts: [{name: rig, context: {cluster: rig, user: rig}}],
           clusters: [{name: rig, cluster: {server: 'https://127.0.0.1:16443', insecure-skip-tls-verify: true}}]}",
     )?;
+    Ok(())
+}
+
+/// On loopback, with `KUBECONFIG` set in `sh`, whose directory takes the files.
+fn start_api_server(sh: &Shell, kubectl: &Path) -> Result<[Daemon; 2]> {
+    write_credentials(sh)?;
+    let (etcd, server) = (
+        program("etcd", "etcd")?,
+        program("kubernetes-server", "kube-apiserver")?,
+    );
+    let daemons = [
+        Daemon::start(sh.cmd(etcd).args(ETCD.split_whitespace()))?,
+        Daemon::start(sh.cmd(server).args(API_SERVER.split_whitespace()))?,
+    ];
     sh.set_var("KUBECONFIG", sh.current_dir().join("config"));
     let wait = "until $0 get namespace default; do sleep 1; done";
     run(cmd!(sh, "timeout 900 sh -c {wait} {kubectl}")).map(|_| daemons)
@@ -179,9 +183,9 @@ fn chart() -> Result<String> {
 }
 
 /// Leaves in `/cache/kubernetes` what the scenario in the guest needs.
-fn operators() -> Result<String> {
-    provision::install("buildah podman crun catatonit")?;
-    let (sh, helm) = (Shell::new()?, program("kubernetes-helm", "helm")?);
+fn kubelet() -> Result<String> {
+    provision::install("buildah catatonit containerd containernetworking-plugins jq runc")?;
+    let sh = Shell::new()?;
     let image = release::image()?;
 
     let (host, dir) = (Scratch::new(&STOCK)?, Path::new(CACHE).join("kubernetes"));
@@ -189,19 +193,23 @@ fn operators() -> Result<String> {
     sh.change_dir(sh.create_dir(&dir)?);
     let ofed = host.ofed_dir();
     run(cmd!(sh, "cp -R {ofed} ."))?;
-    // The guest would take minutes to unpack it.
-    run(cmd!(
-        sh,
-        "buildah --root {dir}/store --runroot /tmp/buildah --storage-driver overlay
-         --storage-opt overlay.skip_mount_home=true pull oci-archive:{image}"
-    ))?;
+    sh.copy_file(image, "agent.tar")?;
+    let pause = "export STORAGE_DRIVER=vfs
+        buildah() { command buildah --root $PWD/store --runroot /tmp/buildah \"$@\"; }
+        pause=$(buildah from scratch); buildah copy $pause /usr/bin/catatonit /pause
+        buildah config --entrypoint '[\"/pause\", \"-P\"]' $pause
+        buildah commit $pause oci-archive:pause.tar:localhost/pause:1";
+    run(cmd!(sh, "sh -ec {pause}"))?;
+    add_programs(&sh)?;
+    write_credentials(&sh)?;
+    sh.write_file("etcd.arguments", ETCD)?;
+    sh.write_file("kube-apiserver.arguments", API_SERVER)?;
     let kbuild = std::fs::canonicalize(host.kernel.modules().join("build/scripts"))?;
-    let paths = format!(
-        "hostPaths={{/lib/modules,/usr/src,{}}}",
-        kbuild.with_file_name("").display()
-    );
-    let manifest = run(cmd!(sh, "{helm} template rs {CHART} --set {paths}"))?;
-    sh.write_file("daemonset.yaml", manifest)?;
+    let kbuild = kbuild.with_file_name("");
+    sh.write_file(
+        "values.yaml",
+        format!("hostPaths: [/lib/modules, /usr/src, {}]", kbuild.display()),
+    )?;
     for (name, variant) in [("new", Variant::Driver580), ("old", Variant::Debian)] {
         let source = variant.nvidia_source(&NvidiaSource::fetch()?)?;
         let to = sh.create_dir(format!("{name}/usr/src/nvidia-{}", source.version))?;
@@ -221,9 +229,33 @@ fn operators() -> Result<String> {
 
     host.make(&[])?;
     APPLICATIONS.run(&host, &scenarios::named("kubernetes")?)?;
-    let version = run(cmd!(sh, "podman --version"))?;
+    let (kubelet, containerd) = (
+        run(cmd!(sh, "bin/kubelet --version"))?,
+        run(cmd!(sh, "containerd --version"))?,
+    );
+    let containerd = containerd.split(' ').nth(2).unwrap_or_default();
     Ok(format!(
-        "Ran perftest after each step | `podman kube play`, {}",
-        version.trim()
+        "Ran perftest in an unprivileged pod after each step | {}, containerd {containerd}",
+        kubelet.trim()
     ))
+}
+
+/// Links them into `bin`.
+fn add_programs(sh: &Shell) -> Result<()> {
+    let bin = sh.create_dir("bin")?;
+    for (package, names) in [
+        ("etcd", "etcd"),
+        ("kubernetes-client", "kubectl"),
+        ("kubernetes-helm", "helm"),
+        ("kubernetes-node", "kubelet"),
+        (
+            "kubernetes-server",
+            "kube-apiserver kube-controller-manager kube-scheduler",
+        ),
+    ] {
+        for name in names.split(' ') {
+            std::os::unix::fs::symlink(program(package, name)?, bin.join(name))?;
+        }
+    }
+    Ok(())
 }

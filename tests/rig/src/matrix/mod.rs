@@ -12,6 +12,8 @@ mod nodes;
 mod platforms;
 mod providers;
 mod release;
+mod rollout;
+mod rpms;
 mod signing;
 mod slurm;
 mod system;
@@ -57,6 +59,8 @@ fn cells() -> Vec<Cell> {
         upgrades::cells,
         release::cells,
         nodes::cells,
+        rollout::cells,
+        rpms::cells,
         signing::cells,
     ];
     groups.iter().flat_map(|cells| cells()).collect()

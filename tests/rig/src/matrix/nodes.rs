@@ -5,16 +5,12 @@
 use super::providers::{self, OFED};
 use super::system::System;
 use super::{release, Cell};
-use crate::cache::cached;
 use crate::kernel::Kernel;
-use crate::provision;
 use crate::spec::Driver;
 use crate::variant::Variant;
 use anyhow::{ensure, Context, Result};
-use check::command::{expect_all, run, step};
-use xshell::cmd;
+use check::command::{expect_all, step};
 
-const FIRST_RELEASE: &str = "2861dca";
 const BUILDING: &str = "rs_peermem: building";
 const PREBUILT: &str = "the Rust object is prebuilt";
 
@@ -29,15 +25,18 @@ pub fn cells() -> Vec<Cell> {
         let name = format!("release_on_debian_{number}");
         Cell::new(&name, &title, move || on_debian(suite, series))
     }));
-    cells.extend([
-        Cell::new("release_rpms", "The release's RPMs", rpms),
-        Cell::new("release_upgrades_0.1.0", "An upgrade from 0.1.0", upgrade),
-    ]);
+    cells.extend(release::EARLIER.map(|(version, _)| {
+        let (name, title) = (
+            format!("release_upgrades_{version}"),
+            format!("An upgrade from {version}"),
+        );
+        Cell::new(&name, &title, move || upgrade(version))
+    }));
     cells
 }
 
 /// With a kernel, DKMS, the GPU driver, OFED and the hardware.
-fn node(suite: &str, kernel: &Kernel) -> Result<System> {
+pub fn node(suite: &str, kernel: &Kernel) -> Result<System> {
     let driver = providers::gpu_driver(&[kernel], Driver::Open, Variant::Debian)?;
     let (ofed, system) = (providers::ofed(&[kernel])?, System::new(suite)?);
     system.apt(&format!("install {} {driver} {ofed}", kernel.packages()?))?;
@@ -46,7 +45,7 @@ fn node(suite: &str, kernel: &Kernel) -> Result<System> {
     Ok(system)
 }
 
-fn expect_one_build(said: &str) -> Result<()> {
+pub fn expect_one_build(said: &str) -> Result<()> {
     ensure!(said.matches(BUILDING).count() == 1, "{said}");
     expect_all(said, &[PREBUILT])
 }
@@ -170,60 +169,26 @@ fn check_autoinstall(system: &System, release: &str, autoinstalls: bool) -> Resu
     Ok(())
 }
 
-/// rpm knows nothing of the packages that Debian has installed, and so is told to ignore those.
-fn rpms() -> Result<String> {
-    let kernel = Kernel::install("6.12")?;
-    let (system, rpms) = (node("trixie", &kernel)?, release::paths(".x86_64.rpm")?);
-    system.apt("install rpm")?;
-    let rpm = |arguments: &str| {
-        let title = format!("  rpm {}", arguments.split(' ').next().unwrap_or_default());
-        step(&title, || system.run(&format!("rpm --nodeps {arguments}")))
-    };
-    system.run("echo DROP_IN=No >/root/settings")?;
-    expect_one_build(&rpm(&format!("--install {rpms}"))?)?;
-    ensure!(system.module_name(&kernel.release)? == "nvidia_peermem");
-    system.boot("the RPMs", &kernel, "peer-memory", "")?;
-
-    // Any package with a file in /usr/src fires the trigger, as a provider's would.
-    let spec = "Name: other\nVersion: 1\nRelease: 1\nSummary: -\nLicense: -\n%description\n\
-                %install\nmkdir -p %{buildroot}/usr/src/other\n%files\n/usr/src/other\n";
-    std::fs::write(system.path("root/other.spec"), spec)?;
-    system.run("rpmbuild -bb /root/other.spec; cp /root/settings /etc/rs-peermem.conf")?;
-    expect_one_build(&rpm("--install /root/rpmbuild/RPMS/*/other-*.rpm")?)?;
-    ensure!(system.module_name(&kernel.release)? == "rs_peermem");
-
-    expect_one_build(&rpm(&format!("--reinstall {rpms}"))?)?;
-    system.run("cmp /root/settings /etc/rs-peermem.conf")?;
-    rpm("--erase rs-peermem rs-peermem-dkms")?;
-    system.run("rm /etc/rs-peermem.conf.rpmsave")?;
-    system.expect_no_file_of_ours()?;
-    Ok("Ran perftest | Debian 13's rpm, with the scriptlets and the triggers".into())
-}
-
-fn upgrade() -> Result<String> {
-    provision::install("debhelper git")?;
-    let old = cached("release-0.1.0", "Building the packages of 0.1.0", |sh| {
-        run(cmd!(
-            sh,
-            "git -c safe.directory=/src -C /src archive -o /tmp/old.tar {FIRST_RELEASE}"
-        ))?;
-        run(cmd!(sh, "tar -xf /tmp/old.tar"))?;
-        run(cmd!(sh, "make deb").env_remove("CARGO_TARGET_DIR")).map(drop)
-    })?;
+fn upgrade(from: &str) -> Result<String> {
+    let old = release::earlier(from)?;
     let kernel = Kernel::install("6.12")?;
     let system = node("trixie", &kernel)?;
-    let said = system.apt(&format!("install {}/dist/*.deb", old.display()))?;
+    let said = system.apt(&format!("install {}/*.deb", old.display()))?;
     expect_all(&said, &["installed for kernel"])?;
     let edit =
         "sed -i 's/^#BACKEND=.*/BACKEND=dma-buf # mine/; s|^#KDIR|KDIR|' /etc/rs-peermem.conf";
-    system.run(&format!("{edit}; cp /etc/rs-peermem.conf /root/settings"))?;
+    system.run(&format!(
+        "{edit}; cp /etc/rs-peermem.conf /root/settings; rs-peermem snapshot /root/old.tar.gz"
+    ))?;
 
     let said = system.apt(&format!("install {}", release::paths("_amd64.deb")?))?;
     expect_one_build(&said)?;
     system.run("cmp /root/settings /etc/rs-peermem.conf")?;
+    system.run("rs-peermem topo --root /root/old.tar.gz")?;
     system.apt("autoremove")?;
-    let left =
-        system.run("command -v rustc || true; find /usr/src /var/lib/dkms -path '*0.1.0*'")?;
+    let left = system.run(&format!(
+        "command -v rustc || true; find /usr/src /var/lib/dkms -path '*{from}*'"
+    ))?;
     ensure!(left.is_empty(), "these are left:\n{left}");
     let version = system.run(&format!(
         "modinfo -k {} -F version rs_peermem",

@@ -4,7 +4,7 @@
 
 use super::Cell;
 use crate::arch::Arch;
-use crate::cache::{updated, CACHE};
+use crate::cache::{cached, updated, CACHE};
 use crate::tools::Tools;
 use crate::{mirror, provision};
 use anyhow::{ensure, Context, Result};
@@ -12,6 +12,8 @@ use check::command::{expect_all, run};
 use std::path::PathBuf;
 use xshell::{cmd, Shell};
 
+/// Each with its commit.
+pub const EARLIER: [(&str, &str); 2] = [("0.1.0", "2861dca"), ("0.2.0", "17708f2")];
 const GLIBC_MINOR: u32 = 28;
 const NAME: &str = concat!("rs-peermem-", env!("CARGO_PKG_VERSION"));
 const PROGRAMS: [&str; 3] = ["rs-peermem", "rs-peermem-conftest", "rs-peermem-setup"];
@@ -47,6 +49,25 @@ pub fn paths(suffix: &str) -> Result<String> {
     files.retain(|file| file.ends_with(suffix));
     ensure!(!files.is_empty(), "the release has no *{suffix}");
     Ok(files.join(" "))
+}
+
+/// The directory of the debs and the RPMs of an earlier release, which needs the git history.
+pub fn earlier(version: &str) -> Result<PathBuf> {
+    let (_, commit) = EARLIER
+        .iter()
+        .find(|(name, _)| *name == version)
+        .context("no such release")?;
+    provision::install("debhelper git rpm")?;
+    let title = format!("Building the packages of {version}");
+    let dir = cached(&format!("packages-{version}"), &title, |sh| {
+        run(cmd!(
+            sh,
+            "git -c safe.directory=/src -C /src archive -o /tmp/old.tar {commit}"
+        ))?;
+        run(cmd!(sh, "tar -xf /tmp/old.tar"))?;
+        run(cmd!(sh, "make deb rpm").env_remove("CARGO_TARGET_DIR")).map(drop)
+    })?;
+    Ok(dir.join("dist"))
 }
 
 /// Into the shell's directory. Returns the directory of the programs.

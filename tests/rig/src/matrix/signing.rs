@@ -61,22 +61,22 @@ fn secure_boot() -> Result<String> {
          xz --check=crc32 --lzma2=dict=1MiB -c unsigned >{module}"
     ))?;
     enrol(&["root/vendor.der"], &system)?;
-    system.boot("unsigned", &kernel, "none", " is not signed")?;
+    system.boot("unsigned", &kernel, "nvidias-by-the-unit", " is not signed")?;
 
     system.run(&format!("cp /root/signed {module}"))?;
     let reason = "is not enrolled";
     system.boot(
         "signed by a key that is not enrolled",
         &kernel,
-        "none",
+        "nvidias-by-the-unit",
         reason,
     )?;
 
     enrol(&["root/vendor.der", "var/lib/dkms/mok.pub"], &system)?;
     system.boot("signed by an enrolled key", &kernel, "peer-memory", "")?;
     Ok(
-        "Refused unsigned and with an unknown key; ran perftest with DKMS's key enrolled | OVMF, \
-        shim and Debian 13's kernel"
+        "Fell back on NVIDIA's module until DKMS's key was enrolled; ran perftest | OVMF, \
+         shim and Debian 13's kernel"
             .into(),
     )
 }
@@ -108,9 +108,10 @@ fn with_a_precompiled_driver(kernel: &Kernel) -> Result<System> {
     let doubles = providers::doubles(kernel, Driver::Open, Variant::Debian)?;
     system.add_hardware(kernel, &doubles)?;
     let dir = format!("/lib/modules/{release}/updates");
+    let control = doubles.control.display();
     let (gpu, core) = (doubles.gpu.display(), doubles.core());
     system.run(&format!(
-        "cp {gpu} {} {dir}; cd /root
+        "cp {gpu} {} {control} {dir}; cd /root
          openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=vendor -keyout vendor.key \
              -outform DER -out vendor.der
          for it in $(find {dir} -name '*.ko'); do

@@ -69,3 +69,18 @@ fn our_module_is_not_offered_for_a_driver_that_it_does_not_support() {
         assert_eq!(said.contains("rs-peermem-dkms"), is_offered);
     }
 }
+
+#[test]
+fn nvidias_client_in_place_of_ours_is_warned_of_unless_the_settings_select_it() {
+    record!();
+    let host = Tree::healthy();
+    host.remove("proc/driver/rs_peermem");
+    host.add_module("updates/dkms/nvidia-peermem.ko", Module::CLIENT);
+    host.expect(&["fallback-client"], 0);
+    host.write("sys/module/module/parameters/sig_enforce", "Y\n");
+    assert!(host
+        .expect(&["fallback-client"], 0)
+        .contains("is not signed"));
+    host.write("etc/rs-peermem.conf", "CLIENT=nvidia-peermem\n");
+    host.expect(&[], 0);
+}

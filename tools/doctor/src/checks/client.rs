@@ -124,6 +124,9 @@ pub fn not_loaded(facts: &Facts, severity: Severity, client: Option<&Client>) ->
                 facts,
                 "Or leave it false, and install rs_peermem's Helm chart.",
             )),
+        None if facts.installed.selects_nvidias => finding
+            .because("/etc/rs-peermem.conf selects NVIDIA's client, and this kernel has none")
+            .note("Install the GPU driver's nvidia-peermem, or remove the setting CLIENT."),
         None if facts.installed.missing_tools.is_some() && facts.suits_rs_peermem() => finding
             .because("DKMS has rs_peermem, but has not built it for this kernel")
             .steps(rebuild),

@@ -2,15 +2,16 @@
 
 //! What works now, but not for every program, or not after the next reboot or upgrade.
 
-use super::{advice, Context, Unread};
+use super::{advice, client, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::topology::Topology;
-use rs_peermem_host::clients::OURS;
+use rs_peermem_host::clients::{NVIDIAS, OURS};
 use rs_peermem_host::distro::RustTool;
 use rs_peermem_host::facts::{Client, Facts};
 use rs_peermem_host::gpu_source::unpack_source;
 use rs_peermem_host::next_build::Lack;
 use rs_peermem_host::operators::Operator;
+use rs_peermem_host::settings::SETTINGS_FILE;
 use rs_peermem_host::version_numbers;
 
 pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
@@ -40,6 +41,7 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     // A container has its own /etc and /usr.
     if facts.system.container.is_none() {
         let checks = [
+            fallback_client,
             not_loaded_at_boot,
             next_boot_unready,
             next_kernel_unready,
@@ -92,6 +94,46 @@ fn blocks_operator(facts: &Facts) -> Option<Finding> {
     )
 }
 
+/// NVIDIA's client is loaded, where rs_peermem is installed to take its place.
+fn fallback_client(facts: &Facts) -> Option<Finding> {
+    let (installed, running) = (&facts.installed, &facts.running);
+    let ours = facts.client().filter(|client| client.name == OURS);
+    let is_installed =
+        ours.is_some() || installed.missing_tools.is_some() && facts.suits_rs_peermem();
+    if !is_installed
+        || installed.selects_nvidias
+        || running.rs_peermem_backend.is_some()
+        || running.clients() != [NVIDIAS]
+    {
+        return None;
+    }
+    let finding = Finding::warning(
+        Code::FallbackClient,
+        "NVIDIA's nvidia-peermem is loaded in place of rs_peermem",
+    );
+    let fault = ours.and_then(|ours| client::faults(facts, ours).into_iter().next());
+    let finding = match (ours, fault) {
+        (None, _) => finding
+            .because("rs_peermem is not built for this kernel")
+            .run(advice::sync(facts, None)),
+        (_, Some(fault)) => finding
+            .because(fault.summary)
+            .because_all(fault.evidence)
+            .steps(fault.fix),
+        (Some(_), None) => finding
+            .because("rs_peermem did not load, or was installed later")
+            .run("journalctl --boot --unit=rs-peermem"),
+    };
+    Some(
+        finding
+            .note("When no job runs, change over:")
+            .run("sudo rmmod nvidia_peermem && sudo systemctl restart rs-peermem")
+            .note(format!(
+                "Or, to keep NVIDIA's, set CLIENT=nvidia-peermem in {SETTINGS_FILE}."
+            )),
+    )
+}
+
 fn not_loaded_at_boot(facts: &Facts) -> Option<Finding> {
     let client = *facts
         .running
@@ -117,7 +159,8 @@ fn next_boot_unready(facts: &Facts) -> Option<Finding> {
         .kernel(facts.system.kernel.as_ref())
         .filter(|_| !installed.has_gpu_operator && !installed.has_network_operator)?;
     let loaded = match running.rs_peermem_backend {
-        Some(_) => OURS,
+        Some(_) if !installed.selects_nvidias => OURS,
+        Some(_) => NVIDIAS,
         None => *running.clients().first()?,
     };
     let would_load = |client: &&Client| {

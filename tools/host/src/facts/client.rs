@@ -3,6 +3,7 @@
 //! The files of the peer-memory clients, and whether they would load.
 
 use super::{installed::Installed, running::Running, signature, system::System};
+use crate::clients::OURS;
 use crate::gpu_driver::is_nv_p2p;
 use crate::imports::{Mismatch, Providers};
 use crate::module_file::ModuleFile;
@@ -40,7 +41,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// rs_peermem comes first.
+    /// rs_peermem comes first, and is left out if the settings select NVIDIA's.
     pub fn all(
         host: &Host,
         modules: &Modules,
@@ -82,6 +83,8 @@ impl Client {
                 ..Self::default()
             };
             let is_needed = running.has_peer_core == Some(true) || client.is_dma_buf_backend;
+            // NVIDIA's module may be loaded in place of ours, which would not load.
+            let is_idle = is_idle || client.name == OURS && running.rs_peermem_backend.is_none();
             let may_mismatch = || is_idle || may_have_new_provider(host, modules, &path, installed);
             if is_needed && !client.is_stub && may_mismatch() {
                 let mismatches = providers
@@ -104,6 +107,7 @@ impl Client {
             .collect();
         let mut clients: Vec<Self> = names
             .iter()
+            .filter(|name| *name != OURS || !installed.selects_nvidias)
             .filter_map(|name| read(modules.named(name)?))
             .collect();
         clients.sort_by_key(|client| (client.name != "rs_peermem", client.is_stub));

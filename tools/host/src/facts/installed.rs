@@ -8,6 +8,7 @@ use crate::modules::{is_gpu_driver, is_peer_client, Modules};
 use crate::next_build::{self, DriverKind, Lack, NO_AUTOINSTALL};
 use crate::operators::Operator;
 use crate::peer_core::{installed_ofed_release, is_ofed_installed, ofed_builds};
+use crate::settings::Client;
 use crate::sysfs::exists;
 use crate::{file_name, version_numbers, Host};
 
@@ -73,6 +74,8 @@ pub struct Installed {
     pub has_no_autoinstall: bool,
     /// rs_peermem is installed under `/usr/local`.
     pub is_local: bool,
+    /// The settings select NVIDIA's client.
+    pub selects_nvidias: bool,
 }
 
 impl Installed {
@@ -116,6 +119,9 @@ impl Installed {
         is_incomplete |= next_build.as_ref().is_some_and(|it| it.is_incomplete);
         let (ofed_built_for, ofed_default_dangles) = builds.unwrap_or_default();
         let packages = DriverPackages::of(host);
+        let has_module = running.rs_peermem_backend.is_some()
+            || next_build.is_some()
+            || kernels.iter().any(|kernel| kernel.has_rs_peermem);
         let installed = Self {
             has_ofed_programs: OFED_PROGRAMS.iter().any(|path| host.is_file(path)),
             is_mlnx_ofed: host
@@ -125,7 +131,8 @@ impl Installed {
             driver_packages: packages.names,
             ofed_built_for,
             ofed_default_dangles,
-            loads_at_boot: loads_at_boot(host, running),
+            loads_at_boot: loads_at_boot(host, has_module),
+            selects_nvidias: Client::of(host).is_ok_and(|client| client == Client::Nvidias),
             missing_tools: next_build.map(|it| it.lacks),
             is_incomplete,
             ofed_release: installed_ofed_release(host),
@@ -177,9 +184,9 @@ fn ofed_kernels(host: &Host) -> (Vec<String>, bool) {
     (releases, dangles)
 }
 
-fn loads_at_boot(host: &Host, running: &Running) -> Option<bool> {
+fn loads_at_boot(host: &Host, has_module: bool) -> Option<bool> {
     let mut is_loaded = false;
-    let all_read = host.checked(|| is_loaded = is_listed(host) || has_a_unit(host, running));
+    let all_read = host.checked(|| is_loaded = is_listed(host) || has_a_unit(host, has_module));
     match is_loaded
         || host.is_file("/etc/init.d/nv_peer_mem")
         || Operator::Gpu.is_present(host)
@@ -204,7 +211,7 @@ fn is_listed(host: &Host) -> bool {
     })
 }
 
-fn has_a_unit(host: &Host, running: &Running) -> bool {
+fn has_a_unit(host: &Host, has_module: bool) -> bool {
     let names_a_client =
         |unit: &str| unit.replace(['-', '_'], "").contains("peermem") && !unit.starts_with("efa");
     let dirs = UNIT_DIRS.iter().flat_map(|dir| host.entries(dir));
@@ -215,8 +222,8 @@ fn has_a_unit(host: &Host, running: &Running) -> bool {
         host.link(Path::new(UNIT_DIRS[0]).join(unit))
             .is_ok_and(|it| it == Path::new("/dev/null"))
     };
-    // Ours loads no other client.
-    let is_idle = |unit: &str| unit.starts_with("rs-") && running.rs_peermem_backend.is_none();
+    // Up to 0.2.0, the tools came with a unit that had nothing to load.
+    let is_idle = |unit: &str| unit.starts_with("rs-") && !has_module;
     let mut units = wanted.map(|unit| file_name(&unit));
     units.any(|unit| names_a_client(&unit) && !is_masked(&unit) && !is_idle(&unit))
 }

@@ -67,7 +67,10 @@ make tools %{?with_prebuilt:objects}
 make install DESTDIR=%{buildroot} PREFIX=%{_prefix} LIBDIR=%{_libdir}
 chmod 755 %{buildroot}%{_libdir}/rs-peermem/*.so
 %{__strip} %{buildroot}%{_bindir}/rs-peermem
-%{__strip} %{buildroot}%{_libdir}/rs-peermem/*.so %{buildroot}%{libexec}/*
+%{__strip} %{buildroot}%{_libdir}/rs-peermem/*.so
+%{__strip} %{buildroot}%{libexec}/conftest %{buildroot}%{setup_program}
+# link-loader adds this hook, unless the administrator has one.
+rm -r %{buildroot}%{_exec_prefix}/lib/nvidia
 
 %preun
 [ "$1" != 0 ] || %{libexec}/link-loader remove || :
@@ -78,7 +81,11 @@ chmod 755 %{buildroot}%{_libdir}/rs-peermem/*.so
 %preun dkms
 %{setup_program} remove || :
 
+%postun dkms
+%{libexec}/link-loader || :
+
 %posttrans dkms
+%{libexec}/link-loader || :
 %{setup_program} sync --auto || :
 
 %transfiletriggerin dkms -- /usr/src /lib/modules /usr/lib/modules
@@ -112,7 +119,6 @@ chmod 755 %{buildroot}%{_libdir}/rs-peermem/*.so
 %{libexec}/conftest
 %{_exec_prefix}/lib/kernel/install.d/45-rs-peermem.install
 %{_exec_prefix}/lib/modprobe.d/00-rs-peermem.conf
-%{_exec_prefix}/lib/nvidia/pre-unload
 %{_exec_prefix}/lib/systemd/system/rs-peermem.service
 %{_exec_prefix}/lib/systemd/system/multi-user.target.wants/rs-peermem.service
 %{_exec_prefix}/lib/udev/rules.d/90-rs-peermem.rules

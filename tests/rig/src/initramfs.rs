@@ -47,7 +47,10 @@ pub fn build(
         let installed = tools::installed(arch)?;
         run(cmd!(sh, "cp -a {installed}/. ."))?;
         // The rules are not in force until a scenario puts them there.
-        run(cmd!(sh, "mv usr/lib/modprobe.d rules"))?;
+        run(cmd!(
+            sh,
+            "cp -R usr/share/rs-peermem/loader/modprobe.d rules"
+        ))?;
         sh.copy_file(provision::debian_rules()?, "rules/nvidia.conf")?;
     } else if host.spec.variant == Variant::NoOfed {
         sh.copy_file(tools::preload(arch)?, sh.create_dir("usr/lib/rs-peermem")?)?;

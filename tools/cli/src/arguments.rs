@@ -175,7 +175,7 @@ pub struct Compare {
     /// Compare every node with this snapshot of a good one, and not with its like
     #[arg(long, value_name = "SNAPSHOT")]
     pub baseline: Option<PathBuf>,
-    /// Exit with 2 if there are fewer snapshots than this
+    /// Exit with 2 if fewer snapshots than this are within an hour of the newest
     #[arg(long, value_name = "COUNT")]
     pub nodes: Option<usize>,
     /// Leave out the findings with this code, or this device; may be repeated

@@ -21,8 +21,6 @@ const MAX_OTHERS: usize = 3;
 const NODES_WIDTH: usize = 32;
 /// For nodes that have a line to themselves, after its first words.
 const LINE_WIDTH: usize = 72;
-/// In seconds. A snapshot that is this much older than the newest is from an earlier run.
-const STALE: u64 = 3600;
 
 #[derive(Serialize)]
 struct Outlier<'a> {
@@ -58,9 +56,7 @@ pub fn run(options: &arguments::Compare) -> Result<ExitCode> {
     let comparison = Comparison::of(&options.paths, baseline.as_ref(), &ignore)?;
     let (times, verdict) = (&comparison.taken_at, comparison.verdict(options.nodes));
     let newest = times.last().map(|(time, _)| *time);
-    let stale = times
-        .iter()
-        .take_while(|(time, _)| Some(time.saturating_add(STALE)) < newest);
+
     let outliers = comparison
         .outliers
         .iter()
@@ -79,7 +75,7 @@ pub fn run(options: &arguments::Compare) -> Result<ExitCode> {
         common: &comparison.common,
         oldest: times.first().map(|(time, _)| output::time(*time)),
         newest: newest.map(output::time),
-        stale: stale.map(|(_, node)| &**node).collect(),
+        stale: comparison.stale().collect(),
     };
     match options.json {
         true => output::json(&report)?,

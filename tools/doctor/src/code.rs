@@ -92,6 +92,11 @@ impl Code {
         !is_from_0_3 || version_numbers(release)[..] >= [0, 3][..]
     }
 
+    /// Whether the warning describes a sound choice of software, which a comparison has as a fact.
+    pub fn is_a_choice(self) -> bool {
+        matches!(self, Self::DmaBufOnly | Self::MemoryPeersAbsent)
+    }
+
     /// Whether an error of this kind fails a host on which some route still works.
     pub fn fails_the_host(self) -> bool {
         use Code::*;

@@ -23,7 +23,7 @@ struct Count {
     expected: usize,
     /// The names of those that work, or are ignored.
     sound: Vec<String>,
-    /// How many of those that have gone are ignored.
+    /// How many of those that have gone are ignored. None stands for one that is there and broken.
     excused: usize,
 }
 
@@ -61,19 +61,20 @@ impl Expected {
         };
         // An address does not say what was there, so it goes to the first sort that lacks a device.
         let mut addresses = absent(&|device| matches!(device, Device::Address(_)));
-        let mut count = |sort, expected: usize, sound: Vec<String>, by_name: usize| {
-            let by_address = expected
-                .saturating_sub(sound.len() + by_name)
-                .min(addresses);
-            addresses -= by_address;
-            Count {
-                sort,
-                expected,
-                sound,
-                excused: by_name + by_address,
-            }
-            .finding()
-        };
+        let mut count =
+            |sort, expected: usize, present: usize, sound: Vec<String>, by_name: usize| {
+                let gone = expected.saturating_sub(present);
+                let by_name = by_name.min(gone);
+                let by_address = addresses.min(gone - by_name);
+                addresses -= by_address;
+                Count {
+                    sort,
+                    expected,
+                    sound,
+                    excused: by_name + by_address,
+                }
+                .finding()
+            };
 
         let mut findings = Vec::new();
         if let Some(expected) = self.gpus {
@@ -86,24 +87,43 @@ impl Expected {
             findings.extend(count(
                 "GPUs",
                 expected,
+                topology.gpus.len(),
                 gpus.map(|gpu| gpu.address.clone()).collect(),
                 gone,
             ));
         }
         let lost_gpus = self.gpus.unwrap_or(0).saturating_sub(topology.gpus.len());
-        let nics = fabric_nics(topology, ignored, lost_gpus);
+        let nics = fabric_nics(topology, lost_gpus);
+        let is_sound = |(nic, works): &(&RdmaDevice, bool)| *works || ignored.has_device(&nic.name);
         if let Some(expected) = self.nics {
-            let is_one = |name: &str| could_be_among(name, &nics, expected);
+            let is_one = |name: &str| {
+                nics.iter()
+                    .any(|(nic, _)| could_be_beside(name, nic, expected))
+            };
             let gone = absent(&|device| matches!(device, Device::Nic(name) if is_one(name)));
+            let sound = nics
+                .iter()
+                .filter(|nic| is_sound(nic))
+                .map(|(nic, _)| nic.name.clone());
             findings.extend(count(
                 "NICs of the GPUs' kind",
                 expected,
-                nics.iter().map(|nic| nic.name.clone()).collect(),
+                nics.len(),
+                sound.collect(),
                 gone,
             ));
         }
         if let Some(rate) = self.rate {
-            for nic in nics.iter().filter(|nic| !ignored.has_device(&nic.name)) {
+            let dead = topology
+                .failed_cards()
+                .into_iter()
+                .flat_map(|(card, _)| &card.rdma)
+                .filter(|nic| nic.is_down);
+            let working = nics.iter().filter(|(_, works)| *works).map(|(nic, _)| nic);
+            for nic in working
+                .chain(dead.filter(|_| self.nics.is_none()))
+                .filter(|nic| !ignored.has_device(&nic.name))
+            {
                 findings.extend(too_slow(nic, rate)?);
             }
         }
@@ -111,13 +131,9 @@ impl Expected {
     }
 }
 
-/// The working or ignored NICs on the kind of card that most GPUs use. NICs for storage would
+/// The NICs on the kind of card that most GPUs use, and whether each works. NICs for storage would
 /// make up for a lost one, if they counted.
-fn fabric_nics<'a>(
-    topology: &Topology<'a>,
-    ignored: &Ignored,
-    lost_gpus: usize,
-) -> Vec<&'a RdmaDevice> {
+fn fabric_nics<'a>(topology: &Topology<'a>, lost_gpus: usize) -> Vec<(&'a RdmaDevice, bool)> {
     let kind = most_common(topology.cards_in_use().map(|card| card.key));
     let (mut cards, others): (Vec<_>, Vec<_>) = topology
         .data_cards()
@@ -130,24 +146,32 @@ fn fabric_nics<'a>(
     let nics = cards
         .into_iter()
         .flat_map(|card| card.rdma.iter().map(move |nic| (card, *nic)));
-    nics.filter(|(card, nic)| {
-        let works = !nic.is_down && !nic.lacks_gid() && !card.device.has_left_the_bus;
-        works || ignored.has_device(&nic.name)
+    nics.map(|(card, nic)| {
+        let mut bonds = nic.live_ports().filter_map(|port| port.roce.as_ref()?.bond);
+        let is_whole = bonds.all(|bond| bond.active_members == bond.members);
+        (
+            nic,
+            is_whole && !nic.is_down && !nic.lacks_gid() && !card.device.has_left_the_bus,
+        )
     })
-    .map(|(_, nic)| nic)
     .collect()
 }
 
-/// A fleet's command line may also ignore a management NIC that this host never had. Such a NIC
-/// has a higher number than the others.
-fn could_be_among(name: &str, nics: &[&RdmaDevice], expected: usize) -> bool {
+/// Whether a NIC that has gone could have been of the kind of `nic`. A fleet's command line may
+/// also ignore a management NIC that this host never had, which has another stem or a higher
+/// number.
+fn could_be_beside(name: &str, nic: &RdmaDevice, expected: usize) -> bool {
+    let stem = |name: &str| {
+        name.trim_end_matches(|c: char| c.is_ascii_digit())
+            .to_lowercase()
+    };
     let number = |name: &str| version_numbers(name).last().copied();
-    number(name) < Some(expected as u64) || nics.iter().any(|nic| number(name) < number(&nic.name))
+    stem(name) == stem(&nic.name) && number(name) < number(&nic.name).max(Some(expected as u64))
 }
 
 fn too_slow(nic: &RdmaDevice, expected: u32) -> Result<Option<Finding>> {
     let name = &nic.name;
-    let rate = nic.rate().with_context(|| {
+    let rate = nic.rate().or(nic.is_down.then_some(0)).with_context(|| {
         format!("--expect cannot be checked, since the rate of {name} is unknown")
     })?;
     Ok((rate < expected).then(|| {

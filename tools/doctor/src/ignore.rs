@@ -3,6 +3,7 @@
 //! `--ignore`: the findings and the devices that an administrator has accepted.
 
 use crate::code::{Code, Finding};
+use crate::compare::fact::DeviceName;
 use anyhow::{ensure, Result};
 use rs_peermem_host::facts::Facts;
 use rs_peermem_host::names;
@@ -65,6 +66,16 @@ impl Ignore {
                 .push(gpu.or(address).unwrap_or(Device::Nic(name)));
         }
         Ok(ignore)
+    }
+
+    /// Whether it has this device of a node that has lost none.
+    pub(crate) fn names(&self, name: &DeviceName, address: &str) -> bool {
+        self.devices.iter().any(|device| match (device, name) {
+            (Device::Address(ignored), _) => ignored == address,
+            (Device::Gpu(ignored), DeviceName::Gpu(number)) => ignored == number,
+            (Device::Nic(ignored), DeviceName::Nic(name)) => ignored.eq_ignore_ascii_case(name),
+            _ => false,
+        })
     }
 
     /// A lost device shifts the numbers of those after it. So a name means what it does in a

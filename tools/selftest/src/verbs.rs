@@ -121,15 +121,10 @@ impl Verbs {
     /// Jobs use relaxed ordering, without which some CPUs forward peer writes at a fraction of the
     /// rate. A libibverbs that has this symbol drops the flag where the kernel does not know it.
     fn mr_access(&self) -> c_int {
+        let name = b"ibv_reg_mr_iova2";
         // SAFETY: The symbol is not used.
-        let knows_the_flag =
-            unsafe { self.library.get::<*const c_void>(b"ibv_reg_mr_iova2") }.is_ok();
-        (ACCESS
-            | if knows_the_flag {
-                IBV_ACCESS_RELAXED_ORDERING
-            } else {
-                0
-            }) as c_int
+        let symbol = unsafe { self.library.get::<*const c_void>(name) };
+        (ACCESS | symbol.map_or(0, |_| IBV_ACCESS_RELAXED_ORDERING)) as c_int
     }
 
     fn open_device(&self, name: &str) -> Result<*mut ibv_context> {

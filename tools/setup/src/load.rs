@@ -207,7 +207,11 @@ pub fn unload(host: &Host, name: &str) -> Result<(), Diagnostic> {
             .iter()
             .map(|(name, value)| format!("{name}={value}"))
             .collect();
-        if let Some(Err(refusal)) = loaded.map(|_| load_ours(host, installed_name(), &options)) {
+        let reload = || {
+            load_ours(host, installed_name(), &options)
+                .or_else(|refusal| fall_back(host, refusal, &[]))
+        };
+        if let Some(Err(refusal)) = loaded.map(|_| reload()) {
             eprintln!("{refusal}");
         }
     })

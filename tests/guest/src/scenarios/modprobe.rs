@@ -261,8 +261,10 @@ scenarios!(
     /// The installer then unloads the names that it knows.
     fn after_its_hook_nvidias_installer_can_unload_the_driver() {
         let _installation = Installation::as_on_debian();
-        sh("modprobe rs_peermem; /usr/lib/nvidia/pre-unload
-            rmmod nvidia_peermem || true; rmmod nvidia")
+        sh(
+            "modprobe rs_peermem; /usr/share/rs-peermem/loader/nvidia/pre-unload
+            rmmod nvidia_peermem || true; rmmod nvidia",
+        )
         .unwrap();
         assert_eq!(loaded(), Loaded::Neither);
     }

@@ -393,9 +393,9 @@ fn nodes_that_have_lost_many_devices_make_no_type() {
     let no_gpu = Tree::healthy().with_pairs(8);
     (0..8).for_each(|switch| lose_gpu(&no_gpu, switch));
     lose_nic(&no_gpu, 5);
-    fleet.add(&no_gpu, ["sick1"]);
+    fleet.add(&no_gpu, ["sick1", "sick4", "sick5"]);
     fleet.add(&Tree::healthy().with_pairs(4), ["sick2", "sick3"]);
-    assert!(stdout(&fleet.compare(&[])).starts_with("3 of 12 nodes differ: sick[1-3]\n"));
+    assert!(stdout(&fleet.compare(&[])).starts_with("5 of 14 nodes differ: sick[1-5]\n"));
 }
 
 #[test]
@@ -499,4 +499,61 @@ fn expect_counts_the_devices_that_work_and_no_nic_for_storage() {
     host.run(&["doctor", "--expect", "gpus=2,nics=4"]);
     host.spoil("sys/bus/pci/devices");
     assert_eq!(status("gpus=4"), 2);
+}
+
+#[test]
+fn a_node_that_is_broken_or_has_a_spare_cable_makes_no_sound_node_look_faulty() {
+    record!();
+    let sound = || {
+        let host = node();
+        host.remove("sys/kernel/mm/memory_peers");
+        host.add_management_nic(&in_domain(1), "mlx5_9");
+        host.take_down("mlx5_9");
+        host
+    };
+    let changes: [fn(&Tree); 3] = [
+        |it| it.set_port("mlx5_9", "state", "4: ACTIVE"),
+        |it| (0..4).for_each(|switch| lose_gpu(it, switch)),
+        |it| it.write("proc/driver/rs_peermem/status", "backends=dma-buf\n"),
+    ];
+    for change in changes {
+        let (fleet, host) = (Fleet::of(&sound(), 4), sound());
+        change(&host);
+        fleet.add(&host, ["odd"]);
+        assert!(stdout(&fleet.compare(&[])).starts_with("1 of 5 nodes differ: odd\n"));
+    }
+}
+
+#[test]
+fn the_smaller_mtu_is_the_faulty_one_unless_only_one_node_has_a_larger() {
+    record!();
+    let fleet = Fleet::of(&node().with_roce(4, 1500), 4);
+    fleet.add(&node().with_roce(4, 9000), ["jumbo1"]);
+    assert!(stdout(&fleet.compare(&[])).starts_with("1 of 5 nodes differ: jumbo1\n"));
+    fleet.add(&node().with_roce(4, 9000), ["jumbo2"]);
+    assert!(stdout(&fleet.compare(&[])).starts_with("4 of 6 nodes differ: gpu"));
+}
+
+#[test]
+fn ignoring_one_device_excuses_no_other() {
+    record!();
+    let (fleet, host) = (Fleet::of(&node(), 3), node());
+    lose_gpu(&host, 1);
+    fleet.add(&host, ["odd"]);
+    let status = |gpu| fleet.compare(&["--ignore", gpu]).status.code().unwrap();
+    assert_eq!(["GPU1", "GPU2", "GPU3"].map(status), [0, 1, 1]);
+
+    let host = node();
+    host.take_down("mlx5_2");
+    for options in [
+        ["--expect=nics=4", "--ignore=ff:00.0"],
+        ["--expect=rate=400", "--ignore=ib0"],
+    ] {
+        assert_eq!(
+            host.run(&["doctor", "--brief", options[0], options[1]])
+                .status
+                .code(),
+            Some(1)
+        );
+    }
 }

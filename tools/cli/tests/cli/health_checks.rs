@@ -16,8 +16,7 @@ fn run_script(script: &str, host: &Tree, node: &str) -> Output {
         "#
     );
     let script = script
-        .replace("/usr/bin/rs-peermem ", "rs-peermem ")
-        .replace("(rs-peermem ", "(rs_peermem ")
+        .replace("=/usr/bin/rs-peermem ", "=rs_peermem ")
         .replace(" rs-peermem ", " rs_peermem ")
         .replace("/var/lib/prometheus/node-exporter", "etc");
     let mut shell = Command::new("sh");
@@ -78,8 +77,11 @@ fn the_slurm_check_changes_only_its_own_reason_and_only_if_it_could_tell() {
     let (sound, dead, unknown) = (Tree::healthy(), Tree::healthy(), Tree::healthy());
     dead.take_down("mlx5_0");
     unknown.spoil("sys/class/infiniband");
+    let no_gpu = Tree::healthy().emptied();
     let ours = Some("rs-peermem: no-live-port: no port for GPU traffic is active: mlx5_0");
     for (host, state, reason, action) in [
+        (&no_gpu, "IDLE\n   Gres=(null)", None, "nothing"),
+        (&no_gpu, "IDLE\n   Gres=gpu:h100:8", None, "DRAIN"),
         (&unknown, "IDLE", None, "nothing"),
         (&unknown, "IDLE+DRAIN", ours, "nothing"),
         (&dead, "IDLE+DRAIN", Some("fan 3"), "nothing"),

@@ -16,7 +16,7 @@ pub fn deviations(facts: &Facts, baseline: &Facts, ignore: &Ignore) -> Result<Ve
         "--baseline cannot be checked, since the host's devices cannot be listed"
     );
     let standard = Profile::of(baseline, None, ignore).as_standard();
-    let differences = Profile::of(facts, Some(baseline), ignore).differences(&standard);
+    let differences = Profile::of(facts, Some(baseline), ignore).differences(&standard, ignore);
     let finding = |Difference { fact, value, usual }| {
         let mut finding = Finding::error(
             Code::DiffersFromBaseline,

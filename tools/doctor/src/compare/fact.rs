@@ -47,6 +47,7 @@ pub enum DeviceFact {
     PortRate(u32),
     PortErrors(u32),
     PortMtu(u32),
+    PortLinkLayer(u32),
 }
 
 #[derive(Clone, Eq, Hash, Ord, PartialEq, PartialOrd)]
@@ -56,6 +57,7 @@ pub enum Value {
     Text(String),
     Count(usize),
     Bytes(u64),
+    Mtu(u32),
     Present(bool),
     /// The driver that a GPU is bound to.
     Driver(Option<String>),
@@ -83,7 +85,10 @@ impl Value {
         Some(match self {
             Self::NotLoaded | Self::Text(_) | Self::Count(_) => return None,
             Self::Bytes(bytes) => *bytes,
-            Self::Lanes(more) | Self::Megatransfers(more) | Self::Megabits(more) => (*more).into(),
+            Self::Mtu(more)
+            | Self::Lanes(more)
+            | Self::Megatransfers(more)
+            | Self::Megabits(more) => (*more).into(),
             Self::Present(is_sound)
             | Self::PortState {
                 is_active: is_sound,
@@ -133,6 +138,15 @@ impl fmt::Display for Fact {
     }
 }
 
+impl DeviceName {
+    pub fn counted_by(&self) -> Fact {
+        match self {
+            Self::Gpu(_) => Fact::Gpus,
+            Self::Nic(_) => Fact::Nics,
+        }
+    }
+}
+
 impl Fact {
     pub fn device(&self) -> Option<&DeviceName> {
         match self {
@@ -162,6 +176,7 @@ impl fmt::Display for DeviceFact {
             Self::PcieErrors => write!(f, " PCIe errors"),
             Self::PortState(port) => write!(f, ":{port} state"),
             Self::PortRate(port) => write!(f, ":{port} rate"),
+            Self::PortLinkLayer(port) => write!(f, ":{port} link layer"),
             Self::PortMtu(port) => write!(f, ":{port} MTU"),
             Self::PortErrors(port) => write!(f, ":{port} errors"),
         }
@@ -174,6 +189,7 @@ impl fmt::Display for Value {
             Self::NotLoaded => f.write_str("not loaded"),
             Self::Text(text) | Self::PortState { name: text, .. } => f.write_str(text),
             Self::Count(count) => write!(f, "{count}"),
+            Self::Mtu(bytes) => write!(f, "{bytes}"),
             Self::Bytes(count) => f.write_str(&bytes(*count)),
             Self::Present(is_present) => {
                 f.write_str(if *is_present { "present" } else { "missing" })

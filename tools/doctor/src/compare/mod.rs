@@ -11,7 +11,6 @@ mod types;
 
 pub use profile::Difference;
 
-use crate::code::Code;
 use crate::ignore::Ignore;
 use anyhow::{ensure, Result};
 use profile::Profile;
@@ -19,8 +18,7 @@ use rs_peermem_host::facts::Facts;
 use serde::Serialize;
 use std::path::PathBuf;
 
-/// These describe a sound choice of software, and matter only on a node that differs in them.
-const NO_FAULTS_IN_COMMON: [Code; 2] = [Code::DmaBufOnly, Code::MemoryPeersAbsent];
+const STALE_SECONDS: u64 = 3600;
 
 #[derive(Serialize)]
 pub struct Damaged {
@@ -105,7 +103,7 @@ impl Comparison {
                 .as_ref()
                 .map_or_else(|| standard::of(&members), Profile::as_standard);
             for index in &group {
-                let differences = profiles[*index].differences(&standard).into_iter();
+                let differences = profiles[*index].differences(&standard, ignore).into_iter();
                 comparison
                     .outliers
                     .extend(differences.map(|difference| (names[*index].clone(), difference)));
@@ -128,8 +126,16 @@ impl Comparison {
     }
 
     fn add_common(&mut self, members: &[&Profile], nodes: &[String]) {
+        // Most checks are not reached on a node with no route.
+        let has_any_route = members.iter().any(|member| member.has_route);
+        let judged = members
+            .iter()
+            .zip(nodes)
+            .filter(|(member, _)| member.has_route == has_any_route);
+        let (members, nodes): (Vec<&Profile>, Vec<String>) =
+            judged.map(|(member, node)| (*member, node.clone())).unzip();
         for (code, summary) in &members[0].faults {
-            if NO_FAULTS_IN_COMMON.contains(code)
+            if code.is_a_choice()
                 || members
                     .iter()
                     .any(|member| !member.faults.contains_key(code))
@@ -141,22 +147,33 @@ impl Comparison {
                 .iter_mut()
                 .find(|known| known.code == code.name())
             {
-                Some(known) => known.nodes.extend_from_slice(nodes),
+                Some(known) => known.nodes.extend_from_slice(&nodes),
                 None => self.common.push(Common {
                     code: code.name(),
                     summary: summary.clone(),
-                    nodes: nodes.into(),
+                    nodes: nodes.clone(),
                 }),
             }
         }
+    }
+
+    /// The nodes whose snapshots are from an earlier run than the newest.
+    pub fn stale(&self) -> impl Iterator<Item = &str> {
+        let newest = self.taken_at.last().map_or(0, |(time, _)| *time);
+        let stale = self
+            .taken_at
+            .iter()
+            .take_while(move |(time, _)| newest - time > STALE_SECONDS);
+        stale.map(|(_, node)| &**node)
     }
 
     /// Whether all is well. `None` if no fault was found, and not all of `expected_nodes` were
     /// compared.
     pub fn verdict(&self, expected_nodes: Option<usize>) -> Option<bool> {
         let is_well = self.outliers.is_empty() && self.common.is_empty();
-        let is_complete =
-            self.has_compared && self.damaged.is_empty() && Some(self.nodes) >= expected_nodes;
+        let is_complete = self.has_compared
+            && self.damaged.is_empty()
+            && Some(self.nodes - self.stale().count()) >= expected_nodes;
         (is_complete || !is_well).then_some(is_well)
     }
 }

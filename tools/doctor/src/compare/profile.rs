@@ -29,6 +29,18 @@ const SHOWN_BY_FACTS: [Code; 7] = [
 struct Device {
     name: DeviceName,
     facts: Vec<(DeviceFact, Value)>,
+    role: Role,
+}
+
+/// How sure it is that a device's values matter.
+#[derive(Clone, Copy, Eq, Ord, PartialEq, PartialOrd)]
+pub enum Role {
+    /// A NIC for storage or for management.
+    Other,
+    /// A NIC on some GPU's own card, whose second port may be a spare.
+    OwnNic,
+    /// A GPU, or a NIC of which the doctor has a finding.
+    Needed,
 }
 
 pub struct Profile {
@@ -39,6 +51,9 @@ pub struct Profile {
     /// How many cards are some GPU's own, and have an RDMA device.
     pub own_cards: usize,
     pub has_gpu_driver: bool,
+    pub has_route: bool,
+    /// Of the GPUs' own cards. It tells InfiniBand from Ethernet.
+    pub nic_class: Option<u32>,
     pub taken_at: Option<u64>,
     /// The doctor's warnings and errors, each with its summary.
     pub faults: BTreeMap<Code, String>,
@@ -64,7 +79,7 @@ pub struct Difference {
 }
 
 impl Profile {
-    /// Leaves out what `ignore` names. Both facts must list their devices.
+    /// Leaves out the findings that `ignore` covers. Both facts must list their devices.
     pub fn of(facts: &Facts, baseline: Option<&Facts>, ignore: &Ignore) -> Self {
         let ignored = ignore.on(facts, baseline, None);
         let topology = Topology::with_spares(facts, &ignored.devices);
@@ -83,20 +98,43 @@ impl Profile {
                 .or_insert_with(|| nic_device(&topology, nic, device));
         }
 
-        devices.retain(|address, _| !ignored.has_device(address));
+        let diagnosis = diagnose(&topology, ignored);
+        let mut faults = diagnosis.findings;
+        faults.retain(|finding| finding.severity > Severity::Info);
+        let own: HashSet<&str> = topology
+            .cards_in_use()
+            .flat_map(|card| &card.rdma)
+            .map(|nic| &*nic.name)
+            .collect();
+        let blamed: HashSet<&String> = faults.iter().flat_map(|finding| &finding.devices).collect();
+        for (address, device) in &mut devices {
+            match &device.name {
+                DeviceName::Nic(name) if blamed.contains(name) || blamed.contains(address) => {
+                    device.role = Role::Needed
+                }
+                DeviceName::Nic(name) if own.contains(&**name) => device.role = Role::OwnNic,
+                _ => {}
+            }
+        }
+        let faults: BTreeMap<Code, String> = faults
+            .into_iter()
+            .map(|finding| (finding.code, finding.summary))
+            .collect();
 
         let gpus = topology.gpus.len();
-        let is_a_gpu = |device: &&Device| matches!(device.name, DeviceName::Gpu(_));
-        let compared_gpus = devices.values().filter(is_a_gpu).count();
         let counts = [
-            (Fact::Gpus, Value::Count(compared_gpus)),
-            (Fact::Nics, Value::Count(devices.len() - compared_gpus)),
+            (Fact::Gpus, Value::Count(gpus)),
+            (Fact::Nics, Value::Count(devices.len().saturating_sub(gpus))),
         ];
-        let faults = faults(&topology, ignored);
+        // With no route, most checks were not reached.
+        let has_route = diagnosis.routes.working().next().is_some();
         let release = facts.recorded_by.as_deref().unwrap_or_default();
         let codes = Code::ALL
             .iter()
-            .filter(|code| !SHOWN_BY_FACTS.contains(code) && code.is_seen_by(release));
+            .filter(|code| {
+                !SHOWN_BY_FACTS.contains(code) && !code.is_a_choice() && code.is_seen_by(release)
+            })
+            .filter(|code| has_route || faults.contains_key(code));
         let findings = codes.map(|code| {
             (
                 Fact::Finding(*code),
@@ -110,6 +148,8 @@ impl Profile {
                 topology.cards.len(),
             ),
             model: topology.gpus.iter().find_map(|gpu| gpu.model.clone()),
+            has_route,
+            nic_class: most_common(topology.cards_in_use().filter_map(|card| card.device.class)),
             own_cards: topology
                 .cards_in_use()
                 .filter(|card| !card.rdma.is_empty())
@@ -161,6 +201,12 @@ impl Profile {
         })
     }
 
+    pub fn roles<'a>(&'a self, usual: &'a Layout) -> impl Iterator<Item = (&'a DeviceName, Role)> {
+        self.named_devices(usual)
+            .into_iter()
+            .map(|(name, device)| (name, device.role))
+    }
+
     pub fn facts(&self, usual: &Layout) -> Vec<(Fact, Value)> {
         let (mut facts, devices) = (self.host.clone(), self.named_devices(usual));
         for (name, device) in &devices {
@@ -191,7 +237,7 @@ impl Profile {
         facts
     }
 
-    pub fn differences(&self, standard: &Standard) -> Vec<Difference> {
+    pub fn differences(&self, standard: &Standard, ignore: &Ignore) -> Vec<Difference> {
         let differ = |(fact, value): (Fact, Value)| {
             let usual = standard
                 .values
@@ -203,10 +249,53 @@ impl Profile {
                 value,
             })
         };
-        self.facts(&standard.layout)
+        let mut differences: Vec<Difference> = self
+            .facts(&standard.layout)
             .into_iter()
             .filter_map(differ)
-            .collect()
+            .collect();
+
+        let is_ignored = |(address, name): &(&String, &DeviceName)| ignore.names(name, address);
+        let usual: Vec<&DeviceName> = standard
+            .layout
+            .iter()
+            .filter(is_ignored)
+            .map(|(_, name)| name)
+            .collect();
+        let names = self
+            .named_devices(&standard.layout)
+            .into_iter()
+            .map(|(name, _)| name);
+        let own: Vec<&DeviceName> = self
+            .devices
+            .keys()
+            .zip(names)
+            .filter(is_ignored)
+            .map(|(_, name)| name)
+            .collect();
+        let others = |count: &Value, ignored: &[&DeviceName], fact: &Fact| match count {
+            Value::Count(count) => count.checked_sub(
+                ignored
+                    .iter()
+                    .filter(|name| name.counted_by() == *fact)
+                    .count(),
+            ),
+            _ => None,
+        };
+        differences.retain(
+            |Difference {
+                 fact,
+                 value,
+                 usual: usual_value,
+             }| match fact {
+                Fact::Device(name, _) => !usual.contains(&name) && !own.contains(&name),
+                Fact::Gpus | Fact::Nics => {
+                    others(value, &own, fact) != others(usual_value, &usual, fact)
+                }
+                _ => true,
+            },
+        );
+        differences
     }
 
     /// For a node that is known to be good.
@@ -286,26 +375,19 @@ fn parameters(facts: &Facts) -> impl Iterator<Item = (Fact, Value)> + '_ {
     )
 }
 
-fn faults(topology: &Topology<'_>, mut ignored: Ignored) -> BTreeMap<Code, String> {
+fn diagnose(topology: &Topology<'_>, mut ignored: Ignored) -> Diagnosis {
     // This finding follows from the loss of a NIC, and names only the GPU.
     let is_a_gpu = |device: &ignore::Device| matches!(device, ignore::Device::Gpu(_));
     ignored
         .codes
         .extend((!ignored.absent.iter().all(is_a_gpu)).then_some(Code::FarNic));
-    let findings = Diagnosis::of(
+    Diagnosis::of(
         topology,
         Demands {
             ignored,
             ..Demands::default()
         },
     )
-    .findings;
-    let faults = findings
-        .into_iter()
-        .filter(|finding| finding.severity > Severity::Info);
-    faults
-        .map(|finding| (finding.code, finding.summary))
-        .collect()
 }
 
 /// Sound nodes have different counts, so only the kinds of error that are frequent are named.
@@ -360,6 +442,7 @@ fn gpu_device(topology: &Topology<'_>, index: usize, gpu: &PciDevice) -> Device 
     ];
     Device {
         name: DeviceName::Gpu(index),
+        role: Role::Needed,
         facts: known(own).chain(link(topology, gpu)).collect(),
     }
 }
@@ -392,15 +475,14 @@ fn nic_device(topology: &Topology<'_>, nic: &RdmaDevice, device: &PciDevice) -> 
             ),
             (
                 DeviceFact::PortMtu(number),
-                port.roce
-                    .as_ref()
-                    .and_then(|roce| roce.mtu)
-                    .map(|mtu| Value::Count(mtu as usize)),
+                port.roce.as_ref().and_then(|roce| roce.mtu).map(Value::Mtu),
             ),
+            (DeviceFact::PortLinkLayer(number), text(&port.link_layer)),
         ]));
     }
     Device {
         name: DeviceName::Nic(nic.name.clone()),
+        role: Role::Other,
         facts,
     }
 }

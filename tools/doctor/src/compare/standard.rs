@@ -2,8 +2,8 @@
 
 //! What the nodes of a type should be like, if no baseline says so.
 
-use super::fact::{DeviceFact, Fact, Value};
-use super::profile::{Layout, Profile, Standard};
+use super::fact::{DeviceFact, DeviceName, Fact, Value};
+use super::profile::{Layout, Profile, Role, Standard};
 use std::collections::{BTreeMap, HashMap};
 
 /// Where one value is sounder than another, the soundest that any node has. Elsewhere the
@@ -19,10 +19,14 @@ pub fn of(members: &[&Profile]) -> Standard {
                 .filter(|(fact, _)| matches!(fact, Fact::Device(_, DeviceFact::Model))),
         );
     }
-    let models = models.winners();
+    let models = models.winners(&Roles::new());
 
-    let mut ballot = Ballot::default();
+    let (mut ballot, mut roles) = (Ballot::default(), Roles::new());
     for profile in members {
+        for (name, role) in profile.roles(&layout) {
+            let known = roles.entry(name.clone()).or_insert(role);
+            *known = role.max(*known);
+        }
         let facts = profile.facts(&layout);
         let is_odd =
             |(fact, value): &&(Fact, Value)| models.get(fact).is_some_and(|usual| usual != value);
@@ -38,7 +42,7 @@ pub fn of(members: &[&Profile]) -> Standard {
                 .filter(|(fact, _)| fact.device().is_none_or(|name| !odd_devices.contains(name))),
         );
     }
-    let mut values = ballot.winners();
+    let mut values = ballot.winners(&roles);
     let counts = complete
         .into_iter()
         .flat_map(|profile| profile.facts(&layout));
@@ -60,7 +64,7 @@ fn fullest_layout<'a>(members: &[&'a Profile]) -> (Layout, Option<&'a Profile>) 
         .into_iter()
         .max_by_key(|(layout, (nodes, profile))| {
             let size = layout.len();
-            let is_widespread = sizes[&size] > 1 && 4 * sizes[&size] >= members.len();
+            let is_widespread = is_widespread(sizes[&size], members.len());
             (
                 profile.gpus.1,
                 profile.own_cards,
@@ -75,6 +79,29 @@ fn fullest_layout<'a>(members: &[&'a Profile]) -> (Layout, Option<&'a Profile>) 
     (layout.unwrap_or_default(), profile)
 }
 
+fn is_widespread(nodes: usize, of: usize) -> bool {
+    nodes > 1 && 4 * nodes >= of
+}
+
+/// Whether a single node with a sounder value shows the others to be faulty. It does not if it has
+/// a cable in a spare port, say.
+fn one_sound_node_decides(fact: &Fact, roles: &Roles) -> bool {
+    let role = fact.device().and_then(|name| roles.get(name)).copied();
+    match fact {
+        Fact::Device(_, DeviceFact::PortState(_) | DeviceFact::PortMtu(_)) => {
+            role == Some(Role::Needed)
+        }
+        Fact::Device(
+            _,
+            DeviceFact::PortRate(_) | DeviceFact::PcieSpeed | DeviceFact::PcieWidth,
+        ) => role > Some(Role::Other),
+        _ => true,
+    }
+}
+
+/// The highest that each device has on any node.
+type Roles = HashMap<DeviceName, Role>;
+
 /// How many nodes have each value of each fact.
 #[derive(Default)]
 struct Ballot(HashMap<Fact, HashMap<Value, usize>>);
@@ -86,13 +113,20 @@ impl Ballot {
         }
     }
 
-    fn winners(self) -> HashMap<Fact, Value> {
+    fn winners(self, roles: &Roles) -> HashMap<Fact, Value> {
         let winner = |(fact, votes): (Fact, HashMap<Value, usize>)| {
+            let (voters, one_decides) =
+                (votes.values().sum(), one_sound_node_decides(&fact, roles));
+            let soundness = |value: &Value, count| {
+                value
+                    .soundness()
+                    .filter(|_| one_decides || is_widespread(count, voters))
+            };
             let rank = |(value, count): &(Value, usize)| {
                 let is_lacking = fact.is_needed_module() && *value == Value::NotLoaded;
                 (
                     !is_lacking,
-                    value.soundness(),
+                    soundness(value, *count),
                     *count,
                     value.version(),
                     value.clone(),

@@ -14,7 +14,7 @@ pub fn group(profiles: &[Profile]) -> Vec<Vec<usize>> {
     let mut shapes: BTreeMap<_, Vec<usize>> = BTreeMap::new();
     for (index, profile) in profiles.iter().enumerate() {
         shapes
-            .entry((profile.gpus, profile.nics))
+            .entry((profile.gpus, profile.nics, profile.nic_class))
             .or_default()
             .push(index);
     }
@@ -54,7 +54,10 @@ fn are_faulty_ones_of(nodes: &[&Profile], usual: &Profile, members: usize) -> bo
         && (count < SMALLEST_TYPE || nodes.iter().any(|node| !node.is_part_of(nodes[0])));
     if gpus.1 == 0 {
         let has_remains = nics.1 > 0 || nodes[0].has_gpu_driver;
+        let has_most_nics =
+            2 * nics.1 > usual.nics.1 && nodes.iter().all(|node| node.is_part_of(usual));
         return *nics == usual.nics
+            || has_most_nics
             || count == 1 && usual.gpus.1 == 0
             || look_like_losses && has_remains;
     }
@@ -74,5 +77,6 @@ fn are_faulty_ones_of(nodes: &[&Profile], usual: &Profile, members: usize) -> bo
         (false, false) => false,
         _ => count >= SMALLEST_TYPE && 4 * count >= members,
     };
-    !is_a_type && nics.0 == usual.nics.0
+    let classes = nodes[0].nic_class.zip(usual.nic_class);
+    !is_a_type && nics.0 == usual.nics.0 && classes.is_none_or(|(own, usual)| own == usual)
 }

@@ -35,7 +35,7 @@ Each of these is discovered unless it is given:
   BACKEND     auto, peer-memory or dma-buf
   RUNTIME     auto, kernel-crate or freestanding
   DROP_IN     yes, to be nvidia_peermem in the kernel, or no
-Documentation/building.md has the rest.
+Documentation/reference.md has the rest.
 endef
 
 CARGO_TARGET_DIR ?= target
@@ -139,8 +139,11 @@ crate-metadata:
 	@scripts/crate-metadata "$${KDIR:-/lib/modules/$${KVER:-$$(uname -r)}/build}" \
 		"$$CRATE_CACHE" "$$KSRC"
 
+# These two write their figures into the manual.
+bench matrix: FOR_RIG := --bind "$$PWD/Documentation" /manual
+
 demo bench:
-	@tests/rig/enter cargo run --locked --package rig -- $@
+	@tests/rig/enter $(FOR_RIG) cargo run --locked --package rig -- $@
 
 shell:
 	@tests/rig/shell
@@ -149,7 +152,7 @@ check:
 	@scripts/cargo run --locked --package check -- "$$ONLY"
 
 smoke test stress matrix:
-	@tests/rig/enter cargo run --locked --package rig -- $@ "$$ONLY"
+	@tests/rig/enter $(FOR_RIG) cargo run --locked --package rig -- $@ "$$ONLY"
 
 clean:
 	rm -rf build dist rs_peermem.ko $(PRELOAD)

@@ -41,4 +41,4 @@ depmod -a @RELEASE@ || :
 
 %changelog
 * Fri Dec 25 2026 rs_peermem developers <rs-peermem@rs-peermem.invalid> - @VERSION@-@BUILD@
-- The changes are in the project's git history.
+- The changes and the upgrade steps are in CHANGELOG.md, in the package rs-peermem.

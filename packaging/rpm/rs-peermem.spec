@@ -126,4 +126,4 @@ rm -r %{buildroot}%{_exec_prefix}/lib/nvidia
 
 %changelog
 * Fri Dec 25 2026 rs_peermem developers <rs-peermem@rs-peermem.invalid> - @VERSION@-1
-- The changes are in the project's git history.
+- The changes and the upgrade steps are in CHANGELOG.md, beside the manual.

@@ -3,7 +3,16 @@
 //! Lets the regions of a large buffer share one page table, however many NICs they are for.
 //!
 //! A persistent pin hears of no free, so an equal address does not show equal memory. Only the
-//! driver can show that: `Documentation/lifetimes.md` explains why two probes are enough.
+//! driver can show that: the range's first and last pages are pinned again, and must have the
+//! physical addresses and the GPU of the held table. That is enough for two reasons:
+//!
+//! - The held pin keeps its pages and its part of BAR1, so no other memory has those addresses.
+//! - A pin lies within one allocation, and CUDA maps an allocation whole: `cuMemMap` refuses an
+//!   offset or a shorter length, and `cuMemUnmap` a part. So the pages between the ends are in
+//!   place too.
+//!
+//! A program that calls RM's ioctls itself could map just the two ends again. Its new region would
+//! cover the whole allocation, to which it already holds a handle.
 
 use super::page_table::{PageTable, PhysicalPage};
 use super::range::PageRange;

@@ -2,8 +2,8 @@
 
 //! The statistics as text: the files in `/proc/driver/rs_peermem`, and lines for the log.
 //!
-//! Scripts depend on the files' format, which `Documentation/proc.md` defines. Keys may be added,
-//! but never removed or renamed.
+//! Scripts depend on the files' format, which `Documentation/reference.md` defines. Keys may be
+//! added, but never removed or renamed.
 
 use super::cause::Cause;
 use super::history::FailureRecord;

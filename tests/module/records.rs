@@ -237,7 +237,7 @@ fn a_reader_in_a_container_sees_only_its_own_pid_namespace() {
 
 #[test]
 fn the_manual_names_every_key() {
-    let manual = include_str!("../../Documentation/proc.md");
+    let manual = include_str!("../../Documentation/reference.md");
     let (stats, _module) = with_gpu_memory(0..PAGE_SIZE);
     let _region = pin(0, 1).unwrap();
     pin(0, 0).err();
@@ -256,9 +256,13 @@ fn the_manual_names_every_key() {
 
 #[test]
 fn the_manual_has_each_cause_with_the_modules_errno_and_words_and_no_other() {
-    let manual = include_str!("../../Documentation/proc.md");
+    let manual = include_str!("../../Documentation/reference.md");
     let (_, section) = manual.split_once("## Causes").unwrap();
-    let rows: Vec<_> = section.lines().filter(|it| it.starts_with("| `")).collect();
+    let rows: Vec<_> = section
+        .lines()
+        .take_while(|line| !line.starts_with("## "))
+        .filter(|it| it.starts_with("| `"))
+        .collect();
     assert_eq!(rows.len(), Cause::ALL.len());
     for (row, cause) in rows.iter().zip(Cause::ALL) {
         let stats = Stats::new().unwrap();

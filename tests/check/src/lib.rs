@@ -5,6 +5,7 @@
 mod cargo;
 pub mod command;
 mod filter;
+mod links;
 mod lints;
 mod packages;
 mod plants;

@@ -3,13 +3,14 @@
 //! The formatter and the linters.
 
 use crate::command::run;
+use crate::links::links;
 use crate::tool::{self, require};
 use crate::{cargo, checks, Check};
 use anyhow::Result;
 use xshell::{cmd, Shell};
 
 pub fn checks() -> Vec<Check> {
-    checks!("lint", rustfmt, clippy, shellcheck, flake8)
+    checks!("lint", rustfmt, clippy, shellcheck, flake8, links)
 }
 
 /// `cargo fmt` would miss the files of `rust/` that only Kbuild compiles.

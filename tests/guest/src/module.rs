@@ -122,7 +122,7 @@ pub fn failures() -> Vec<Record> {
     text("failures").lines().map(Record::parse).collect()
 }
 
-/// A line, read by the rules in `Documentation/proc.md`.
+/// A line, read by the rules in `Documentation/reference.md`.
 #[derive(Debug)]
 pub struct Record {
     fields: HashMap<String, String>,

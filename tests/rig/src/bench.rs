@@ -1,16 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! `make bench`: has a guest count, over NVIDIA's nv-p2p code, and writes a table and a plot.
+//! `make bench`: has a guest count, over NVIDIA's nv-p2p code, and writes the figures into the
+//! manual.
 
-use crate::cache::{outside, CACHE};
+use crate::manual::{self, Section};
 use crate::scenarios;
 use crate::testbeds::BENCH;
 use anyhow::{Context, Result};
+use check::command::{self, step};
 use plotters::prelude::*;
 use std::collections::HashMap;
 use std::path::Path;
-use xshell::Shell;
+use xshell::{cmd, Shell};
 
+const PAGE_OF_MANUAL: &str = "performance.md";
 const PAGE: u64 = 64 << 10;
 /// Each is a label, a size and a number of NICs.
 type Case = (&'static str, u64, u64);
@@ -82,7 +85,13 @@ impl Figures {
             "| Pin | Layout | Case | Segments per region | Kernel memory, bytes | Ratio |\n\
              |---|---|---|--:|--:|--:|\n",
         );
-        for (series, case) in SERIES.iter().flat_map(|it| CASES.map(|case| (it, case))) {
+        // The plot has the other cases with scattered pages.
+        let rows = SERIES
+            .iter()
+            .flat_map(|series| CASES.map(|case| (series, case)));
+        for (series, case) in
+            rows.filter(|(series, case)| series.ends_with("contiguous") || case.2 > 1)
+        {
             let ((label, size, _), columns) = (case, series.replace(' ', " | "));
             let get = |subject, key| self.get(series, case, subject, key);
             let pair = |key| [THEIRS, OURS].map(|it| grouped(get(it, key))).join(" / ");
@@ -205,13 +214,26 @@ pub fn run() -> Result<()> {
     let (sh, host) = (Shell::new()?, BENCH.machine.build(&BENCH.host)?);
     let figures = Figures::parse(&BENCH.machine.run(&host, &scenarios::on(&BENCH)?)?)?;
 
-    let dir = sh.create_dir(Path::new(CACHE).join("bench"))?;
-    let tables = figures.tables();
-    sh.write_file(dir.join("bench.md"), &tables)?;
-    plot(&figures, &dir.join("bench.svg"))?;
-    println!(
-        "\n{tables}\nThe tables and their plot are in {}",
-        outside(&dir)
-    );
+    let source = format!("From `make bench`, on commit {}.", manual::commit()?);
+    Section::of(PAGE_OF_MANUAL, "make bench")?
+        .replace(&format!("{source} {}", figures.tables()))?;
+    plot(&figures, &manual::path("bench.svg"))?;
+
+    let costs = step("cargo bench", || {
+        command::run(cmd!(
+            sh,
+            "cargo bench --quiet --locked --package rs-peermem --bench costs"
+        ))
+    })?;
+    let cpus = std::fs::read_to_string("/proc/cpuinfo")?;
+    let cpu = cpus
+        .lines()
+        .find_map(|line| line.strip_prefix("model name"))
+        .unwrap_or_default()
+        .trim_start_matches([' ', '\t', ':']);
+    let cores = std::thread::available_parallelism()?;
+    Section::of(PAGE_OF_MANUAL, "cargo bench")?
+        .replace(&format!("{source} {cores} cores of: {cpu}.\n\n{costs}"))?;
+    println!("The figures are in Documentation/{PAGE_OF_MANUAL}");
     Ok(())
 }

@@ -15,6 +15,7 @@ mod initramfs;
 mod install_checks;
 mod kernel;
 mod machine;
+mod manual;
 mod matrix;
 mod mirror;
 mod prebuilt_checks;

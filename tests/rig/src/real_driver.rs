@@ -1,6 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
 //! Builds a GPU driver whose nv-p2p is NVIDIA's own code, from Debian's package.
+//!
+//! NVIDIA's own Makefile and conftest build `nv-p2p.c` and `nv-dma.c` over the model of RM in
+//! `tests/sim/rm`. A forced header adds pause points and counters, and changes no result. Unlike
+//! the double, this code notices little misuse, cannot falsify a table, has no coherent GPU, and
+//! uses freed memory if a free comes inside its map. It does not compile for Linux 7.3, which has
+//! no `dma_map_ops.map_resource`.
 
 use crate::cache::updated;
 use crate::kernel::Kernel;

@@ -28,8 +28,9 @@ pub struct Arguments {
 pub enum Command {
     /// Give a verdict for each route, then what is wrong and the fix
     ///
-    /// It changes nothing, and needs no root. The exit status is 0 if some route works, 1 if none
-    /// does or a device is lost, and 2 if it could not run or could not tell.
+    /// It changes nothing, and needs no root. The exit status is 0 if some route works; 1 if none
+    /// does, a device is lost, or most NICs are down; and 2 if it could not run or could not tell.
+    /// NO_COLOR=1 turns colour off, and CLICOLOR_FORCE=1 turns it on.
     Doctor(Doctor),
     /// Write what doctor reads to a small archive, for a bug report
     ///
@@ -42,6 +43,9 @@ pub enum Command {
     /// if a snapshot is damaged or missing, or no two nodes are alike.
     Compare(Compare),
     /// Draw the PCIe tree of GPUs and NICs, and find the best NIC for each GPU
+    ///
+    /// GPUs are numbered in the order of their addresses. The exit status is 0, or with --env 1 if
+    /// no GPU has a live NIC.
     Topo(Topo),
     /// Show who has pinned how much, and the recent failures
     ///
@@ -54,6 +58,9 @@ pub enum Command {
     /// if nothing could be tried, or a limit such as `ulimit -l` kept a test from running.
     Selftest(Selftest),
     /// Run a program with the preload library, which turns ibv_reg_mr on GPU memory into dma-buf
+    ///
+    /// The library also logs why a registration fails. The exit status is the program's, or 127 if
+    /// it is not found, or 126 if it cannot be run.
     Run {
         /// The program and its arguments
         #[arg(required = true, trailing_var_arg = true)]
@@ -75,13 +82,13 @@ pub struct Doctor {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
-    /// Print one line: the root cause, or "ok"
+    /// Print one line, CODE: CAUSE. The code is "ok" for status 0, and "not-checked" for 2
     #[arg(long, conflicts_with = "json")]
     pub brief: bool,
-    /// Print metrics, for node_exporter's textfile collector, and exit with 0
+    /// Print metrics, for node_exporter's textfile collector, and exit with 0 if it could run
     #[arg(long, conflicts_with_all = ["json", "brief"])]
     pub prometheus: bool,
-    /// Exit with 1 unless this route works, and print its fix; may be given twice
+    /// Exit with 1 unless this route works, and print its fix; may be repeated
     #[arg(long, value_name = "ROUTE", ignore_case = true, value_delimiter = ',')]
     pub require: Vec<RouteName>,
     /// Exit with 1 if a finding is at least this severe
@@ -169,7 +176,8 @@ pub struct Snapshot {
 
 #[derive(Args)]
 pub struct Compare {
-    /// Snapshots, or directories of them; each node is named after its file
+    /// Snapshots, or directories of them. A node is named after its file, or after the directory of
+    /// a file with the default name
     #[arg(required = true, value_name = "PATH")]
     pub paths: Vec<PathBuf>,
     /// Compare every node with this snapshot of a good one, and not with its like
@@ -242,19 +250,19 @@ pub struct Selftest {
     /// The GID of a RoCE port, in place of the one that `topo` shows
     #[arg(long, value_name = "N")]
     pub gid_index: Option<u8>,
-    /// The size of each transfer: bytes, or a number with K, M or G
+    /// The size of each transfer, up to 1G: bytes, or a number with K, M or G for powers of 1,024
     #[arg(long, value_name = "SIZE", default_value = "8M", value_parser = values::size)]
     pub size: u32,
     /// Give up after this long, in all: seconds, or a number with s, m or h
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = values::duration)]
     pub timeout: Duration,
-    /// Fail a test that is slower than this, such as 200Gb/s or 25GB/s
+    /// Fail a test that is slower than this, such as 200, 200Gb/s or 25GB/s, which are equal
     #[arg(long, value_name = "RATE", value_parser = values::bandwidth)]
     pub min_bandwidth: Option<u64>,
     /// Wait for one other node, and test with it; on a port, or on ADDRESS:PORT
     #[arg(long, value_name = "PORT", group = "mode", num_args = 0..=1, default_missing_value = "18520")]
     pub listen: Option<String>,
-    /// Test with the node that listens on HOST, or on HOST:PORT
+    /// Test with the node that listens on HOST, or on HOST:PORT, at this side's --size
     #[arg(long, value_name = "HOST", group = "mode")]
     pub connect: Option<String>,
     /// Test a whole allocation; start one task on each node with srun

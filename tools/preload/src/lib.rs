@@ -7,6 +7,9 @@
 //! the library replaces. If the kernel refuses a registration and CUDA knows the pointer, the
 //! command is sent again with a dma-buf in place of the pointer. Any registration that still fails,
 //! also of host memory or of the program's own dma-buf, gets a line in the log.
+//!
+//! Once a region has been converted, the library reads each verbs command before the kernel does.
+//! A wild pointer to a command then crashes the program, where the kernel would give `EFAULT`.
 
 mod command;
 mod convert;

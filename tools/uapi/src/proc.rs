@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The files in `/proc/driver/rs_peermem`, by the rules in `Documentation/proc.md`.
+//! The files in `/proc/driver/rs_peermem`, by the rules in `Documentation/reference.md`.
 
 use std::collections::BTreeMap;
 

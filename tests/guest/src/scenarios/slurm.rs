@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The commands of `Documentation/fleet.md`, under a real slurmctld. The nodes share this guest.
+//! The commands of `Documentation/clusters.md`, under a real slurmctld. The nodes share this guest.
 
 use super::fleet::{finish, start_task, start_tasks, NO_LIMIT};
 use super::preload::assert_says;
@@ -58,7 +58,7 @@ fn stop_slurm() {
 /// Runs the manual's block of shell that has `word`, with `options` added to it. The manual's
 /// time limit is for nodes that have their CPUs to themselves, so the job has none here.
 fn run_the_manuals(word: &str, options: &str) -> (i32, String) {
-    let manual = fs::read_to_string("/src/Documentation/fleet.md").unwrap();
+    let manual = fs::read_to_string("/src/Documentation/clusters.md").unwrap();
     let mut blocks = manual
         .split("```sh\n")
         .skip(1)

@@ -184,7 +184,9 @@ fn chart() -> Result<String> {
 
 /// Leaves in `/cache/kubernetes` what the scenario in the guest needs.
 fn kubelet() -> Result<String> {
-    provision::install("buildah catatonit containerd containernetworking-plugins jq runc")?;
+    provision::install(
+        "buildah catatonit containerd containernetworking-plugins jq netavark runc",
+    )?;
     let sh = Shell::new()?;
     let image = release::image()?;
 

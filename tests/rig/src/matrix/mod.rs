@@ -20,10 +20,11 @@ mod system;
 mod toolchains;
 mod upgrades;
 
-use crate::cache::{digest, outside, CACHE};
+use crate::cache::{digest, CACHE};
+use crate::manual::{self, Section};
 use anyhow::Result;
 use check::{Check, Runner};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use xshell::Shell;
 
 /// Returns its columns in the support table: how far it got, and with what.
@@ -69,55 +70,53 @@ fn cells() -> Vec<Cell> {
 /// Runs the selected cells, one at a time, since they share ports and the systems' packages.
 pub fn run(runner: &mut Runner) {
     runner.run("matrix", 1, |_| {
-        let check =
-            |Cell { name, trial, .. }| Check::new(name.clone(), move || try_once(&name, trial));
+        let check = |cell: Cell| Check::new(cell.name.clone(), move || try_once(&cell));
         Ok(cells().into_iter().map(check).collect())
     });
-    runner.run("matrix", 1, |_| write_table().map(|()| Vec::new()));
 }
 
 /// Changes with every file of the repository but the manual.
 fn source_digest() -> Result<String> {
     let mut paths = Shell::new()?.read_dir("/src")?;
     paths.retain(|path| {
-        !["Documentation", "README.md"]
+        ![".git", "CHANGELOG.md", "Documentation", "README.md"]
             .iter()
             .any(|it| path.ends_with(it))
     });
     digest(&paths)
 }
 
-/// A cell's file has the source that it last ran on, and then what came of that.
-fn record_of(cell: &str) -> PathBuf {
-    Path::new(CACHE).join("matrix").join(cell)
-}
-
 /// Unless this very source has passed before.
-fn try_once(cell: &str, trial: Trial) -> Result<()> {
-    let (sh, record, source) = (Shell::new()?, record_of(cell), source_digest()?);
-    if sh
-        .read_file(&record)
-        .is_ok_and(|last| last.starts_with(&source))
-    {
-        println!("{cell} has passed before, with the same source");
+fn try_once(cell: &Cell) -> Result<()> {
+    let (sh, source) = (Shell::new()?, source_digest()?);
+    let record = Path::new(CACHE).join("matrix").join(&cell.name);
+    if sh.read_file(&record).is_ok_and(|passed| passed == source) {
+        println!("{} has passed before, with the same source", cell.name);
         return Ok(());
     }
-    sh.write_file(&record, "-\nFailed | ")?;
-    Ok(sh.write_file(&record, format!("{source}\n{}", trial()?))?)
+    let result = (cell.trial)();
+    write_row(cell, result.as_deref().unwrap_or("Failed | "))?;
+    result?;
+    Ok(sh.write_file(record, source)?)
 }
 
-fn write_table() -> Result<()> {
-    let (sh, file) = (Shell::new()?, record_of("support.md"));
-    let mut table = String::from("| Platform | Result | With | Cell |\n|---|---|---|---|\n");
+/// The rows of the other cells stay as they are.
+fn write_row(tried: &Cell, result: &str) -> Result<()> {
+    let (section, commit) = (Section::of("support.md", "make matrix")?, manual::commit()?);
+    let mut table =
+        String::from("| Platform | Result | With | Cell, commit |\n|---|---|---|---|\n");
     for Cell { name, title, .. } in cells() {
-        let last = sh.read_file(record_of(&name)).unwrap_or_default();
-        let columns = last.lines().nth(1).unwrap_or("Not tried | ");
-        table += &format!("| {title} | {columns} | `{name}` |\n");
+        let earlier = section
+            .text
+            .lines()
+            .find(|row| row.contains(&format!("| `{name}`")));
+        table += &match earlier {
+            _ if name == tried.name => format!("| {title} | {result} | `{name}`, {commit} |\n"),
+            Some(row) => format!("{row}\n"),
+            None => format!("| {title} | Not tried | | `{name}` |\n"),
+        };
     }
-    sh.write_file(&file, table)?;
-    let file = outside(&file);
-    println!("The support table, with each cell's latest result, is in {file}");
-    Ok(())
+    section.replace(&table)
 }
 
 #[cfg(test)]

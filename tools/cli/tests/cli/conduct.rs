@@ -3,7 +3,7 @@
 //! What holds for any host: the exit status, the JSON, and care with what was read.
 
 use crate::record;
-use crate::tree::{assert_says, stdout, Tree, GPU, NIC, PROGRAM};
+use crate::tree::{stdout, Tree, GPU, NIC, PROGRAM};
 use serde_json::{json, Value};
 use std::fs;
 use std::process::{Command, Stdio};
@@ -204,22 +204,16 @@ fn no_color_and_a_closed_pipe_are_honoured() {
     }
 }
 
+/// The help is the only reference for the options, and the man pages are made from it.
 #[test]
-fn the_manual_has_every_option() {
-    let manual = include_str!("../../../../Documentation/command.md");
+fn each_command_has_its_help() {
+    record!();
     for command in [
         "doctor", "snapshot", "compare", "topo", "status", "selftest", "run",
     ] {
-        let help = stdout(
-            &Command::new(PROGRAM)
-                .args([command, "-h"])
-                .output()
-                .unwrap(),
-        );
-        assert_says(&help, &["--help"]);
-        for option in help.split_whitespace().filter(|it| it.starts_with("--")) {
-            assert_says(manual, &[&format!("`{option}")]);
-        }
+        let arguments = [command, "--help"];
+        let output = Command::new(PROGRAM).args(arguments).output().unwrap();
+        assert!(crate::record::add(&arguments, output).status.success());
     }
 }
 

@@ -105,7 +105,7 @@ fn the_script_for_node_exporter_writes_both_commands_metrics() {
     let host = Tree::idle().with_pairs(3);
     host.take_down("mlx5_1");
     host.take_down("mlx5_2");
-    let manual = include_str!("../../../../Documentation/monitoring.md");
+    let manual = include_str!("../../../../Documentation/clusters.md");
     let script = manual
         .split("```")
         .find(|block| block.contains("--prometheus;"))

@@ -37,7 +37,6 @@ fn the_tree_and_the_table_show_each_distance_and_the_best_nic() {
     host.run(&["topo"]);
 }
 
-/// `KEEP_HOST=DIR` also leaves a copy, for the benchmark in `Documentation/testing.md`.
 #[test]
 fn eight_gpus_and_eight_nics_pair_off() {
     record!();

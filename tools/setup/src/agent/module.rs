@@ -51,8 +51,7 @@ pub fn check_host(host: &Host) -> Result<(), Diagnostic> {
         return Err(Diagnostic::new(
             "this node has no peer-memory core, so there is nothing to load",
             [format!("/proc/kallsyms has no {}", PEER_SYMBOLS[0])],
-            "give jobs the preload library, which needs no module; kubernetes.md has a pod that \
-             does",
+            "give jobs the preload library, which needs no module; containers.md says how",
         ));
     }
     Ok(())

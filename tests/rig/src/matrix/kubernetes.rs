@@ -75,19 +75,22 @@ impl Drop for Daemon {
 const ETCD: &str =
     "--listen-client-urls=http://127.0.0.1:23790 --advertise-client-urls=http://127.0.0.1:23790
     --listen-peer-urls=http://127.0.0.1:23800";
-/// No controller makes service accounts, or takes the taints off a node.
+/// No controller makes service accounts, or takes the taints off a node. The watch cache needs a
+/// newer etcd than conda-forge has.
 const API_SERVER: &str =
     "--etcd-servers=http://127.0.0.1:23790 --bind-address=127.0.0.1 --secure-port=16443
     --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --cert-dir=certs
     --token-auth-file=tokens --service-account-issuer=rig --service-cluster-ip-range=10.0.0.0/24
     --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key
-    --disable-admission-plugins=ServiceAccount,TaintNodesByCondition";
+    --disable-admission-plugins=ServiceAccount,TaintNodesByCondition --watch-cache=false
+    --enable-priority-and-fairness=false";
 
 /// Into the shell's directory: the files that the API server's arguments name, and `config`.
 fn write_credentials(sh: &Shell) -> Result<()> {
     run(cmd!(sh, "openssl genrsa -out accounts.key 2048"))?;
     sh.write_file("tokens", "rig,admin,1,system:masters\n")?;
-    sh.write_file( "config",
+    sh.write_file(
+        "config",
         "{kind: Config, current-context: rig, users: [{name: rig, user: {token: rig}}],
           contexts: [{name: rig, context: {cluster: rig, user: rig}}],
           clusters: [{name: rig, cluster: {server: 'https://127.0.0.1:16443', insecure-skip-tls-verify: true}}]}",

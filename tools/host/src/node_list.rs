@@ -24,9 +24,10 @@ pub fn expand(list: &str) -> Result<Vec<String>, String> {
 
 fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, String> {
     let too_many = || format!("it has more than {MAX_NODES} nodes");
-    let mut parts = pattern.split('[');
+    let mut parts = pattern.split('[').peekable();
     let mut names = Vec::from_iter(parts.next().map(String::from));
-    for part in parts {
+
+    while let Some(part) = parts.next() {
         let (ranges, suffix) = part.split_once(']').ok_or("a [ is not closed")?;
         let mut numbers = Vec::new();
         for range in ranges.split(',') {
@@ -40,13 +41,16 @@ fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, String> {
             }
             numbers.extend((first..=last).map(|number| format!("{number:00$}", low.len())));
         }
-        let extend = |name: &String| {
-            numbers
-                .iter()
-                .map(|number| format!("{name}{number}{suffix}"))
-                .collect::<Vec<_>>()
+        let count = names.len() * numbers.len();
+        // The last range counts fastest. Of the others, the earlier one does.
+        let pair = |index: usize| match parts.peek() {
+            None => (index / numbers.len(), index % numbers.len()),
+            Some(_) => (index % names.len(), index / names.len()),
         };
-        names = names.iter().flat_map(extend).collect();
+        names = (0..count)
+            .map(pair)
+            .map(|(name, number)| format!("{}{}{suffix}", names[name], numbers[number]))
+            .collect();
     }
     (names.len() <= room).then_some(names).ok_or_else(too_many)
 }
@@ -109,6 +113,10 @@ mod tests {
                 (count, first, last)
             );
         }
+        assert_eq!(
+            super::expand("r[1,3]c[1-2]n[1-2]").unwrap().join(" "),
+            "r1c1n1 r1c1n2 r3c1n1 r3c1n2 r1c2n1 r1c2n2 r3c2n1 r3c2n2"
+        );
         for list in [
             "n[1-2",
             "n[2-1]",

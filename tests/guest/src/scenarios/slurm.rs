@@ -204,13 +204,16 @@ scenarios!(
             &format!("HealthCheckProgram={program}\nHealthCheckInterval=5\n"),
         );
         assert_eq!(reason_after_a_check(), "idle none\n");
-        become_host("h200-vm");
-        assert_says(
-            &reason_after_a_check(),
-            &["drained rs-peermem: no-rdma-device: "],
-        );
-        become_host("tree-eight-pairs");
-        assert_eq!(reason_after_a_check(), "idle none\n");
+        // Slurm leaves the reason on a resumed node, which must be drained again all the same.
+        for _ in 0..2 {
+            become_host("h200-vm");
+            assert_says(
+                &reason_after_a_check(),
+                &["drained rs-peermem: no-rdma-device: "],
+            );
+            become_host("tree-eight-pairs");
+            assert!(reason_after_a_check().starts_with("idle "));
+        }
 
         command(
             "scontrol",
@@ -223,7 +226,8 @@ scenarios!(
         }
         command("scontrol", &["update", "NodeName=n1", "State=RESUME"]).unwrap();
         fs::remove_file("/tmp/slurm/rs-peermem").unwrap();
-        assert_eq!(reason_after_a_check(), "idle none\n");
+        become_host("h200-vm");
+        assert!(reason_after_a_check().starts_with("idle "));
         stop_slurm();
     }
 

@@ -86,6 +86,8 @@ fn the_slurm_check_changes_only_its_own_reason_and_only_if_it_could_tell() {
         (&unknown, "IDLE+DRAIN", ours, "nothing"),
         (&dead, "IDLE+DRAIN", Some("fan 3"), "nothing"),
         (&dead, "IDLE+DRAIN", ours, "nothing"),
+        (&dead, "IDLE", ours, "DRAIN"),
+        (&dead, "IDLE", Some("fan 3"), "DRAIN"),
         (&dead, "IDLE+DRAIN", Some("rs-peermem: no-gpu"), "DRAIN"),
         (&sound, "IDLE+DRAIN", Some("fan 3"), "nothing"),
         (&sound, "DOWN+DRAIN", ours, "nothing"),

@@ -18,6 +18,7 @@ spec:
   containers:
     - name: perftest
       image: localhost/rs-peermem:VERSION
+      env: [{name: RDMAV_DRIVERS, value: rxe}]
       command:
         - sh
         - -ec

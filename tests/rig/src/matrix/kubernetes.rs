@@ -83,7 +83,7 @@ const API_SERVER: &str =
     --token-auth-file=tokens --service-account-issuer=rig --service-cluster-ip-range=10.0.0.0/24
     --service-account-key-file=accounts.key --service-account-signing-key-file=accounts.key
     --disable-admission-plugins=ServiceAccount,TaintNodesByCondition --watch-cache=false
-    --enable-priority-and-fairness=false";
+    --enable-priority-and-fairness=false --etcd-compaction-interval=0";
 
 /// Into the shell's directory: the files that the API server's arguments name, and `config`.
 fn write_credentials(sh: &Shell) -> Result<()> {

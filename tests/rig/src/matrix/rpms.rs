@@ -72,10 +72,10 @@ fn add_stand_ins(system: &System, manager: &Manager) -> Result<()> {
     let of_the_system = needs.lines().filter(|need| {
         !need.contains("rs-peermem") && !need.starts_with("rpmlib(") && !names.contains(need)
     });
-    let provides: String = of_the_system
-        .map(|need| format!("Provides: {need}\n"))
+    let provides: Vec<_> = of_the_system
+        .map(|need| format!("Provides: {need}"))
         .collect();
-    add_package(system, "system", &provides, "%files")?;
+    add_package(system, "system", &provides.join("\n"), "%files")?;
     let provides = format!("Provides: kernel-devel-uname-r = {}", manager.release);
     add_package(system, manager.headers, &provides, "%files")?;
     // Any package with a file in /usr/src fires the trigger, as a provider's would.

@@ -54,8 +54,8 @@ scenarios!(
 
         assert!(journal.contains(&setting("REASON")));
         // What a forced restart of OFED does to the client
-        let restart = "rdma link delete rxe0; rmmod nvidia_peermem rdma_rxe sim_core ib_uverbs
-                       modprobe ib_uverbs";
+        let restart = "rdma link delete rxe0; rmmod nvidia_peermem rdma_rxe sim_core
+                       rmmod sim_importer ib_uverbs; modprobe ib_uverbs";
         if setting("BACKEND") == "peer-memory" {
             command("sh", &["-ec", restart]).unwrap();
             race::wait_until("the client is loaded again", || {

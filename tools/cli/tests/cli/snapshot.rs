@@ -5,9 +5,10 @@
 use crate::record;
 use crate::tree::{assert_says, stdout, Tree, GPU, NIC, PROGRAM};
 use flate2::{read::GzDecoder, write::GzEncoder, Compression};
+use serde_json::Value;
 use std::fs;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 const VERSION: &str = "rs-peermem-snapshot/version";
@@ -225,19 +226,56 @@ fn a_snapshot_has_the_modules_counters_and_is_read_gunzipped_or_unpacked() {
     }
 }
 
-/// Version 0.1.0 wrote these, and every later release must open them.
+/// Every later release must open these. 0.2.0 wrote the last, and 0.1.0 the others.
+const STORED: [(&str, &str); 5] = [
+    ("rig", "nic-unsupported"),
+    ("h200-vm", "no-rdma-device"),
+    ("tree-eight-pairs", ""),
+    ("tree-worn", "client-not-loaded acs-redirect link-degraded"),
+    ("tree-dead-port", "nic-down acs-redirect"),
+];
+
+fn stored(host: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("../../tests/snapshots/{host}.tar.gz"))
+}
+
+fn facts_in(snapshot: &[u8]) -> Value {
+    let mut archive = tar::Archive::new(GzDecoder::new(snapshot));
+    let mut entries = archive.entries().unwrap().map(Result::unwrap);
+    let facts = entries.find(|entry| entry.path().unwrap() == Path::new(FACTS));
+    serde_json::from_reader(facts.unwrap()).unwrap()
+}
+
+/// The paths of the values in `old` that `new` lacks.
+fn lost(old: &Value, new: &Value, path: &str) -> Vec<String> {
+    match old {
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(key, value)| lost(value, &new[key], &format!("{path}.{key}")))
+            .collect(),
+        Value::Array(items) => (0..items.len())
+            .flat_map(|index| lost(&items[index], &new[index], &format!("{path}[{index}]")))
+            .collect(),
+        _ => Vec::from_iter((old != new).then(|| path.into())),
+    }
+}
+
+#[test]
+fn every_fact_of_a_stored_snapshot_is_read() {
+    for (host, _) in STORED {
+        let mut copy = Command::new(PROGRAM);
+        copy.args(["snapshot", "-", "--root"]).arg(stored(host));
+        let old = facts_in(&fs::read(stored(host)).unwrap());
+        let new = facts_in(&copy.output().unwrap().stdout);
+        assert_eq!(lost(&old, &new, ""), [""; 0], "{host}");
+    }
+}
+
 #[test]
 fn each_recorded_host_has_the_findings_that_it_had() {
     record!();
-    let dir = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/snapshots");
-
-    for (host, codes) in [
-        ("rig", "nic-unsupported"),
-        ("h200-vm", "no-rdma-device"),
-        ("tree-eight-pairs", ""),
-        ("tree-worn", "client-not-loaded acs-redirect link-degraded"),
-    ] {
-        let run = |subcommand| stdout(&run_on(&dir.join(format!("{host}.tar.gz")), &[subcommand]));
+    for (host, codes) in STORED {
+        let run = |subcommand| stdout(&run_on(&stored(host), &[subcommand]));
         let said = run("doctor");
         let found = said
             .lines()

@@ -17,6 +17,8 @@ struct Manager {
     /// `uname -r` on a Grace system of its distribution, and the package of that kernel's headers.
     release: &'static str,
     headers: &'static str,
+    /// That package's preamble.
+    provides: &'static str,
     /// Makes the repository known, and answers every question with yes.
     set_up: &'static str,
 }
@@ -26,6 +28,7 @@ const MANAGERS: [Manager; 2] = [
         name: "dnf",
         release: "5.14.0-570.el9.aarch64+64k",
         headers: "kernel-64k-devel",
+        provides: "Provides: kernel-devel-uname-r = 5.14.0-570.el9.aarch64+64k",
         set_up: "dnf() { command dnf -y --releasever=9 --nogpgcheck \
                  --repofrompath=rig,/root/repository \"$@\"; }",
     },
@@ -33,6 +36,7 @@ const MANAGERS: [Manager; 2] = [
         name: "zypper",
         release: "6.4.0-150600.23-64kb",
         headers: "kernel-64kb-devel",
+        provides: "",
         set_up: "zypper() { command zypper --non-interactive \"$@\"; }
                  zypper repos rig >/dev/null 2>&1 ||
                  zypper addrepo --no-gpgcheck /root/repository rig",
@@ -76,8 +80,7 @@ fn add_stand_ins(system: &System, manager: &Manager) -> Result<()> {
         .map(|need| format!("Provides: {need}"))
         .collect();
     add_package(system, "system", &provides.join("\n"), "%files")?;
-    let provides = format!("Provides: kernel-devel-uname-r = {}", manager.release);
-    add_package(system, manager.headers, &provides, "%files")?;
+    add_package(system, manager.headers, manager.provides, "%files")?;
     // Any package with a file in /usr/src fires the trigger, as a provider's would.
     add_package(
         system,

@@ -184,7 +184,8 @@ fn upgrade(from: &str) -> Result<String> {
     let said = system.apt(&format!("install {}", release::paths("_amd64.deb")?))?;
     expect_one_build(&said)?;
     system.run("cmp /root/settings /etc/rs-peermem.conf")?;
-    system.run("rs-peermem topo --root /root/old.tar.gz")?;
+    let facts = system.run("rs-peermem snapshot - --root /root/old.tar.gz | tar -xzO")?;
+    expect_all(&facts, &[&format!("\"{from}\""), &kernel.release])?;
     system.apt("autoremove")?;
     let left = system.run(&format!(
         "command -v rustc || true; find /usr/src /var/lib/dkms -path '*{from}*'"

@@ -162,7 +162,9 @@ scenarios!(
         // Only its hooks let this soft-RoCE reach the GPU, and the doctor cannot know of them.
         expect("snapshot /rig.tar.gz", 0, &[]);
         let said = expect("doctor", 1, &["nic-unsupported", "rxe0"]);
-        assert_eq!(expect("doctor --root /rig.tar.gz", 1, &[]), said);
+        let stored = expect("doctor --root /rig.tar.gz", 1, &[]);
+        let (page, _time) = stored.split_once("The snapshot was taken at ").unwrap();
+        assert_eq!(page, said);
         let text = crate::harness::command("busybox", &["base64", "/rig.tar.gz"]).unwrap();
         // So that the console's log has it, for `tests/snapshots`.
         text.lines().for_each(|line| {

@@ -183,25 +183,32 @@ fn churn_pieces() {
 
 /// Two threads register one buffer, while a third keeps replacing the memory in its middle. Each
 /// new memory is stamped with its number, and a region must show the stamp that was current when it
-/// was made.
+/// was made, for as long as it lives.
 fn churn_stamped(gpu: &Gpu, size: u64, replace: fn(&Gpu)) {
     /// Odd while the memory is being replaced.
     static STAMP: AtomicU64 = AtomicU64::new(1);
     static CHECKED: AtomicU64 = AtomicU64::new(0);
+    let check = move |region: &Result<Region, i32>, stamp: u64| {
+        let found = region.as_ref().map(|region| region.read(size / 2, 8));
+        if found != Ok(stamp.to_le_bytes().to_vec()) {
+            eprintln!("a region of memory {stamp} gave {found:?}");
+            process::exit(1);
+        }
+    };
     let register = move || {
-        let mut _previous = None;
+        let mut previous = None;
         loop {
             let before = STAMP.load(Ordering::SeqCst);
             let region = Region::new(size);
-            if before % 2 == 0 && before == STAMP.load(Ordering::SeqCst) {
-                let found = region.as_ref().map(|region| region.read(size / 2, 8));
-                if found != Ok(before.to_le_bytes().to_vec()) {
-                    eprintln!("a region of memory {before} gave {found:?}");
-                    process::exit(1);
-                }
+            let stamp =
+                (before % 2 == 0 && before == STAMP.load(Ordering::SeqCst)).then_some(before);
+            if let Some(stamp) = stamp {
+                check(&region, stamp);
                 CHECKED.fetch_add(1, Ordering::Relaxed);
             }
-            _previous = region.ok();
+            if let Some((region, Some(stamp))) = previous.replace((region, stamp)) {
+                check(&region, stamp);
+            }
         }
     };
     let _threads = [thread::spawn(register), thread::spawn(register)];

@@ -4,6 +4,7 @@
 
 use crate::bindings::sim_core_offer;
 use crate::cuda::GpuBuffer;
+use crate::placed::{Gpu, Region, SIZE};
 use crate::race::{self, Core};
 use crate::sim::{self, CORE, GPU, MIB, PAGE};
 use crate::verbs::Nic;
@@ -70,6 +71,26 @@ scenarios!(
         assert_eq!(
             &module::failures().pop().unwrap()["cause"],
             "pin-unsupported"
+        );
+    }
+
+    /// The core asks one client after the other, so the second may find memory where the first
+    /// found none.
+    fn memory_that_comes_between_the_two_clients_gets_the_second_kind_of_pin() {
+        module::load_persistent();
+        let gpu = Gpu::new();
+        gpu.free(0);
+        let offer = race::pause_at("declined", || thread::spawn(|| Region::new(SIZE)));
+        gpu.allocate(0, SIZE);
+        race::resume();
+
+        let region = offer.join().unwrap().unwrap();
+        region.assert_is_current(&gpu);
+        assert_eq!(&module::regions()[0]["pin"], "callback");
+        gpu.free(0);
+        assert_eq!(
+            ["declined", "revoked", "pinned_bytes"].map(|key| module::status().number(key)),
+            [1, 1, 0]
         );
     }
 

@@ -16,8 +16,14 @@ pub const CYCLES: u64 = 100_000;
 const LIVE_REGIONS: u64 = 10_000;
 const LOADS: u64 = 200;
 
-/// Three processes register, deregister and free. Every few seconds one is killed and replaced.
 pub fn cycles(role: &str, parameter: &str, count: u64) {
+    run_workers(role, parameter, count);
+    let revoked = module::status().number("revoked");
+    assert_eq!(revoked > 0, parameter.ends_with('0'));
+}
+
+/// Three processes register, deregister and free. Every few seconds one is killed and replaced.
+fn run_workers(role: &str, parameter: &str, count: u64) {
     sim::allow_races(true);
     if !sim::is_real_driver() {
         sim::set(GPU, "reuse_tables", 0);
@@ -54,15 +60,18 @@ pub fn cycles(role: &str, parameter: &str, count: u64) {
         status.number("revoked"),
         status.number("cause.revoked"),
     );
-    assert_eq!(status.number("revoked") > 0, parameter.ends_with('0'));
 }
 
-/// The same for a large buffer, whose regions share pins.
+/// For a large buffer, whose regions share pins. Its address is empty at times, and memory that
+/// comes after the persistent client has declined gets a callback pin. The workers check that no
+/// other region is revoked.
 pub fn shared_cycles() {
     sim::map_runs(true);
     sim::set(GPU, "several_nics", 1);
-    cycles("churn-shared", "persistent_api_support=1", 10_000);
-    assert!(module::status().number("shared") > 1000);
+    run_workers("churn-shared", "persistent_api_support=1", 10_000);
+    let status = module::status();
+    assert!(status.number("shared") > 1000);
+    assert!(status.number("revoked") <= status.number("declined"));
 }
 
 pub fn cycles_of_pieces() {

@@ -155,7 +155,7 @@ fn page(diagnosis: &Diagnosis) -> Page {
             Severity::Warning => colour(AnsiColor::Yellow),
             Severity::Info => bold,
         };
-        let label = format!("{}[{}]", finding.severity.name(), finding.code.name());
+        let label = finding.code.label(finding.severity);
         page.line("");
         page.styled(&[(style, &label), (bold, ": "), (bold, &finding.headline())]);
         finding.details().for_each(|line| page.line(line));

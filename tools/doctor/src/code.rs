@@ -2,7 +2,7 @@
 
 //! The kinds of finding.
 
-use rs_peermem_host::{version_numbers, Diagnostic};
+use rs_peermem_host::{version_numbers, Diagnostic, Severity};
 use strum::{IntoStaticStr, VariantArray};
 
 pub type Finding = Diagnostic<Code>;
@@ -72,6 +72,11 @@ impl Code {
 
     pub fn name(self) -> &'static str {
         self.into()
+    }
+
+    /// What a finding is printed under, such as `error[no-gpu]`.
+    pub fn label(self, severity: Severity) -> String {
+        format!("{}[{}]", severity.name(), self.name())
     }
 
     /// Whether the snapshots of `release` have the facts behind this finding.

@@ -158,6 +158,15 @@ impl<Code> Diagnostic<Code> {
         evidence.chain(fix)
     }
 
+    /// This problem and not the next, as plain lines that start with `label`.
+    pub fn text(&self, label: &str) -> String {
+        let mut text = format!("{label}: {}", escape(&self.headline()));
+        for line in self.details() {
+            text.extend(line.lines().map(|part| format!("\n{}", escape(part))));
+        }
+        text
+    }
+
     /// The same problem, for a program that prints no codes.
     pub fn without_code(self) -> Diagnostic {
         Diagnostic {
@@ -203,12 +212,7 @@ impl Diagnostic {
 
 impl fmt::Display for Diagnostic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.severity.name(), escape(&self.headline()))?;
-        for line in self.details() {
-            for part in line.lines() {
-                write!(f, "\n{}", escape(part))?;
-            }
-        }
+        f.write_str(&self.text(self.severity.name()))?;
         self.next
             .iter()
             .try_for_each(|next| write!(f, "\n\n{next}"))

@@ -57,10 +57,34 @@ fn is_booting() -> bool {
     state.is_ok_and(|state| matches!(state.stdout.trim_ascii(), b"initializing" | b"starting"))
 }
 
-/// For the journal.
 fn print_findings(host: &Host) {
+    findings(host).for_each(|finding| eprintln!("{finding}"));
+}
+
+/// For the journal, each with the code by which the manual lists it.
+fn findings(host: &Host) -> impl Iterator<Item = String> {
     let facts = Facts::gather(host);
-    for finding in Diagnosis::of(&Topology::of(&facts), Demands::default()).findings {
-        eprintln!("{}", finding.without_code());
+    let findings = Diagnosis::of(&Topology::of(&facts), Demands::default()).findings;
+    findings
+        .into_iter()
+        .map(|finding| finding.text(&finding.code.label(finding.severity)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
+
+    #[test]
+    fn the_journal_has_the_code_of_each_finding() {
+        let root = tempfile::tempdir().unwrap();
+        let bridge = root.path().join("sys/bus/pci/devices/0000:00:00.0");
+        fs::create_dir_all(&bridge).unwrap();
+        fs::write(bridge.join("vendor"), "0x8086\n").unwrap();
+        fs::write(bridge.join("class"), "0x060000\n").unwrap();
+
+        let said: Vec<_> = findings(&Host::new(root.path())).collect();
+        let start = "error[no-gpu]: there is no NVIDIA GPU\n     | no PCI device";
+        assert!(said.iter().any(|it| it.starts_with(start)), "{said:?}");
     }
 }

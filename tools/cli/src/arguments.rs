@@ -2,7 +2,7 @@
 
 //! The command line, from which the man pages and the completions are also made.
 
-use crate::values::{self, Expectation};
+use crate::values;
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{ArgAction, Args, CommandFactory, Parser, Subcommand, ValueEnum};
@@ -97,8 +97,9 @@ pub struct Doctor {
     /// Leave out the findings with this code, or about this device; may be repeated
     ///
     /// A device is a NIC's name, a PCI address, or GPU0 in the order of the addresses. It need not
-    /// exist. On a host that has lost a GPU the numbers have shifted, so there GPU0 means the
-    /// baseline's, or else the lost one. Ignoring a finding does not make a route work.
+    /// exist. On a host that seems to have lost a GPU the numbers may have shifted, so there GPU0
+    /// means the baseline's, or else a lost one that was the first. Ignoring a finding does not make
+    /// a route work.
     #[arg(long, value_name = "CODE|DEVICE", value_delimiter = ',')]
     pub ignore: Vec<String>,
     /// In a pod, judge the node, and not this container's devices and limits
@@ -111,22 +112,13 @@ pub struct Doctor {
     ///
     /// Each part is optional. The NICs are the RDMA devices on the kind of card that the GPUs use.
     #[arg(long, value_name = "WHAT=N", value_delimiter = ',', value_parser = values::expectation)]
-    expect: Vec<Expectation>,
+    expect: Vec<Expected>,
 }
 
 impl Doctor {
     pub fn expected(&self) -> Expected {
-        let mut expected = Expected::default();
-        for expectation in &self.expect {
-            match *expectation {
-                Expectation::Gpus(count) => expected.gpus = Some(count),
-                Expectation::Nics(count, rate) => {
-                    (expected.nics, expected.rate) = (Some(count), rate.or(expected.rate))
-                }
-                Expectation::Rate(rate) => expected.rate = Some(rate),
-            }
-        }
-        expected
+        let last_first = self.expect.iter().rev().copied();
+        last_first.fold(Expected::default(), Expected::or)
     }
 }
 

@@ -9,7 +9,7 @@ use rs_peermem_doctor::compare::{Common, Comparison, Damaged, Type};
 use rs_peermem_doctor::ignore::Ignore;
 use rs_peermem_doctor::root;
 use rs_peermem_host::facts::Facts;
-use rs_peermem_host::node_list;
+use rs_peermem_host::{group, node_list};
 use serde::Serialize;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -44,28 +44,20 @@ struct Report<'a> {
 }
 
 pub fn run(options: &arguments::Compare) -> Result<ExitCode> {
-    let baseline = options
-        .baseline
-        .as_deref()
-        .map(root::comparable_facts_of)
-        .transpose()?;
-    let ignore = Ignore::parse(
-        &options.ignore,
-        baseline.as_ref().unwrap_or(&Facts::default()),
-    )?;
+    let baseline = root::baseline(options.baseline.as_deref())?;
+    let no_facts = Facts::default();
+    let ignore = Ignore::parse(&options.ignore, baseline.as_ref().unwrap_or(&no_facts))?;
     let comparison = Comparison::of(&options.paths, baseline.as_ref(), &ignore)?;
     let (times, verdict) = (&comparison.taken_at, comparison.verdict(options.nodes));
     let newest = times.last().map(|(time, _)| *time);
 
-    let outliers = comparison
-        .outliers
-        .iter()
-        .map(|(node, difference)| Outlier {
-            node,
-            fact: difference.fact.to_string(),
-            value: difference.value.to_string(),
-            usual: difference.usual.to_string(),
-        });
+    let outliers = comparison.outliers.iter();
+    let outliers = outliers.map(|(node, difference)| Outlier {
+        node,
+        fact: difference.fact.to_string(),
+        value: difference.value.to_string(),
+        usual: difference.usual.to_string(),
+    });
     let report = Report {
         schema: 1,
         nodes: comparison.nodes,
@@ -85,8 +77,8 @@ pub fn run(options: &arguments::Compare) -> Result<ExitCode> {
 }
 
 /// The nodes as ranges, cut short after `width` characters.
-fn ranges<'a>(nodes: impl IntoIterator<Item = &'a str>, width: usize) -> String {
-    let nodes: BTreeSet<&str> = nodes.into_iter().collect();
+fn ranges<'a, T: AsRef<str> + 'a>(nodes: impl IntoIterator<Item = &'a T>, width: usize) -> String {
+    let nodes: BTreeSet<&str> = nodes.into_iter().map(T::as_ref).collect();
     let first = |count| node_list::fold(nodes.iter().copied().take(count));
     let all = first(nodes.len());
     if all.len() <= width || nodes.len() == 1 {
@@ -114,43 +106,29 @@ impl Report<'_> {
             count => format!(
                 "{count} of {} nodes differ: {}",
                 self.nodes,
-                ranges(odd, LINE_WIDTH)
+                ranges(&odd, LINE_WIDTH)
             ),
         });
         if self.types.len() > 1 {
             for kind in self.types.iter().take(MAX_OTHERS) {
-                let (model, nodes) = (
-                    kind.gpu_model.as_deref().unwrap_or("GPU"),
-                    kind.nodes.iter().map(String::as_str),
-                );
-                let alone = if kind.nodes.len() == 1 {
-                    ", which has no like node"
-                } else {
-                    ""
-                };
+                let Type { gpus, nics, .. } = kind;
+                let model = kind.gpu_model.as_deref().unwrap_or("GPU");
+                let mut nodes = ranges(&kind.nodes, NODES_WIDTH);
+                if kind.nodes.len() == 1 {
+                    nodes += ", which has no like node";
+                }
                 page.line(format!(
-                    "Type with {} x {model} and {} NICs: {}{alone}",
-                    kind.gpus,
-                    kind.nics,
-                    ranges(nodes, NODES_WIDTH)
+                    "Type with {gpus} x {model} and {nics} NICs: {nodes}"
                 ));
             }
             more(&mut page, self.types.len(), MAX_OTHERS, "types");
         }
-        for Common {
-            code,
-            summary,
-            nodes,
-        } in self.common.iter().take(MAX_OTHERS)
-        {
-            let nodes = match nodes.len() == self.nodes {
+        for common in self.common.iter().take(MAX_OTHERS) {
+            let nodes = match common.nodes.len() == self.nodes {
                 true => "Every node has".into(),
-                false => format!(
-                    "All of {} have",
-                    ranges(nodes.iter().map(String::as_str), NODES_WIDTH)
-                ),
+                false => format!("All of {} have", ranges(&common.nodes, NODES_WIDTH)),
             };
-            page.line(format!("{nodes} {code}: {summary}"));
+            page.line(format!("{nodes} {}: {}", common.code, common.summary));
         }
         more(&mut page, self.common.len(), MAX_OTHERS, "common faults");
         self.add_differences(&mut page);
@@ -163,22 +141,14 @@ impl Report<'_> {
         for damaged in self.damaged.iter().take(MAX_OTHERS) {
             page.line(format!("Left out {}: {}", damaged.node, damaged.reason));
         }
-        if let Some(rest) = self
-            .damaged
-            .get(MAX_OTHERS..)
-            .filter(|rest| !rest.is_empty())
-        {
-            page.line(format!(
-                "Also left out: {}",
-                ranges(rest.iter().map(|it| &*it.node), LINE_WIDTH)
-            ));
+        if let Some(rest @ [_, ..]) = self.damaged.get(MAX_OTHERS..) {
+            let nodes = ranges(rest.iter().map(|it| &it.node), LINE_WIDTH);
+            page.line(format!("Also left out: {nodes}"));
         }
         let found = self.nodes + self.damaged.len();
         if let Some(expected) = expected_nodes.filter(|expected| *expected > found) {
-            page.line(format!(
-                "{} of {expected} nodes have no snapshot.",
-                expected - found
-            ));
+            let missing = expected - found;
+            page.line(format!("{missing} of {expected} nodes have no snapshot."));
         }
         if let Some((oldest, newest)) = self.oldest.as_ref().zip(self.newest.as_ref()) {
             page.line(format!(
@@ -186,21 +156,14 @@ impl Report<'_> {
             ));
         }
         if !self.stale.is_empty() {
-            page.line(format!(
-                "Over an hour older than the newest: {}",
-                ranges(self.stale.iter().copied(), NODES_WIDTH)
-            ));
+            let nodes = ranges(&self.stale, NODES_WIDTH);
+            page.line(format!("Over an hour older than the newest: {nodes}"));
         }
     }
 
     fn add_differences(&self, page: &mut Page) {
-        let mut alike: BTreeMap<[&str; 3], Vec<&str>> = BTreeMap::new();
-        for it in &self.outliers {
-            alike
-                .entry([&it.fact, &it.value, &it.usual])
-                .or_default()
-                .push(it.node);
-        }
+        let outliers = self.outliers.iter();
+        let alike = group(outliers.map(|it| ([&it.fact, &it.value, &it.usual], it.node)));
         // Each node gets a row before any gets a second, so that one sick node hides no other.
         let mut rows: Vec<_> = alike.into_iter().collect();
         rows.sort_by_key(|(_, nodes)| Reverse(nodes.len()));
@@ -217,31 +180,16 @@ impl Report<'_> {
         rows.truncate(MAX_DIFFERENCES);
         rows.sort_by(|(_, a), (_, b)| a.1.cmp(&b.1));
 
-        let mut table = vec![["NODES", "FACT", "VALUE", "USUAL"]
-            .map(String::from)
-            .to_vec()];
-        for (_, (cells, nodes)) in rows {
-            table.push(
-                [
-                    vec![ranges(nodes, NODES_WIDTH)],
-                    cells.map(String::from).into(),
-                ]
-                .concat(),
-            );
-        }
-        if total > 0 {
-            page.line("");
-            page.table(&table);
-        }
+        let cells = rows.iter().map(|(_, ([fact, value, usual], nodes))| {
+            [&ranges(nodes, NODES_WIDTH), fact, value, usual].map(String::clone)
+        });
+        page.section(["NODES", "FACT", "VALUE", "USUAL"], cells);
         more(page, total, MAX_DIFFERENCES, "differences");
     }
 }
 
 fn more(page: &mut Page, total: usize, shown: usize, what: &str) {
-    if total > shown {
-        page.line(format!(
-            "And {} more {what}. --json lists all.",
-            total - shown
-        ));
+    if let rest @ 1.. = total.saturating_sub(shown) {
+        page.line(format!("And {rest} more {what}. --json lists all."));
     }
 }

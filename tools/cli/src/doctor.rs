@@ -3,7 +3,8 @@
 //! `rs-peermem doctor`: the diagnosis in each of its forms.
 
 use crate::arguments;
-use crate::metrics::{Metrics, Sample};
+use itertools::Itertools;
+
 use crate::output::{self, Page};
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
@@ -12,12 +13,12 @@ use rs_peermem_doctor::compare::baseline;
 use rs_peermem_doctor::diagnosis::{Demands, Diagnosis, Verdict};
 use rs_peermem_doctor::ignore::Ignore;
 use rs_peermem_doctor::root;
-use rs_peermem_doctor::routes::{Route, Routes, State};
+use rs_peermem_doctor::routes::{Route, RouteStatus, Routes, State};
 use rs_peermem_doctor::suggestion::Suggestion;
 use rs_peermem_doctor::topology::Topology;
-use rs_peermem_host::{Severity, Step};
+use rs_peermem_host::{group, Severity, Step};
 use serde::Serialize;
-use std::collections::BTreeMap;
+
 use std::process::ExitCode;
 
 pub fn run(options: &arguments::Doctor) -> Result<ExitCode> {
@@ -25,11 +26,7 @@ pub fn run(options: &arguments::Doctor) -> Result<ExitCode> {
     if options.for_node {
         facts.forget_container();
     }
-    let baseline = options
-        .baseline
-        .as_deref()
-        .map(root::comparable_facts_of)
-        .transpose()?;
+    let baseline = root::baseline(options.baseline.as_deref())?;
     let (ignore, expected) = (Ignore::parse(&options.ignore, &facts)?, options.expected());
     let ignored = ignore.on(&facts, baseline.as_ref(), expected.gpus);
     let topology = Topology::with_spares(&facts, &ignored.devices);
@@ -37,21 +34,17 @@ pub fn run(options: &arguments::Doctor) -> Result<ExitCode> {
     if let Some(baseline) = &baseline {
         deviations.extend(baseline::deviations(&facts, baseline, &ignore)?);
     }
-    let required = options.require.iter().map(|route| route.get()).collect();
-    let diagnosis = Diagnosis::of(
-        &topology,
-        Demands {
-            required,
-            fail_on: options.fail_on,
-            ignored,
-            deviations,
-        },
-    );
+    let demands = Demands {
+        required: options.require.iter().map(|route| route.get()).collect(),
+        fail_on: options.fail_on,
+        ignored,
+        deviations,
+    };
+    let diagnosis = Diagnosis::of(&topology, demands);
 
     if options.prometheus {
-        return metrics(&diagnosis, &topology)
-            .print()
-            .map(|()| ExitCode::SUCCESS);
+        metrics(&diagnosis, &topology).print()?;
+        return Ok(ExitCode::SUCCESS);
     }
     match (options.json, options.brief) {
         (true, _) => output::json(&json(&diagnosis))?,
@@ -59,10 +52,8 @@ pub fn run(options: &arguments::Doctor) -> Result<ExitCode> {
         _ => {
             page(&diagnosis).print()?;
             if let Some(time) = facts.taken_at.filter(|_| options.root.is_file()) {
-                output::progress(&format!(
-                    "The snapshot was taken at {}.",
-                    output::time(time)
-                ));
+                let time = output::time(time);
+                output::progress(&format!("The snapshot was taken at {time}."));
             }
         }
     }
@@ -112,7 +103,7 @@ fn brief(diagnosis: &Diagnosis) -> Page {
     let mut page = Page::default();
     page.line(match &diagnosis.verdict {
         Verdict::Sound => {
-            let titles: Vec<&str> = diagnosis.routes.working().map(Route::title).collect();
+            let mut titles = diagnosis.routes.working().map(Route::title);
             match diagnosis.routes.working().eq([Route::HostMemory]) {
                 true => "ok: RDMA works on host memory".into(),
                 false => format!("ok: GPU memory is reached by {}", titles.join(" and by ")),
@@ -158,7 +149,7 @@ fn page(diagnosis: &Diagnosis) -> Page {
         let label = finding.code.label(finding.severity);
         page.line("");
         page.styled(&[(style, &label), (bold, ": "), (bold, &finding.headline())]);
-        finding.details().for_each(|line| page.line(line));
+        page.lines(finding.details());
     }
     if !diagnosis.not_checked.is_empty() || diagnosis.suggestion.is_some() {
         page.line("");
@@ -180,78 +171,46 @@ fn page(diagnosis: &Diagnosis) -> Page {
 }
 
 fn metrics(diagnosis: &Diagnosis, topology: &Topology<'_>) -> Page {
-    let mut metrics = Metrics::default();
+    let (mut page, findings) = (Page::default(), &diagnosis.findings);
     let status = output::exit_status(diagnosis.verdict.is_well());
-    metrics.gauge(
-        "doctor_ok",
-        "Whether the doctor would exit with 0",
-        [Sample::new(status == 0)],
-    );
-    metrics.gauge(
-        "doctor_status",
-        "The doctor's exit status: 1 for a fault, 2 if it could not tell",
-        [Sample::new(status)],
-    );
+    let help = "Whether the doctor would exit with 0";
+    page.gauge("doctor_ok", help).set(status == 0);
+    let help = "The doctor's exit status: 1 for a fault, 2 if it could not tell";
+    page.gauge("doctor_status", help).set(status);
 
-    let known = diagnosis
-        .routes
-        .all()
-        .filter(|status| status.state != State::Unknown);
-    let routes = known
-        .map(|status| Sample::new(status.state == State::Works).with("route", status.route.name()));
-    metrics.gauge("doctor_route_up", "Whether the route works", routes);
-
-    let counts = Severity::ALL.map(|severity| {
-        let count = diagnosis
-            .findings
-            .iter()
-            .filter(|it| it.severity == severity)
-            .count();
-        Sample::new(count as u64).with("severity", severity.name())
-    });
-    metrics.gauge("doctor_findings", "Findings, by severity", counts);
-    // Prometheus refuses two samples with the same labels.
-    let mut devices: BTreeMap<(Code, Severity), u64> = BTreeMap::new();
-    for finding in &diagnosis.findings {
-        *devices.entry((finding.code, finding.severity)).or_default() +=
-            finding.devices.len().max(1) as u64;
+    let mut metric = page.gauge("doctor_route_up", "Whether the route works");
+    for RouteStatus { route, state, .. } in diagnosis.routes.all() {
+        if *state != State::Unknown {
+            metric.add(&[("route", route.name())], *state == State::Works);
+        }
     }
-    let findings = devices.into_iter().map(|((code, severity), count)| {
-        Sample::new(count)
-            .with("code", code.name())
-            .with("severity", severity.name())
-    });
-    metrics.gauge(
-        "doctor_finding",
-        "Devices that have the finding, or 1 for the host",
-        findings,
-    );
-    let unknowns = [Sample::new(diagnosis.not_checked.len() as u64)];
-    metrics.gauge(
-        "doctor_not_checked",
-        "Kinds of fact that could not be read",
-        unknowns,
-    );
+    let mut metric = page.gauge("doctor_findings", "Findings, by severity");
+    for severity in Severity::ALL {
+        let count = findings.iter().filter(|it| it.severity == severity).count();
+        metric.add(&[("severity", severity.name())], count as u64);
+    }
+    // Prometheus refuses two samples with the same labels.
+    let devices = findings
+        .iter()
+        .map(|it| ((it.code, it.severity), it.devices.len().max(1) as u64));
+    let help = "Devices that have the finding, or 1 for the host";
+    let mut metric = page.gauge("doctor_finding", help);
+    for ((code, severity), counts) in group(devices) {
+        let labels = [("code", code.name()), ("severity", severity.name())];
+        metric.add(&labels, counts.iter().sum::<u64>());
+    }
+    let metric = page.gauge("doctor_not_checked", "Kinds of fact that could not be read");
+    metric.set(diagnosis.not_checked.len() as u64);
 
-    let nics = topology.data_cards().flat_map(|card| &card.rdma);
-    let ports = nics.flat_map(|nic| nic.ports.iter().map(move |port| (nic, port)));
-    let rates = ports.filter_map(|(nic, port)| {
-        let megabits = if port.is_down() {
-            0
-        } else {
-            port.megabits_per_second?
-        };
-        let sample = Sample::new(u64::from(megabits) * 125_000);
-        Some(
-            sample
-                .with("nic", &nic.name)
-                .with("port", &port.number.to_string()),
-        )
-    });
-    metrics.gauge(
-        "doctor_port_bytes_per_second",
-        "The rate of a port for GPU traffic, or 0 if it is down",
-        rates,
-    );
-    metrics.0
+    let help = "The rate of a port for GPU traffic, or 0 if it is down";
+    let mut metric = page.gauge("doctor_port_bytes_per_second", help);
+    for nic in topology.data_cards().flat_map(|card| &card.rdma) {
+        for port in &nic.ports {
+            if let Some(megabits) = port.is_down().then_some(0).or(port.megabits_per_second) {
+                let labels = [("nic", &*nic.name), ("port", &port.number.to_string())];
+                metric.add(&labels, u64::from(megabits) * 125_000);
+            }
+        }
+    }
+    page
 }

@@ -3,59 +3,43 @@
 //! Prometheus's text format.
 
 use crate::output::Page;
+use itertools::Itertools;
 use rs_peermem_host::escape;
 
-pub struct Sample {
-    labels: Vec<String>,
-    value: u64,
+/// One metric, whose samples come next on its page.
+pub struct Metric<'a> {
+    page: &'a mut Page,
+    name: String,
 }
 
-impl Sample {
-    pub fn new(value: impl Into<u64>) -> Self {
-        Self {
-            labels: Vec::new(),
-            value: value.into(),
-        }
+impl Page {
+    pub fn gauge(&mut self, name: &str, help: &str) -> Metric<'_> {
+        self.metric(format!("rs_peermem_{name}"), "gauge", help)
     }
 
-    pub fn with(mut self, label: &str, value: &str) -> Self {
-        let value = escape(value).replace('\\', r"\\").replace('"', "\\\"");
-        self.labels.push(format!("{label}=\"{value}\""));
-        self
+    pub fn counter(&mut self, name: &str, help: &str) -> Metric<'_> {
+        self.metric(format!("rs_peermem_{name}_total"), "counter", help)
+    }
+
+    fn metric(&mut self, name: String, kind: &str, help: &str) -> Metric<'_> {
+        self.line(format!("# HELP {name} {help}"));
+        self.line(format!("# TYPE {name} {kind}"));
+        Metric { page: self, name }
     }
 }
 
-#[derive(Default)]
-pub struct Metrics(pub Page);
-
-impl Metrics {
-    pub fn gauge(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) {
-        self.add(&format!("rs_peermem_{name}"), "gauge", help, samples);
+impl Metric<'_> {
+    /// The only sample, with no labels.
+    pub fn set(self, value: impl Into<u64>) {
+        self.page.line(format!("{} {}", self.name, value.into()));
     }
 
-    pub fn counter(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = Sample>) {
-        self.add(
-            &format!("rs_peermem_{name}_total"),
-            "counter",
-            help,
-            samples,
-        );
-    }
-
-    fn add(
-        &mut self,
-        name: &str,
-        kind: &str,
-        help: &str,
-        samples: impl IntoIterator<Item = Sample>,
-    ) {
-        self.0.line(format!("# HELP {name} {help}"));
-        self.0.line(format!("# TYPE {name} {kind}"));
-        for Sample { labels, value } in samples {
-            self.0.line(match labels.is_empty() {
-                true => format!("{name} {value}"),
-                false => format!("{name}{{{}}} {value}", labels.join(",")),
-            });
-        }
+    pub fn add(&mut self, labels: &[(&str, &str)], value: impl Into<u64>) {
+        let label = |(name, text): &(&str, &str)| {
+            let text = escape(text).replace('\\', r"\\").replace('"', "\\\"");
+            format!("{name}=\"{text}\"")
+        };
+        let (labels, value) = (labels.iter().map(label).join(","), value.into());
+        self.page.line(format!("{}{{{labels}}} {value}", self.name));
     }
 }

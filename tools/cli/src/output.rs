@@ -19,10 +19,8 @@ pub fn exit_status(is_well: Option<bool>) -> u8 {
 /// `seconds` since 1970, as RFC 3339 has it.
 pub fn time(seconds: u64) -> String {
     const LAST_SECOND_OF_9999: u64 = 253_402_300_799;
-    humantime::format_rfc3339_seconds(
-        UNIX_EPOCH + Duration::from_secs(seconds.min(LAST_SECOND_OF_9999)),
-    )
-    .to_string()
+    let time = UNIX_EPOCH + Duration::from_secs(seconds.min(LAST_SECOND_OF_9999));
+    humantime::format_rfc3339_seconds(time).to_string()
 }
 
 /// Text for standard output.
@@ -32,6 +30,10 @@ pub struct Page(String);
 impl Page {
     pub fn line(&mut self, text: impl AsRef<str>) {
         self.styled(&[(Style::new(), text.as_ref())]);
+    }
+
+    pub fn lines(&mut self, lines: impl IntoIterator<Item = impl AsRef<str>>) {
+        lines.into_iter().for_each(|line| self.line(line));
     }
 
     pub fn styled(&mut self, parts: &[(Style, &str)]) {
@@ -46,18 +48,27 @@ impl Page {
     pub fn table(&mut self, rows: &[Vec<String>]) {
         let width = |cell: &String| escape(cell).chars().count();
         let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-        let widest = |column| {
-            rows.iter()
-                .filter_map(|row| row.get(column))
-                .map(width)
-                .max()
-        };
+        let widest = |column| rows.iter().flat_map(|row| row.get(column)).map(width).max();
         let widths: Vec<usize> = (0..columns).filter_map(widest).collect();
         for row in rows {
             let cells = row.iter().zip(&widths);
             let padded =
                 cells.map(|(cell, room)| cell.clone() + &" ".repeat(room + 2 - width(cell)));
             self.line(padded.collect::<String>());
+        }
+    }
+
+    /// A blank line and a table, if there are any rows.
+    pub fn section<const N: usize>(
+        &mut self,
+        heading: [&str; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) {
+        let rows = [heading.map(String::from)].into_iter().chain(rows);
+        let rows: Vec<Vec<String>> = rows.map(Vec::from).collect();
+        if rows.len() > 1 {
+            self.line("");
+            self.table(&rows);
         }
     }
 
@@ -73,11 +84,9 @@ pub fn json(value: &impl Serialize) -> Result<()> {
         true => format!("\\u{:04x}", u32::from(c)),
         false => String::from(c),
     };
-    let text: String = serde_json::to_string_pretty(value)?
-        .chars()
-        .map(escape)
-        .collect();
-    write(io::stdout(), (text + "\n").as_bytes())
+    let text = serde_json::to_string_pretty(value)? + "\n";
+    let text: String = text.chars().map(escape).collect();
+    write(io::stdout(), text.as_bytes())
 }
 
 /// A reader that has seen enough is no error, and does not change the exit status.

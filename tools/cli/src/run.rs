@@ -29,11 +29,7 @@ static BEFORE_MAIN: extern "C" fn() = {
 
 pub fn run(command: &[OsString]) -> Result<ExitCode> {
     let library = library()?;
-    let is_plain = !library
-        .as_os_str()
-        .as_bytes()
-        .iter()
-        .any(|byte| b" :".contains(byte));
+    let is_plain = !library.to_string_lossy().contains([' ', ':']);
     ensure!(
         is_plain,
         "LD_PRELOAD cannot name {}, which has a space or a colon",
@@ -62,17 +58,11 @@ pub fn run(command: &[OsString]) -> Result<ExitCode> {
     }
 
     let error = io::Error::last_os_error();
-    output::progress(&format!(
-        "error: cannot run {}: {error}",
-        words[0].to_string_lossy()
-    ));
+    let program = words[0].to_string_lossy();
+    output::progress(&format!("error: cannot run {program}: {error}"));
     // As a shell has them
-    Ok(if error.kind() == io::ErrorKind::NotFound {
-        127
-    } else {
-        126
-    }
-    .into())
+    let is_absent = error.kind() == io::ErrorKind::NotFound;
+    Ok(ExitCode::from(if is_absent { 127 } else { 126 }))
 }
 
 /// Where `make install`, `make tools` or `make preload` has left it, as seen from this program.

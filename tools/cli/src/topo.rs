@@ -5,10 +5,11 @@
 use crate::arguments;
 use crate::output::{self, Page};
 use anyhow::{ensure, Result};
+use itertools::{chain, Itertools};
 use rs_peermem_doctor::root;
-use rs_peermem_doctor::topology::{Management, Nic, Path, Topology};
+use rs_peermem_doctor::topology::{Management, Nic, Topology};
 use rs_peermem_host::facts::{PciDevice, Port};
-use rs_peermem_host::{gigabits, quote};
+use rs_peermem_host::{gigabits, group, quote};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -80,28 +81,25 @@ pub fn run(options: &arguments::Topo) -> Result<ExitCode> {
 }
 
 fn json<'a>(topology: &Topology<'a>) -> Json<'a> {
-    let gpus = topology
-        .gpus
-        .iter()
-        .zip(topology.assignment())
-        .map(|(gpu, best)| {
-            let paths = topology.nics.iter().filter_map(|nic| {
-                let path = topology.path(gpu, nic)?;
-                Some(PathJson {
-                    nic: &nic.rdma.name,
-                    distance: path.distance.name(),
-                    width: path.width,
-                    acs: path.redirects,
-                    data_direct: path.is_data_direct,
-                })
-            });
-            GpuJson {
-                address: &gpu.address,
-                model: gpu.model.as_deref(),
-                best: best.map(|nic| &*nic.rdma.name),
-                paths: paths.collect(),
-            }
+    let gpus = topology.gpus.iter().zip(topology.assignment());
+    let gpus = gpus.map(|(gpu, best)| {
+        let paths = topology.nics.iter().filter_map(|nic| {
+            let path = topology.path(gpu, nic)?;
+            Some(PathJson {
+                nic: &nic.rdma.name,
+                distance: path.distance.name(),
+                width: path.width,
+                acs: path.redirects,
+                data_direct: path.is_data_direct,
+            })
         });
+        GpuJson {
+            address: &gpu.address,
+            model: gpu.model.as_deref(),
+            best: best.map(|nic| &*nic.rdma.name),
+            paths: paths.collect(),
+        }
+    });
     let nics = topology.nics.iter().map(|nic| NicJson {
         name: &nic.rdma.name,
         address: nic.rdma.pci.as_deref(),
@@ -122,11 +120,12 @@ fn json<'a>(topology: &Topology<'a>) -> Json<'a> {
 
 fn environment(topology: &Topology<'_>) -> Option<Page> {
     let nics = topology.nics_for_jobs();
-    let ports = nics.iter().flat_map(|nic| {
-        nic.usable_ports()
-            .map(|port| format!("{}:{}", nic.name, port.number))
-    });
-    let list = ports.collect::<Vec<_>>().join(",");
+    let ports = nics
+        .iter()
+        .flat_map(|nic| nic.usable_ports().map(move |port| (nic, port)));
+    let list = ports
+        .map(|(nic, port)| format!("{}:{}", nic.name, port.number))
+        .join(",");
     let is_plain = list
         .chars()
         .all(|c| c.is_ascii_alphanumeric() || "_-.:,".contains(c));
@@ -140,16 +139,10 @@ fn environment(topology: &Topology<'_>) -> Option<Page> {
 
 fn page(topology: &Topology<'_>) -> Page {
     let best = topology.assignment();
-    let is_best = |nic: &Nic<'_>| {
-        best.iter()
-            .flatten()
-            .any(|it| it.rdma.name == nic.rdma.name)
-    };
-    let on_pci: Vec<&Nic<'_>> = topology
-        .nics
-        .iter()
-        .filter(|nic| nic.device.is_some())
-        .collect();
+    let best_names = best.iter().flatten().map(|it| &it.rdma.name).collect_vec();
+    let is_best = |nic: &Nic<'_>| best_names.contains(&&nic.rdma.name);
+    let mut on_pci = topology.nics.iter().collect_vec();
+    on_pci.retain(|nic| nic.device.is_some());
     let mut shown = on_pci.clone();
     shown.retain(|nic| nic.parent.is_none() || is_best(nic));
     if shown.len() > MAX_COLUMNS {
@@ -157,10 +150,7 @@ fn page(topology: &Topology<'_>) -> Page {
     }
 
     let (mut tree, mut page) = (Tree::default(), Page::default());
-    let data_direct = topology
-        .facts
-        .devices()
-        .filter(|device| device.is_data_direct());
+    let data_direct = topology.facts.devices().filter(|it| it.is_data_direct());
     let nics = shown.iter().filter_map(|nic| nic.device);
     for device in topology.gpus.iter().copied().chain(nics).chain(data_direct) {
         let path = device.above.iter().chain([&device.address]);
@@ -181,7 +171,7 @@ fn page(topology: &Topology<'_>) -> Page {
             let rows = table(topology, &shown, &best);
             page.table(&rows);
             page.line("");
-            LEGEND.iter().for_each(|line| page.line(line));
+            page.lines(LEGEND);
             if rows.iter().flatten().any(|cell| cell.ends_with(BLOCKED)) {
                 page.line(format!(
                     "{BLOCKED}: the NIC cannot reach that GPU. `rs-peermem doctor` says why."
@@ -201,47 +191,26 @@ fn page(topology: &Topology<'_>) -> Page {
 }
 
 fn add_roce_ports(nics: &[&Nic<'_>], page: &mut Page) {
-    let mut rows = vec![["PORT", "GID INDEX", "MTU"].map(String::from).to_vec()];
-    for (nic, port) in nics
-        .iter()
-        .flat_map(|nic| nic.rdma.ports.iter().map(move |port| (nic, port)))
-    {
-        let Some(roce) = &port.roce else { continue };
-        let gid = roce.gid.map(|gid| {
-            format!(
-                "{} (RoCE v{}, {})",
-                gid.index,
-                1 + u8::from(gid.is_roce_v2),
-                gid.kind.name()
-            )
+    let row = |nic: &Nic<'_>, port: &Port| {
+        let roce = port.roce.as_ref()?;
+        let gid = roce.gid.map_or("none".into(), |gid| {
+            let version = 1 + u8::from(gid.is_roce_v2);
+            format!("{} (RoCE v{version}, {})", gid.index, gid.kind.name())
         });
-        let mtu = roce
-            .mtu
-            .zip(roce.rdma_mtu())
-            .map(|(mtu, for_rdma)| format!("{mtu} ({for_rdma} for RDMA)"));
-        rows.push(vec![
-            format!("{}:{}", nic.rdma.name, port.number),
-            gid.unwrap_or("none".into()),
-            mtu.unwrap_or("?".into()),
-        ]);
-    }
-    if rows.len() > 1 {
-        page.line("");
-        page.table(&rows);
-    }
+        let name = format!("{}:{}", nic.rdma.name, port.number);
+        Some([name, gid, roce.describe_mtu().unwrap_or("?".into())])
+    };
+    let rows = nics
+        .iter()
+        .flat_map(|nic| nic.rdma.ports.iter().filter_map(|port| row(nic, port)));
+    page.section(["PORT", "GID INDEX", "MTU"], rows);
 }
 
 fn add_management_nics(nics: &[&Nic<'_>], page: &mut Page) {
-    let mut by_reason: BTreeMap<Management, Vec<&str>> = BTreeMap::new();
-    for nic in nics {
-        if let Some(management) = nic.management {
-            by_reason
-                .entry(management)
-                .or_default()
-                .push(&nic.rdma.name);
-        }
-    }
-    for (management, names) in by_reason {
+    let with_reason = nics
+        .iter()
+        .filter_map(|nic| Some((nic.management?, &*nic.rdma.name)));
+    for (management, names) in group(with_reason) {
         page.line("");
         page.line(format!("Taken for a management NIC: {}", names.join(", ")));
         page.line(format!("  because {}", management.reason()));
@@ -287,11 +256,7 @@ fn label(topology: &Topology<'_>, shown: &[&Nic<'_>], address: &str) -> String {
         });
         words.extend(device.numa_node.map(|node| format!("NUMA {node}")));
     }
-    let functions = topology
-        .nics
-        .iter()
-        .filter(|nic| is_here(nic.parent))
-        .count();
+    let functions = topology.nics.iter().filter(|it| is_here(it.parent)).count();
     words.extend((functions > 0).then(|| format!("{functions} virtual functions")));
     words.extend((device.redirects == Some(true)).then(|| "ACS".into()));
     format!("{address}  {}", words.join(", "))
@@ -303,27 +268,18 @@ fn table<'a>(
     best: &[Option<&Nic<'a>>],
 ) -> Vec<Vec<String>> {
     let names = nics.iter().map(|nic| nic.rdma.name.clone());
-    let mut rows = vec![[String::new()]
-        .into_iter()
-        .chain(names)
-        .chain(["best".into()])
-        .collect()];
+    let mut rows = vec![chain!([String::new()], names, ["best".into()]).collect()];
     for (index, (gpu, best)) in topology.gpus.iter().zip(best).enumerate() {
         let mut row = vec![format!("GPU{index}")];
-        row.extend(nics.iter().filter_map(|nic| {
-            Some(cell(
-                topology.path(gpu, nic)?,
-                nic,
-                topology.reaches_by_any_route(gpu, nic),
-            ))
-        }));
+        row.extend(nics.iter().filter_map(|nic| cell(topology, gpu, nic)));
         row.push(best.map_or("none".into(), |nic| nic.rdma.name.clone()));
         rows.push(row);
     }
     rows
 }
 
-fn cell(path: Path, nic: &Nic<'_>, is_reached: bool) -> String {
+fn cell<'a>(topology: &Topology<'a>, gpu: &PciDevice, nic: &Nic<'a>) -> Option<String> {
+    let path = topology.path(gpu, nic)?;
     let mut words = vec![path.distance.name().to_owned()];
     words.extend(path.width.map(|lanes| format!("x{lanes}")));
     let marks = [
@@ -331,13 +287,9 @@ fn cell(path: Path, nic: &Nic<'_>, is_reached: bool) -> String {
         (path.redirects.is_none(), "ACS?"),
         (path.is_data_direct, "DD"),
         (nic.rdma.is_down, "down"),
-        (path.obstacle.is_some() && !is_reached, BLOCKED),
+        (!topology.reaches_by_any_route(gpu, nic), BLOCKED),
     ];
-    words.extend(
-        marks
-            .iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, mark)| (*mark).into()),
-    );
-    words.join(" ")
+    let marks = marks.into_iter().filter(|(applies, _)| *applies);
+    words.extend(marks.map(|(_, mark)| mark.into()));
+    Some(words.join(" "))
 }

@@ -2,6 +2,7 @@
 
 //! The ways in which people write a size, a time, a bandwidth or a count of devices.
 
+use rs_peermem_doctor::expect::Expected;
 use rs_peermem_selftest::MAX_TRANSFER_BYTES;
 use std::time::Duration;
 
@@ -40,18 +41,10 @@ pub fn bandwidth(text: &str) -> Result<u64, String> {
         .trim_end_matches("/s")
         .trim_end_matches("ps")
         .trim_end_matches("it");
-    let unit = if amount.parse::<f64>().is_ok() {
-        "G"
-    } else {
-        ""
-    };
+    let unit = amount.parse::<f64>().map_or("", |_| "G");
     let count = parse_size::parse_size([amount, unit].concat());
     let count = count.map_err(|error| format!("{error}; write it like 200Gb/s or 25GB/s"))?;
-    Ok(if amount.ends_with('B') {
-        count
-    } else {
-        count / 8
-    })
+    Ok(count / if amount.ends_with('B') { 1 } else { 8 })
 }
 
 /// As NCCL reads its variables: in decimal or hexadecimal, and with nothing or -1 for the default.
@@ -64,29 +57,23 @@ pub fn nccl_byte(text: &str) -> Result<u8, std::num::ParseIntError> {
     }
 }
 
-/// One part of `--expect`. A rate is in Mb/s.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Expectation {
-    Gpus(usize),
-    Nics(usize, Option<u32>),
-    Rate(u32),
-}
-
-/// `gpus=8`, `nics=8`, `rate=400G`, or the last two as `nics=8@400G`.
-pub fn expectation(text: &str) -> Result<Expectation, String> {
+/// One part of `--expect`: `gpus=8`, `nics=8`, `rate=400G`, or the last two as `nics=8@400G`.
+pub fn expectation(text: &str) -> Result<Expected, String> {
     let usage = || "write it like gpus=8,nics=8,rate=400G".to_owned();
     let count = |text: &str| text.trim().parse().map_err(|_| usage());
     let rate = |text| u32::try_from(bandwidth(text)? / 125_000).map_err(|_| usage());
     let (name, value) = text.split_once('=').ok_or_else(usage)?;
+    let mut part = Expected::default();
     match (&*name.trim().to_lowercase(), value.split_once('@')) {
-        ("gpus" | "gpu", _) => count(value).map(Expectation::Gpus),
-        ("nics" | "nic", None) => Ok(Expectation::Nics(count(value)?, None)),
+        ("gpus" | "gpu", _) => part.gpus = Some(count(value)?),
+        ("nics" | "nic", None) => part.nics = Some(count(value)?),
         ("nics" | "nic", Some((nics, each))) => {
-            Ok(Expectation::Nics(count(nics)?, Some(rate(each)?)))
+            (part.nics, part.rate) = (Some(count(nics)?), Some(rate(each)?))
         }
-        ("rate", _) => rate(value).map(Expectation::Rate),
-        _ => Err(usage()),
+        ("rate", _) => part.rate = Some(rate(value)?),
+        _ => return Err(usage()),
     }
+    Ok(part)
 }
 
 #[cfg(test)]

@@ -74,6 +74,22 @@ impl Code {
         self.into()
     }
 
+    pub fn finding(self, severity: Severity, summary: impl Into<String>) -> Finding {
+        Finding::coded(severity, self, summary)
+    }
+
+    pub fn error(self, summary: impl Into<String>) -> Finding {
+        self.finding(Severity::Error, summary)
+    }
+
+    pub fn warning(self, summary: impl Into<String>) -> Finding {
+        self.finding(Severity::Warning, summary)
+    }
+
+    pub fn info(self, summary: impl Into<String>) -> Finding {
+        self.finding(Severity::Info, summary)
+    }
+
     /// What a finding is printed under, such as `error[no-gpu]`.
     pub fn label(self, severity: Severity) -> String {
         format!("{}[{}]", severity.name(), self.name())

@@ -9,10 +9,9 @@ use crate::needs;
 use crate::routes::{Route, Routes, State};
 use crate::suggestion::{self, Suggestion};
 use crate::topology::Topology;
+use itertools::Itertools;
 use rs_peermem_host::{Severity, Step};
 use std::cmp::Reverse;
-use std::collections::HashSet;
-use std::hash::Hash;
 
 /// What the user asks of the host. By default, that some route works.
 #[derive(Default)]
@@ -86,11 +85,7 @@ impl Diagnosis {
             .filter(|finding| !demands.ignored.codes.contains(&finding.code));
         let findings = merged(findings.into_iter().chain(deviations));
 
-        let first_at = |severity| {
-            findings
-                .iter()
-                .position(|finding| finding.severity >= severity)
-        };
+        let first_at = |severity| findings.iter().position(|it| it.severity >= severity);
         let is_unknown = routes.all().any(|status| status.state == State::Unknown)
             && routes.working().next().is_none();
         let verdict = match routes.first_lacking(required) {
@@ -120,11 +115,6 @@ impl Diagnosis {
 
 /// Joins like findings, so that each is given once with all its devices.
 fn merged(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
-    fn drop_repeats<T: Clone + Eq + Hash>(items: &mut Vec<T>) {
-        let mut seen = HashSet::new();
-        items.retain(|item| seen.insert(item.clone()));
-    }
-
     let mut all: Vec<Finding> = Vec::new();
     for new in findings {
         let is_like = |known: &&mut Finding| {
@@ -140,9 +130,9 @@ fn merged(findings: impl Iterator<Item = Finding>) -> Vec<Finding> {
         }
     }
     for finding in &mut all {
-        drop_repeats(&mut finding.devices);
-        drop_repeats(&mut finding.evidence);
-        drop_repeats(&mut finding.fix);
+        finding.devices = finding.devices.drain(..).unique().collect();
+        finding.evidence = finding.evidence.drain(..).unique().collect();
+        finding.fix = finding.fix.drain(..).unique().collect();
     }
     all
 }

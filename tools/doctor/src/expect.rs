@@ -5,11 +5,13 @@
 use crate::code::{Code, Finding};
 use crate::ignore::{Device, Ignored};
 use crate::topology::{most_common, Card, Key, Topology};
+use crate::vacancies::{self, Losses};
 use anyhow::{ensure, Context, Result};
+use itertools::Itertools;
 use rs_peermem_host::facts::RdmaDevice;
-use rs_peermem_host::{gigabits, version_numbers};
+use rs_peermem_host::gigabits;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Expected {
     pub gpus: Option<usize>,
     pub nics: Option<usize>,
@@ -17,156 +19,126 @@ pub struct Expected {
     pub rate: Option<u32>,
 }
 
-/// The devices of one sort.
-struct Count {
-    sort: &'static str,
-    expected: usize,
-    /// The names of those that work, or are ignored.
-    sound: Vec<String>,
-    /// How many of those that have gone are ignored. None stands for one that is there and broken.
-    excused: usize,
-}
-
-impl Count {
-    fn finding(&self) -> Option<Finding> {
-        let Self { sort, expected, .. } = *self;
-        let found = self.sound.len();
-        let summary = format!("this host has {found} working {sort}, and --expect says {expected}");
-        let finding = if found + self.excused < expected {
-            Finding::error(Code::UnexpectedCount, summary)
-                .note("Look for the others in the findings, and then in:")
-                .run("lspci -d 10de: && rdma link")
-        } else if found > expected {
-            Finding::warning(Code::UnexpectedCount, summary)
-                .note("Raise the number, or a loss will go unnoticed.")
-        } else {
-            return None;
-        };
-        Some(finding.because(match found {
-            0 => "none works".into(),
-            _ => format!("they are {}", self.sound.join(", ")),
-        }))
-    }
-}
-
 impl Expected {
+    /// Takes from `other` what this leaves open.
+    pub fn or(self, other: Self) -> Self {
+        Self {
+            gpus: self.gpus.or(other.gpus),
+            nics: self.nics.or(other.nics),
+            rate: self.rate.or(other.rate),
+        }
+    }
+
     pub fn findings(self, topology: &Topology<'_>, ignored: &Ignored) -> Result<Vec<Finding>> {
-        let is_asked = self.gpus.is_some() || self.nics.is_some() || self.rate.is_some();
         ensure!(
-            !is_asked || topology.facts.lists_its_devices(),
+            self == Self::default() || topology.facts.lists_its_devices(),
             "--expect cannot be checked, since the host's devices cannot be listed"
         );
-        let absent = |test: &dyn Fn(&Device) -> bool| {
-            ignored.absent.iter().filter(|device| test(device)).count()
-        };
-        // An address does not say what was there, so it goes to the first sort that lacks a device.
-        let mut addresses = absent(&|device| matches!(device, Device::Address(_)));
-        let mut count =
-            |sort, expected: usize, present: usize, sound: Vec<String>, by_name: usize| {
-                let gone = expected.saturating_sub(present);
-                let by_name = by_name.min(gone);
-                let by_address = addresses.min(gone - by_name);
-                addresses -= by_address;
-                Count {
-                    sort,
-                    expected,
-                    sound,
-                    excused: by_name + by_address,
-                }
-                .finding()
-            };
-
-        let mut findings = Vec::new();
+        let (gpus, mut findings) = (&topology.gpus[..], Vec::new());
+        let lost_gpus = self.gpus.unwrap_or(0).saturating_sub(gpus.len());
+        let (mut cards, alone) = fabric_cards(topology);
         if let Some(expected) = self.gpus {
-            let gpus = topology
-                .gpus
+            let partners = cards.iter().chain(&alone).map(|it| it.device).collect_vec();
+            let losses = vacancies::losses((gpus, &partners), lost_gpus, ignored, |it| match it {
+                Device::Gpu(number) => Some(*number),
+                _ => None,
+            });
+            let sound = gpus
                 .iter()
                 .filter(|gpu| gpu.is_bound_gpu() || ignored.has_device(&gpu.address));
-            let gone =
-                absent(&|device| matches!(device, Device::Gpu(number) if *number < expected));
-            findings.extend(count(
-                "GPUs",
-                expected,
-                topology.gpus.len(),
-                gpus.map(|gpu| gpu.address.clone()).collect(),
-                gone,
-            ));
+            let sound = sound.map(|gpu| &*gpu.address).collect_vec();
+            findings.extend(wrong_count("GPUs", &sound, expected, losses));
         }
-        let lost_gpus = self.gpus.unwrap_or(0).saturating_sub(topology.gpus.len());
-        let nics = fabric_nics(topology, lost_gpus);
-        let is_sound = |(nic, works): &(&RdmaDevice, bool)| *works || ignored.has_device(&nic.name);
+
+        cards.extend(alone.into_iter().take(lost_gpus));
+        let nics = cards
+            .iter()
+            .flat_map(|card| card.rdma.iter().map(|nic| (*nic, works(card, nic))));
+        let nics = nics.collect_vec();
         if let Some(expected) = self.nics {
-            let is_one = |name: &str| {
-                nics.iter()
-                    .any(|(nic, _)| could_be_beside(name, nic, expected))
-            };
-            let gone = absent(&|device| matches!(device, Device::Nic(name) if is_one(name)));
+            let bound = cards.iter().filter(|card| !card.rdma.is_empty());
+            let bound = bound.map(|card| card.device).collect_vec();
+            let lost = expected.saturating_sub(nics.len());
+            let losses = vacancies::losses((&bound, gpus), lost, ignored, |it| match it {
+                Device::Nic(name) => number_among(name, &nics, expected),
+                _ => None,
+            });
             let sound = nics
                 .iter()
-                .filter(|nic| is_sound(nic))
-                .map(|(nic, _)| nic.name.clone());
-            findings.extend(count(
-                "NICs of the GPUs' kind",
-                expected,
-                nics.len(),
-                sound.collect(),
-                gone,
-            ));
+                .filter(|(nic, works)| *works || ignored.has_device(&nic.name));
+            let sound = sound.map(|(nic, _)| &*nic.name).collect_vec();
+            let sort = "NICs of the GPUs' kind";
+            findings.extend(wrong_count(sort, &sound, expected, losses));
         }
         if let Some(rate) = self.rate {
-            let dead = topology
-                .failed_cards()
-                .into_iter()
-                .flat_map(|(card, _)| &card.rdma)
-                .filter(|nic| nic.is_down);
+            let failed = topology.failed_cards();
+            let dead = failed.iter().flat_map(|(card, _)| &card.rdma);
+            let dead = dead.filter(|nic| nic.is_down && self.nics.is_none());
             let working = nics.iter().filter(|(_, works)| *works).map(|(nic, _)| nic);
-            for nic in working
-                .chain(dead.filter(|_| self.nics.is_none()))
-                .filter(|nic| !ignored.has_device(&nic.name))
-            {
-                findings.extend(too_slow(nic, rate)?);
+            for nic in working.chain(dead) {
+                if !ignored.has_device(&nic.name) {
+                    findings.extend(too_slow(nic, rate)?);
+                }
             }
         }
         Ok(findings)
     }
 }
 
-/// The NICs on the kind of card that most GPUs use, and whether each works. NICs for storage would
-/// make up for a lost one, if they counted.
-fn fabric_nics<'a>(topology: &Topology<'a>, lost_gpus: usize) -> Vec<(&'a RdmaDevice, bool)> {
-    let kind = most_common(topology.cards_in_use().map(|card| card.key));
-    let (mut cards, others): (Vec<_>, Vec<_>) = topology
-        .data_cards()
-        .partition(|card| kind.is_none_or(|kind| kind == card.key));
-    // A lost GPU leaves its card alone under their switch.
-    let is_left_alone = |card: &&Card<'_>| {
-        kind == Some(Key::of(card.device, true)) && card.device.switches().next().is_some()
+/// `sound` are the devices that work or are ignored.
+fn wrong_count(sort: &str, sound: &[&str], expected: usize, losses: Losses) -> Option<Finding> {
+    let found = sound.len();
+    let summary = format!("this host has {found} working {sort}, and --expect says {expected}");
+    let evidence = match found {
+        0 => "none works".into(),
+        _ => format!("they are {}", sound.join(", ")),
     };
-    cards.extend(others.into_iter().filter(is_left_alone).take(lost_gpus));
-    let nics = cards
-        .into_iter()
-        .flat_map(|card| card.rdma.iter().map(move |nic| (card, *nic)));
-    nics.map(|(card, nic)| {
-        let mut bonds = nic.live_ports().filter_map(|port| port.roce.as_ref()?.bond);
-        let is_whole = bonds.all(|bond| bond.active_members == bond.members);
-        (
-            nic,
-            is_whole && !nic.is_down && !nic.lacks_gid() && !card.device.has_left_the_bus,
-        )
-    })
-    .collect()
+    if found > expected {
+        let finding = Code::UnexpectedCount.warning(summary).because(evidence);
+        return Some(finding.note("Raise the number, or a loss will go unnoticed."));
+    }
+    let mut finding = Code::UnexpectedCount
+        .error(summary)
+        .because(evidence)
+        .note("Look for the others in the findings, and then in:")
+        .run("lspci -d 10de: && rdma link");
+    if losses.is_in_doubt {
+        finding = finding
+            .because("--ignore counts a device that has gone only if the PCIe tree shows its place")
+            .note("If the loss is known, lower the numbers for this host.");
+    }
+    (found + losses.ignored < expected).then_some(finding)
 }
 
-/// Whether a NIC that has gone could have been of the kind of `nic`. A fleet's command line may
-/// also ignore a management NIC that this host never had, which has another stem or a higher
-/// number.
-fn could_be_beside(name: &str, nic: &RdmaDevice, expected: usize) -> bool {
-    let stem = |name: &str| {
-        name.trim_end_matches(|c: char| c.is_ascii_digit())
-            .to_lowercase()
+/// The cards of the kind that most GPUs use, and those like them that are alone under a switch, as
+/// a lost GPU leaves its card. Cards for storage would make up for a lost one, if they counted.
+fn fabric_cards<'a, 'b>(topology: &'b Topology<'a>) -> (Vec<&'b Card<'a>>, Vec<&'b Card<'a>>) {
+    let kind = most_common(topology.cards_in_use().map(|card| card.key));
+    let (cards, mut others): (Vec<_>, Vec<_>) = topology
+        .data_cards()
+        .partition(|card| kind.is_none_or(|kind| kind == card.key));
+    others.retain(|card| {
+        kind == Some(Key::of(card.device, true)) && card.device.switches().next().is_some()
+    });
+    (cards, others)
+}
+
+fn works(card: &Card<'_>, nic: &RdmaDevice) -> bool {
+    let mut bonds = nic.live_ports().filter_map(|port| port.roce.as_ref()?.bond);
+    let is_whole = bonds.all(|bond| bond.active_members == bond.members);
+    is_whole && !nic.is_down && !nic.lacks_gid() && !card.device.has_left_the_bus
+}
+
+/// The 5 in `mlx5_5`, if `nics` are numbered in that way from 0, with no other NIC among them.
+fn number_among(name: &str, nics: &[(&RdmaDevice, bool)], count: usize) -> Option<usize> {
+    let stem = name
+        .trim_end_matches(|c: char| c.is_ascii_digit())
+        .to_lowercase();
+    let number = |name: &str| {
+        let number = name.to_lowercase().strip_prefix(&stem)?.parse().ok();
+        number.filter(|number| *number < count)
     };
-    let number = |name: &str| version_numbers(name).last().copied();
-    stem(name) == stem(&nic.name) && number(name) < number(&nic.name).max(Some(expected as u64))
+    number(name).filter(|_| nics.iter().all(|(nic, _)| number(&nic.name).is_some()))
 }
 
 fn too_slow(nic: &RdmaDevice, expected: u32) -> Result<Option<Finding>> {
@@ -174,14 +146,12 @@ fn too_slow(nic: &RdmaDevice, expected: u32) -> Result<Option<Finding>> {
     let rate = nic.rate().or(nic.is_down.then_some(0)).with_context(|| {
         format!("--expect cannot be checked, since the rate of {name} is unknown")
     })?;
+    let [found, wanted] = [rate, expected].map(gigabits);
     Ok((rate < expected).then(|| {
-        Finding::error(Code::NicSlow, "a NIC is slower than --expect says")
+        Code::NicSlow
+            .error("a NIC is slower than --expect says")
             .about(name)
-            .because(format!(
-                "{name} runs at {}, and not at {}",
-                gigabits(rate),
-                gigabits(expected)
-            ))
+            .because(format!("{name} runs at {found}, and not at {wanted}"))
             .note("Check the cable, and the speed that the switch's port is set to.")
     }))
 }

@@ -5,7 +5,8 @@
 use crate::code::{Code, Finding};
 use crate::compare::fact::DeviceName;
 use anyhow::{ensure, Result};
-use rs_peermem_host::facts::Facts;
+use itertools::Itertools;
+use rs_peermem_host::facts::{Facts, PciDevice};
 use rs_peermem_host::names;
 use std::collections::BTreeSet;
 
@@ -15,6 +16,15 @@ pub enum Device {
     Gpu(usize),
     Nic(String),
     Address(String),
+}
+
+impl Device {
+    pub fn address(&self) -> Option<&String> {
+        match self {
+            Self::Address(address) => Some(address),
+            _ => None,
+        }
+    }
 }
 
 /// The words of the option. A device need not exist, since one command line serves a whole fleet.
@@ -38,16 +48,10 @@ impl Ignore {
     /// `facts` is only asked for NICs with unusual names.
     pub fn parse(words: &[String], facts: &Facts) -> Result<Self> {
         let mut ignore = Self::default();
-        for word in words
-            .iter()
-            .map(|word| word.trim())
-            .filter(|word| !word.is_empty())
-        {
-            let letters = |text: &str| text.to_lowercase().replace(['-', '_'], "");
-            if let Some(code) = Code::ALL
-                .iter()
-                .find(|code| letters(code.name()) == letters(word))
-            {
+        let letters = |text: &str| text.to_lowercase().replace(['-', '_'], "");
+        for word in words.iter().map(|it| it.trim()).filter(|it| !it.is_empty()) {
+            let mut codes = Code::ALL.iter();
+            if let Some(code) = codes.find(|code| letters(code.name()) == letters(word)) {
                 ignore.codes.push(*code);
                 continue;
             }
@@ -103,25 +107,19 @@ impl Ignore {
                     .filter(|_| has_sure_numbers)
                     .map(|gpu| &gpu.address),
                 Device::Nic(name) => {
-                    let nic = named_by
-                        .nics()
-                        .find(|nic| nic.name.eq_ignore_ascii_case(name));
+                    let mut nics = named_by.nics();
+                    let nic = nics.find(|nic| nic.name.eq_ignore_ascii_case(name));
                     // A software device has only its name.
-                    ignored.devices.extend(
-                        nic.filter(|nic| nic.pci.is_none())
-                            .map(|nic| nic.name.clone()),
-                    );
+                    let software = nic.filter(|nic| nic.pci.is_none());
+                    ignored.devices.extend(software.map(|nic| nic.name.clone()));
                     nic.and_then(|nic| nic.pci.as_ref())
                 }
             };
-            match address
-                .filter(|address| facts.devices().any(|device| device.address == **address))
-            {
+            match address.filter(|address| facts.devices().any(|it| it.address == **address)) {
                 Some(address) => {
                     let nics = facts.nics().filter(|nic| nic.pci.as_ref() == Some(address));
-                    ignored
-                        .devices
-                        .extend(nics.map(|nic| &nic.name).chain([address]).cloned());
+                    let names = nics.map(|nic| &nic.name).chain([address]);
+                    ignored.devices.extend(names.cloned());
                 }
                 None => ignored.absent.push(device.clone()),
             }
@@ -130,29 +128,33 @@ impl Ignore {
     }
 }
 
-fn addresses(facts: &Facts) -> BTreeSet<&String> {
-    let gpus = facts.gpus().map(|gpu| &gpu.address);
-    let nics = facts
-        .devices()
-        .filter(|device| device.is_nic && device.physical_function.is_none());
-    gpus.chain(nics.map(|nic| &nic.address)).collect()
+fn cards(facts: &Facts) -> impl Iterator<Item = &PciDevice> {
+    let nics = facts.devices().filter(|device| device.is_nic);
+    nics.filter(|nic| nic.physical_function.is_none())
 }
 
-/// Servers have up to three GPUs or an even number, and a card under a switch for each at most.
+fn addresses(facts: &Facts) -> BTreeSet<&String> {
+    let devices = facts.gpus().chain(cards(facts));
+    devices.map(|device| &device.address).collect()
+}
+
+/// Servers have up to three GPUs or an even number, and a card under a switch for each at most. One
+/// that has lost half of its GPUs has as many of their cards left alone.
 fn may_have_lost_a_gpu(facts: &Facts, expected: Option<usize>) -> bool {
-    let gpus = facts.own_gpus().count();
-    let switched_cards = || {
-        let nics = facts.devices().filter(|device| {
-            device.is_nic
-                && device.physical_function.is_none()
-                && device.switches().next().is_some()
-        });
-        nics.map(|nic| nic.slot()).collect::<BTreeSet<_>>().len()
-    };
-    match expected {
-        Some(expected) => gpus < expected,
-        None if gpus.is_power_of_two() || facts.system.container.is_some() => false,
-        None => gpus > 3 && gpus % 2 == 1 || facts.has_nvlink_board() || switched_cards() > gpus,
+    let gpus = facts.own_gpus().collect_vec();
+    let switched = cards(facts).filter(|card| card.switches().next().is_some());
+    let (paired, alone): (Vec<_>, Vec<_>) = switched
+        .unique_by(|card| card.slot())
+        .partition(|card| gpus.iter().any(|gpu| gpu.shares_switch_with(card)));
+    let models: BTreeSet<u32> = paired.iter().map(|card| card.id).collect();
+    let left_alone = alone.iter().filter(|card| models.contains(&card.id));
+    let (gpus, cards) = (gpus.len(), paired.len() + alone.len());
+    // A host whose loss is known has a lower `expected`, and its numbers have shifted all the same.
+    match gpus {
+        _ if Some(gpus) < expected => true,
+        _ if facts.system.container.is_some() => false,
+        _ if gpus.is_power_of_two() => left_alone.count() >= gpus,
+        _ => gpus > 3 && gpus % 2 == 1 || facts.has_nvlink_board() || cards > gpus,
     }
 }
 

@@ -22,3 +22,4 @@ pub mod usage;
 
 mod checks;
 mod needs;
+mod vacancies;

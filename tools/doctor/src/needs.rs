@@ -12,23 +12,16 @@ use crate::routes::{Route, RouteStatus, Routes, State};
 use crate::topology::Topology;
 use rs_peermem_host::Severity;
 
-struct Need {
-    kind: Kind,
-    unread: fn(&Topology<'_>) -> Vec<Unread>,
-    findings: fn(&Context<'_>) -> Vec<Finding>,
-}
+/// Its kind, what could not be read of it, and its findings.
+struct Need(Kind, Unreads, fn(&Context<'_>) -> Vec<Finding>);
 
+type Unreads = fn(&Topology<'_>) -> Vec<Unread>;
 type Conditions = fn(&Topology<'_>, Route) -> Vec<Condition>;
 
 enum Kind {
-    /// No route works without it. Its findings are left out while a need in `after` is unmet, since
-    /// their advice would then be of no use.
-    Essential {
-        name: Name,
-        layer: Layer,
-        conditions: Conditions,
-        after: &'static [Name],
-    },
+    /// No route works without it. Its findings are left out while one of the needs that it lists is
+    /// unmet, since their advice would then be of no use.
+    Essential(Name, Layer, &'static [Name], Conditions),
     /// It matters once some route works.
     Desirable,
     /// It matters once a job could use some port.
@@ -55,57 +48,31 @@ enum Layer {
     Hardware,
 }
 
-const fn essential(
-    name: Name,
-    layer: Layer,
-    after: &'static [Name],
-    conditions: Conditions,
-) -> Kind {
-    Kind::Essential {
-        name,
-        layer,
-        conditions,
-        after,
-    }
-}
-
-use {Layer::*, Name::*};
+use {Kind::*, Layer::*, Name::*};
 const DEVICES: &[Name] = &[Platform, Gpu, RdmaDevice];
 const PORTS: &[Name] = &[Platform, Gpu, RdmaDevice, DeviceNodes, LivePort, Gid];
 
 #[rustfmt::skip]
 const NEEDS: &[Need] = &[
-    need(essential(Platform, SetUp, &[], platform::conditions), nothing, platform::check),
-    need(essential(Gpu, SetUp, &[Platform], devices::has_gpu), devices::unread_pci, devices::missing_gpus),
-    need(essential(RdmaDevice, SetUp, &[Platform], devices::has_nic), devices::unread_nics, devices::missing_nics),
-    need(essential(DeviceNodes, Hardware, &[Platform, Gpu], devices::has_nodes), nothing, devices::missing_nodes),
-    need(essential(LivePort, Hardware, DEVICES, ports::has_live_port), nothing, ports::lost_or_dead),
-    need(essential(Gid, Hardware, &[Platform, Gpu, RdmaDevice, DeviceNodes, LivePort], roce::has_gid), roce::unread, roce::no_gid),
-    need(essential(Path, Hardware, DEVICES, pcie::has_path), nothing, pcie::obstacles),
-    need(essential(Software, SetUp, &[Platform, RdmaDevice], software::conditions), software::unread, software::check),
-    need(essential(Pinning, Hardware, DEVICES, limits::can_pin), nothing, limits::kexec_handover),
-    need(Kind::DesirableOfPorts, nothing, software::unused_nics),
-    need(Kind::DesirableOfPorts, ports::unread, ports::check),
-    need(Kind::DesirableOfPorts, nothing, roce::check),
-    need(Kind::Desirable, nothing, libraries::check),
-    need(Kind::Desirable, readiness::unread, readiness::check),
-    need(Kind::Desirable, limits::unread, limits::check),
-    need(Kind::Desirable, pcie::unread, pcie::check),
-    need(Kind::Desirable, links::unread, links::check),
-    need(Kind::Desirable, nothing, platform::virtual_machine),
+    Need(Essential(Platform, SetUp, &[], platform::conditions), nothing, platform::check),
+    Need(Essential(Gpu, SetUp, &[Platform], devices::has_gpu), devices::unread_pci, devices::missing_gpus),
+    Need(Essential(RdmaDevice, SetUp, &[Platform], devices::has_nic), devices::unread_nics, devices::missing_nics),
+    Need(Essential(DeviceNodes, Hardware, &[Platform, Gpu], devices::has_nodes), nothing, devices::missing_nodes),
+    Need(Essential(LivePort, Hardware, DEVICES, ports::has_live_port), nothing, ports::lost_or_dead),
+    Need(Essential(Gid, Hardware, &[Platform, Gpu, RdmaDevice, DeviceNodes, LivePort], roce::has_gid), roce::unread, roce::no_gid),
+    Need(Essential(Path, Hardware, DEVICES, pcie::has_path), nothing, pcie::obstacles),
+    Need(Essential(Software, SetUp, &[Platform, RdmaDevice], software::conditions), software::unread, software::check),
+    Need(Essential(Pinning, Hardware, DEVICES, limits::can_pin), nothing, limits::kexec_handover),
+    Need(DesirableOfPorts, nothing, software::unused_nics),
+    Need(DesirableOfPorts, ports::unread, ports::check),
+    Need(DesirableOfPorts, nothing, roce::check),
+    Need(Desirable, nothing, libraries::check),
+    Need(Desirable, readiness::unread, readiness::check),
+    Need(Desirable, limits::unread, limits::check),
+    Need(Desirable, pcie::unread, pcie::check),
+    Need(Desirable, links::unread, links::check),
+    Need(Desirable, nothing, platform::virtual_machine),
 ];
-
-const fn need(
-    kind: Kind,
-    unread: fn(&Topology<'_>) -> Vec<Unread>,
-    findings: fn(&Context<'_>) -> Vec<Finding>,
-) -> Need {
-    Need {
-        kind,
-        unread,
-        findings,
-    }
-}
 
 fn nothing(_: &Topology<'_>) -> Vec<Unread> {
     Vec::new()
@@ -133,10 +100,8 @@ pub fn routes(topology: &Topology<'_>, required: &[Route]) -> Routes {
 
 fn status(topology: &Topology<'_>, route: Route) -> RouteStatus {
     let of_layer = |wanted| -> Vec<Condition> {
-        let of_need = |need: &Need| match need.kind {
-            Kind::Essential {
-                layer, conditions, ..
-            } if layer == wanted => conditions(topology, route),
+        let of_need = |need: &Need| match need.0 {
+            Essential(_, layer, _, conditions) if layer == wanted => conditions(topology, route),
             _ => Vec::new(),
         };
         NEEDS.iter().flat_map(of_need).collect()
@@ -159,11 +124,7 @@ pub struct Findings {
 }
 
 pub fn findings(context: &Context<'_>) -> Findings {
-    let Context {
-        topology,
-        routes,
-        required,
-    } = *context;
+    let (topology, routes, required) = (context.topology, context.routes, context.required);
     let wants_only_host_memory =
         !required.is_empty() && required.iter().all(|route| *route == Route::HostMemory);
     let uses_host_memory = wants_only_host_memory || topology.facts.has_only_host_memory();
@@ -173,40 +134,22 @@ pub fn findings(context: &Context<'_>) -> Findings {
         &Route::OF_GPU
     };
     let (mut findings, mut unmet) = (Findings::default(), Vec::new());
-    for need in NEEDS {
+    for Need(kind, _, check) in NEEDS {
         let follows = |after: &[Name]| !after.iter().any(|name| unmet.contains(name));
-        let Kind::Essential {
-            name,
-            conditions,
-            after,
-            ..
-        } = need.kind
-        else {
-            let is_reached = match need.kind {
-                Kind::DesirableOfPorts => follows(PORTS),
-                _ if uses_host_memory => follows(PORTS),
-                _ => {
-                    routes.all().any(|status| status.state == State::Works)
-                        || follows(PORTS)
-                            && unmet.is_empty()
-                            && software::has_unknown_driver(topology)
-                }
-            };
-            findings.others.extend(
-                is_reached
-                    .then(|| (need.findings)(context))
-                    .into_iter()
-                    .flatten(),
-            );
+        let may_work = || unmet.is_empty() && software::has_unknown_driver(topology);
+        let is_reached = match kind {
+            Essential(_, _, after, _) => follows(after),
+            Desirable if !uses_host_memory => routes.working().next().is_some() || may_work(),
+            Desirable | DesirableOfPorts => follows(PORTS),
+        };
+        let mut found = if is_reached { check(context) } else { vec![] };
+        let Essential(name, _, _, conditions) = *kind else {
+            findings.others.extend(found);
             continue;
         };
         let state = |route: &Route| verdict(&conditions(topology, *route)).0;
         let is_lacking = |route: &Route| state(route) != State::Works;
-        let mut found = if follows(after) {
-            (need.findings)(context)
-        } else {
-            Vec::new()
-        };
+
         let is_cause = match required {
             [] => Route::OF_GPU.iter().all(is_lacking),
             _ => required.iter().any(is_lacking),
@@ -221,10 +164,7 @@ pub fn findings(context: &Context<'_>) -> Findings {
             true => findings.causes.extend(found),
             false => findings.others.extend(found),
         }
-        if usable
-            .iter()
-            .all(|route| state(route) == State::Unavailable)
-        {
+        if usable.iter().all(|it| state(it) == State::Unavailable) {
             unmet.push(name);
         }
     }
@@ -232,7 +172,7 @@ pub fn findings(context: &Context<'_>) -> Findings {
 }
 
 pub fn not_checked(topology: &Topology<'_>) -> Vec<&'static str> {
-    let all = NEEDS.iter().flat_map(|need| (need.unread)(topology));
+    let all = NEEDS.iter().flat_map(|Need(_, unread, _)| unread(topology));
     all.filter_map(|(is_unread, what)| is_unread.then_some(what))
         .collect()
 }

@@ -43,21 +43,17 @@ pub fn explain(host: &Host, complaint: Complaint) -> Diagnostic {
             ),
         };
     }
-    let faults = module
-        .into_iter()
-        .flat_map(|module| client::faults(&facts, module));
-    if let Some(fault) = faults
-        .chain(
-            ofed::check(&facts).filter(|_| module.is_some_and(|module| !module.is_dma_buf_backend)),
-        )
-        .next()
-    {
+    let fault = module.and_then(|module| {
+        let of_ofed = ofed::check(&facts).filter(|_| !module.is_dma_buf_backend);
+        client::faults(&facts, module)
+            .into_iter()
+            .next()
+            .or(of_ofed)
+    });
+    if let Some(fault) = fault {
         return fault.without_code();
     }
-    let missing = module
-        .into_iter()
-        .flat_map(|module| &module.missing)
-        .take(8);
+    let missing = module.iter().flat_map(|module| &module.missing).take(8);
     let missing: Vec<String> = missing
         .map(|symbol| format!("nothing that is installed exports {symbol}"))
         .collect();

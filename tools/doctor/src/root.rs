@@ -30,17 +30,18 @@ pub fn facts_of(root: &Path) -> Result<Facts> {
     snapshot::read(root).with_context(|| format!("cannot use {} as a snapshot", root.display()))
 }
 
+/// The facts of `--baseline`, if that is given.
+pub fn baseline(root: Option<&Path>) -> Result<Option<Facts>> {
+    root.map(comparable_facts_of).transpose()
+}
+
 /// Like [`facts_of`], for a comparison, which would pass a host that has no facts.
-pub fn comparable_facts_of(root: &Path) -> Result<Facts> {
+pub(crate) fn comparable_facts_of(root: &Path) -> Result<Facts> {
     let facts = facts_of(root)?;
-    ensure!(
-        facts.lists_its_devices(),
-        "{} {}",
-        root.display(),
-        match root.is_dir() && facts.system.kernel.is_none() {
-            true => "is a directory, and neither a host's root nor an unpacked snapshot",
-            false => "does not list the host's PCI and RDMA devices",
-        }
-    );
+    let why = match root.is_dir() && facts.system.kernel.is_none() {
+        true => "is a directory, and neither a host's root nor an unpacked snapshot",
+        false => "does not list the host's PCI and RDMA devices",
+    };
+    ensure!(facts.lists_its_devices(), "{} {why}", root.display());
     Ok(facts)
 }

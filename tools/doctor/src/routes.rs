@@ -1,37 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 
-//! The ways to GPU memory, and whether each works on a host.
+//! Whether each route works on a host.
 
+pub use rs_peermem_host::route::Route;
 use serde::Serialize;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Route {
-    PeerMemory,
-    DmaBuf,
-    /// Plain RDMA on `cudaHostAlloc` memory, which is all that some GPUs have.
-    HostMemory,
-}
-
-impl Route {
-    pub const OF_GPU: [Self; 2] = [Self::PeerMemory, Self::DmaBuf];
-
-    /// As options, JSON and metrics have it.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::PeerMemory => "peer-memory",
-            Self::DmaBuf => "dma-buf",
-            Self::HostMemory => "host-memory",
-        }
-    }
-
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::PeerMemory => "peer memory",
-            Self::DmaBuf => "dma-buf",
-            Self::HostMemory => "host memory",
-        }
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]

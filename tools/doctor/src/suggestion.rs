@@ -4,6 +4,7 @@
 
 use crate::routes::{Route, Routes};
 use crate::topology::Topology;
+use rs_peermem_host::facts::PciDevice;
 use rs_peermem_host::quote;
 
 pub struct Suggestion {
@@ -24,30 +25,20 @@ pub fn of(topology: &Topology<'_>, routes: &Routes) -> Option<Suggestion> {
     let (address, name) = (quote(&gpu.address), quote(&nic.rdma.name));
 
     // CUDA numbers GPUs of different kinds in an order of its own.
-    let are_alike = topology
+    let is_alike = |it: &&PciDevice| it.id == gpu.id && it.model == gpu.model && it.is_usable_gpu();
+    let number = topology
         .gpus
         .iter()
-        .all(|other| other.id == gpu.id && other.is_usable_gpu() && other.model == gpu.model);
-    let mut options = match are_alike {
-        true => format!(
-            "--use_cuda={}",
-            topology
-                .gpus
-                .iter()
-                .position(|it| it.address == gpu.address)?
-        ),
+        .position(|it| it.address == gpu.address)?;
+    let mut options = match topology.gpus.iter().all(is_alike) {
+        true => format!("--use_cuda={number}"),
         false => format!("--use_cuda_bus_id={address}"),
     };
     if route == Route::DmaBuf {
         options += " --use_cuda_dmabuf";
     }
-    if let Some(port) = nic
-        .rdma
-        .usable_ports()
-        .next()
-        .filter(|port| port.number > 1)
-    {
-        options += &format!(" -i {}", port.number);
+    if let Some(port @ 2..) = nic.rdma.usable_ports().next().map(|port| port.number) {
+        options += &format!(" -i {port}");
     }
     Some(match nic.rdma.is_efa() {
         // The first generation of EFA has no RDMA write.

@@ -2,7 +2,7 @@
 
 //! An RDMA port's LID, GIDs and P_Keys. They identify a host, so no snapshot holds them.
 
-use crate::sysfs::{exists, value};
+use crate::sysfs::{exists, hex, value};
 use crate::Host;
 use std::net::Ipv6Addr;
 use std::path::{Path, PathBuf};
@@ -37,23 +37,18 @@ pub struct Tables<'a> {
 impl<'a> Tables<'a> {
     pub fn of(host: &'a Host, nic: &str, port: u32) -> Option<Self> {
         let dir = format!("/sys/class/infiniband/{nic}/ports/{port}");
-        host.below(dir.as_ref())
-            .ok()
-            .map(|port| Self { host, port })
-    }
-
-    fn hex(&self, file: &str) -> Option<u16> {
-        u16::from_str_radix(value(&self.port, file)?.trim_start_matches("0x"), 16).ok()
+        let port = host.below(dir.as_ref()).ok()?;
+        Some(Self { host, port })
     }
 
     /// `None` until a subnet manager has given the port one.
     pub fn lid(&self) -> Option<u16> {
-        self.hex("lid").filter(|lid| (1..0xc000).contains(lid))
+        hex(&self.port, "lid").filter(|lid| (1..0xc000).contains(lid))
     }
 
     /// A port with no table, as on iWARP, is in the default partition.
     pub fn pkeys(&self) -> Vec<u16> {
-        let table = (0..=u8::MAX).map_while(|index| self.hex(&format!("pkeys/{index}")));
+        let table = (0..=u8::MAX).map_while(|index| hex(&self.port, format!("pkeys/{index}")));
         let table: Vec<u16> = table.collect();
         if table.is_empty() {
             vec![DEFAULT_PKEY]
@@ -86,16 +81,13 @@ impl<'a> Tables<'a> {
     /// The GID that a RoCE connection should use, of those whose interfaces are in this network
     /// namespace.
     pub fn best_gid(&self) -> Option<Gid> {
-        let is_foreign = |gid: &Gid| {
-            gid.interface
-                .as_ref()
-                .is_some_and(|name| exists(self.host, interface_dir(name)) == Some(false))
-        };
+        let is_foreign = |name: &String| exists(self.host, interface_dir(name)) == Some(false);
+        let is_usable = |gid: &Gid| !gid.interface.as_ref().is_some_and(is_foreign);
         let indices = (0..=u8::MAX).take_while(|index| self.port.is_file(format!("gids/{index}")));
         let mut gids = Vec::new();
         for gid in indices
             .filter_map(|index| self.gid(index))
-            .filter(|gid| !is_foreign(gid))
+            .filter(is_usable)
         {
             // The table has 255 slots, and the rest can hold nothing better.
             if gid.rank() == [false; 3] {

@@ -44,13 +44,9 @@ impl Clients {
     /// The parameters of rs_peermem if it is loaded, and else of NVIDIA's module.
     pub fn parameters(&self, host: &Host) -> BTreeMap<String, String> {
         let module = self.ours.unwrap_or(NVIDIAS);
-        let read = |name: &str| {
-            Some((
-                name.into(),
-                value(host, format!("/sys/module/{module}/parameters/{name}"))?,
-            ))
-        };
-        PARAMETERS.into_iter().filter_map(read).collect()
+        let read = |name: &str| value(host, format!("/sys/module/{module}/parameters/{name}"));
+        let pair = |name: &str| Some((name.into(), read(name)?));
+        PARAMETERS.into_iter().filter_map(pair).collect()
     }
 }
 

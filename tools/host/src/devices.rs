@@ -2,11 +2,14 @@
 
 //! The names of GPUs and NICs, and the GPU driver's own dma-bufs.
 
-use crate::pci::{device_dir, gpu_information, information_field, size_of_bar1};
-use crate::{file_name, Host};
+use crate::pci::{gpu_information, size_of_bar1};
+use crate::sysfs::field;
+use crate::{file_name, group, Host};
+use itertools::Itertools;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::io;
+use std::path::PathBuf;
 
 pub const BUFINFO: &str = "/sys/kernel/debug/dma_buf/bufinfo";
 
@@ -29,27 +32,19 @@ pub struct DmaBufs {
 
 impl Devices {
     pub fn read(host: &Host) -> Self {
-        let gpus = host
-            .entries("/proc/driver/nvidia/gpus")
-            .into_iter()
-            .filter_map(|dir| {
-                let address = file_name(&dir);
-                let information = gpu_information(host, &address)?;
-                let uuid = information_field(&information, "GPU UUID")?;
-                let resource = host
-                    .text(device_dir(&address).join("resource"))
-                    .unwrap_or_default();
-                Some((uuid.to_owned(), (address, size_of_bar1(&resource))))
-            });
-        let nics = host.entries("/sys/class/infiniband");
-        let address_and_name = |dir: &std::path::PathBuf| {
-            Some((
-                file_name(&host.resolve(dir.join("device")).ok()?),
-                file_name(dir),
-            ))
+        let gpu = |dir: &PathBuf| {
+            let address = file_name(dir);
+            let uuid = field(&gpu_information(host, &address)?, "GPU UUID")?.to_owned();
+            Some((uuid, (address.clone(), size_of_bar1(host, &address))))
         };
+        let address_and_name = |dir: &PathBuf| {
+            let device = host.resolve(dir.join("device")).ok()?;
+            Some((file_name(&device), file_name(dir)))
+        };
+        let gpus = host.entries("/proc/driver/nvidia/gpus");
+        let nics = host.entries("/sys/class/infiniband");
         Self {
-            gpus: gpus.collect(),
+            gpus: gpus.iter().filter_map(gpu).collect(),
             nics: nics.iter().filter_map(address_and_name).collect(),
             has_nic: !nics.is_empty(),
         }
@@ -85,31 +80,22 @@ impl Devices {
                 (["", "Attached Devices:"], _) => is_among_devices = true,
                 (["", device], Some((_, nics))) if is_among_devices => nics.push(self.nic(device)),
                 ([size, _, _, _, exporter, ..], _) => {
-                    buffers.push((
-                        size.parse().ok().filter(|_| *exporter == "nv_dmabuf"),
-                        Vec::new(),
-                    ));
+                    let size = size.parse().ok().filter(|_| *exporter == "nv_dmabuf");
+                    buffers.push((size, Vec::new()));
                 }
                 _ => is_among_devices = false,
             }
         }
 
-        let mut sums: BTreeMap<Option<String>, (u64, u64)> = BTreeMap::new();
-        for (size, mut nics) in buffers
-            .into_iter()
-            .filter_map(|(size, nics)| Some((size?, nics)))
-        {
-            nics.sort();
-            nics.dedup();
-            let nobody = nics.is_empty().then_some(None);
-            for nic in nics.into_iter().map(Some).chain(nobody) {
-                let (count, bytes) = sums.entry(nic).or_default();
-                (*count, *bytes) = (*count + 1, bytes.saturating_add(size));
-            }
-        }
-        Ok(sums
-            .into_iter()
-            .map(|(nic, (count, bytes))| DmaBufs { nic, count, bytes })
-            .collect())
+        let by_nic = group(buffers.into_iter().flat_map(|(size, nics)| {
+            let nics = nics.into_iter().unique().map(Some).pad_using(1, |_| None);
+            nics.filter_map(move |nic| Some((nic, size?)))
+        }));
+        let sums = by_nic.into_iter().map(|(nic, sizes)| DmaBufs {
+            nic,
+            count: sizes.len() as u64,
+            bytes: sizes.into_iter().fold(0, u64::saturating_add),
+        });
+        Ok(sums.collect())
     }
 }

@@ -101,14 +101,6 @@ impl<Code> Diagnostic<Code> {
         Self::coded(Severity::Error, code, summary)
     }
 
-    pub fn warning(code: Code, summary: impl Into<String>) -> Self {
-        Self::coded(Severity::Warning, code, summary)
-    }
-
-    pub fn info(code: Code, summary: impl Into<String>) -> Self {
-        Self::coded(Severity::Info, code, summary)
-    }
-
     pub fn about(mut self, device: &str) -> Self {
         self.devices.push(device.into());
         self

@@ -7,6 +7,7 @@
 
 use crate::distro::{Distro, Family};
 use crate::{file_name, Host, Step};
+use itertools::Itertools;
 
 /// The Debian packages that select the proprietary modules, most inclusive first.
 const SELECTORS: [&str; 7] = [
@@ -76,10 +77,9 @@ impl DriverPackages {
         let counterparts = |selector: &&str| {
             let rests = self.names.iter().filter(is_plain);
             let rests = rests.filter_map(|name| name.strip_prefix(selector));
-            let names: Vec<String> = rests
-                .filter_map(|rest| open_counterpart(distro.family(), selector, rest))
-                .collect();
-            (!names.is_empty()).then(|| names.join(" "))
+            let mut names =
+                rests.filter_map(|rest| open_counterpart(distro.family(), selector, rest));
+            Some(names.join(" ")).filter(|names| !names.is_empty())
         };
         SELECTORS.iter().find_map(counterparts)
     }

@@ -6,8 +6,8 @@ use crate::modprobe::Rules;
 use crate::module_file::ModuleFile;
 use crate::modules::{is_gpu_driver, module_name, Modules};
 use crate::operators::Operator;
-use crate::pci::information_field;
 use crate::symvers::{self, Export};
+use crate::sysfs::field;
 use crate::{Diagnostic, Host};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -103,7 +103,7 @@ impl GpuDriver {
 
     /// A driver pod that restarts keeps the loaded driver, and then has its source and no module.
     fn loaded_by_operator(host: &Host, release: &str) -> Option<Self> {
-        if !Operator::Gpu.is_present(host) || host.running_kernel().ok()? != release {
+        if !Operator::Gpu.is_present(host) || !is_running(host, release) {
             return None;
         }
         let text = |file: &str| host.text(Path::new(LOADED).join(file)).ok();
@@ -172,20 +172,14 @@ impl GpuDriver {
         let mut files = modules.matching(is_gpu_driver);
         let release = crate::file_name(&modules.dir);
         // The Operator runs its own driver even if the host has the files of another.
-        let is_operators = Operator::Gpu.ready_since(host).is_some()
-            && host
-                .running_kernel()
-                .is_ok_and(|running| running == release);
+        let is_operators = Operator::Gpu.ready_since(host).is_some() && is_running(host, &release);
         if files.is_empty() || is_operators {
             return Modules::inside(host, Operator::Gpu, &release).matching(is_gpu_driver);
         }
 
         let rules = Rules::of(host);
-        let rule = rules
-            .all("install", "nvidia")
-            .next()
-            .unwrap_or_default()
-            .replace('-', "_");
+        let rule = rules.all("install", "nvidia").next();
+        let rule = rule.unwrap_or_default().replace('-', "_");
         let is_named = |file: &PathBuf| {
             let name = module_name(file);
             rule.split([' ', ';'])
@@ -219,6 +213,11 @@ impl GpuDriver {
     }
 }
 
+fn is_running(host: &Host, release: &str) -> bool {
+    host.running_kernel()
+        .is_ok_and(|running| running == release)
+}
+
 pub fn is_nv_p2p(symbol: &str) -> bool {
     symbol.starts_with("nvidia_p2p_")
 }
@@ -231,8 +230,8 @@ impl DriverParameters {
         host.text("/proc/driver/nvidia/params").ok().map(Self)
     }
 
-    pub fn get(&self, name: &str) -> Option<&str> {
-        information_field(&self.0, name)
+    pub fn skips_topology_check(&self) -> bool {
+        field(&self.0, "GrdmaPciTopoCheckOverride").is_some_and(|value| value != "0")
     }
 
     /// The numbers, and the registry keys. The other strings hold paths and UUIDs.
@@ -248,6 +247,6 @@ impl DriverParameters {
     }
 
     pub fn skips_iommu(&self) -> bool {
-        self.get("DmaRemapPeerMmio") == Some("0")
+        field(&self.0, "DmaRemapPeerMmio") == Some("0")
     }
 }

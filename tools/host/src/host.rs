@@ -132,6 +132,13 @@ impl Host {
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into()))
     }
 
+    /// The first `len` bytes of a file, or all of a shorter one.
+    pub(crate) fn start_of(&self, path: impl AsRef<Path>, len: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.open(path)?.take(len).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    }
+
     /// The entries of `dir`, in order.
     pub fn list(&self, dir: impl AsRef<Path>) -> io::Result<Vec<PathBuf>> {
         let entries = self.counted(self.local(&self.resolve(&dir)?).read_dir())?;
@@ -174,14 +181,13 @@ impl Host {
 }
 
 pub(crate) fn read_at_most(reader: impl Read, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    match reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        true => Err(io::Error::other(format!(
-            "it is longer than {} MiB",
-            limit >> 20
-        ))),
-        false => Ok(bytes),
+    let (mut bytes, mebibytes) = (Vec::new(), limit >> 20);
+    if reader.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!(
+            "it is longer than {mebibytes} MiB"
+        )));
     }
+    Ok(bytes)
 }
 
 /// The last part of `path`, as text.

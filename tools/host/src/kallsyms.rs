@@ -9,11 +9,8 @@ pub fn exporters(kallsyms: &str, symbol: &str) -> Vec<Option<String>> {
     let exporter = |line: &str| {
         let mut words = line.split_whitespace();
         words.next().filter(|name| *name == symbol)?;
-        Some(
-            words
-                .next()
-                .map(|module| module.trim_matches(['[', ']']).into()),
-        )
+        let module = words.next().map(|name| name.trim_matches(['[', ']']));
+        Some(module.map(Into::into))
     };
     lines
         .filter_map(|start| exporter(kallsyms[start..].lines().next()?))

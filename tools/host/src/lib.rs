@@ -32,6 +32,7 @@ pub mod peer_core;
 pub mod plan;
 pub mod prebuilt;
 pub mod processes;
+pub mod route;
 pub mod rust_tools;
 pub mod settings;
 pub mod survey;
@@ -39,6 +40,7 @@ pub mod symvers;
 pub mod trust;
 
 mod diagnostic;
+mod group;
 mod host;
 mod kallsyms;
 mod machine;
@@ -46,5 +48,6 @@ mod sysfs;
 mod units;
 
 pub use diagnostic::{escape, is_unsafe_to_print, quote, Diagnostic, Severity, Step};
+pub use group::group;
 pub use host::{file_name, Host};
 pub use units::{bytes, gigabits, version_numbers};

@@ -2,8 +2,9 @@
 
 //! What kind of machine a host is.
 
+use crate::sysfs::field;
 use crate::Host;
-use std::io::Read;
+use itertools::iproduct;
 
 /// In the firmware's vendor or product. arm64 has no CPU flag for a guest.
 const HYPERVISORS: [&str; 14] = [
@@ -27,34 +28,21 @@ pub fn is_virtual(host: &Host) -> bool {
     let text = |path: &str| host.text(path).unwrap_or_default();
     let dmi = text("/sys/class/dmi/id/sys_vendor") + &text("/sys/class/dmi/id/product_name");
     let by_firmware = HYPERVISORS.iter().any(|name| dmi.contains(name)) && !dmi.contains("metal");
-    let cpu = first_cpu(host);
-    let flags = cpu_field(&cpu, "flags").unwrap_or_default();
-    by_firmware || flags.split(' ').any(|flag| flag == "hypervisor")
+    by_firmware || has_cpu_flag(host, "hypervisor")
 }
 
 /// A host that can run such guests has the CPU's `sev` flags too, and none of these devices.
 pub fn is_confidential(host: &Host) -> bool {
-    let has_device = |name: &&str| {
-        ["/dev", "/sys/class/misc"]
-            .iter()
-            .any(|dir| host.metadata(format!("{dir}/{name}")).is_ok())
-    };
-    let cpu = first_cpu(host);
-    let mut flags = cpu_field(&cpu, "flags").unwrap_or_default().split(' ');
-    ["sev-guest", "tdx_guest"].iter().any(has_device) || flags.any(|flag| flag == "tdx_guest")
+    let has_device = |(dir, name)| host.metadata(format!("{dir}/{name}")).is_ok();
+    iproduct!(["/dev", "/sys/class/misc"], ["sev-guest", "tdx_guest"]).any(has_device)
+        || has_cpu_flag(host, "tdx_guest")
+}
+
+fn has_cpu_flag(host: &Host, flag: &str) -> bool {
+    field(&first_cpu(host), "flags").is_some_and(|flags| flags.split(' ').any(|it| it == flag))
 }
 
 /// The kernel makes `/proc/cpuinfo` a CPU at a time, and the first will do.
 pub fn first_cpu(host: &Host) -> String {
-    let mut start = Vec::new();
-    let _ = host
-        .open("/proc/cpuinfo")
-        .and_then(|file| file.take(8192).read_to_end(&mut start));
-    String::from_utf8_lossy(&start).into()
-}
-
-/// A value in the text of [`first_cpu`].
-pub fn cpu_field<'a>(cpu: &'a str, key: &str) -> Option<&'a str> {
-    let mut fields = cpu.lines().filter_map(|line| line.split_once(':'));
-    fields.find_map(|(name, value)| (name.trim() == key).then_some(value.trim()))
+    String::from_utf8_lossy(&host.start_of("/proc/cpuinfo", 8192).unwrap_or_default()).into()
 }

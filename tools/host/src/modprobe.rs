@@ -3,8 +3,9 @@
 //! The rules in `modprobe.d`.
 
 use crate::{file_name, Host, Step};
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use itertools::Itertools;
+
+use std::path::Path;
 
 /// Of two files with one name, the one in the earlier directory counts.
 const PLACES: [&str; 5] = ["/etc", "/run", "/usr/local/lib", "/usr/lib", "/lib"];
@@ -22,9 +23,7 @@ pub struct Rules(pub Vec<Rule>);
 
 impl Rules {
     pub fn of(host: &Host) -> Self {
-        let files = configuration_files(host, "modprobe.d").into_iter();
-        let texts: Vec<String> = files.filter_map(|file| host.text(file).ok()).collect();
-        Self::parse(&texts.join("\n"))
+        Self::parse(&configuration(host, "modprobe.d", None))
     }
 
     /// Also takes the output of `modprobe --showconfig`.
@@ -51,28 +50,27 @@ impl Rules {
     }
 }
 
-/// The `.conf` files in each directory `name`, as kmod and systemd merge them.
-pub fn configuration_files(host: &Host, name: &str) -> Vec<PathBuf> {
-    let mut files = BTreeMap::new();
-    for file in PLACES
+/// The text of the `.conf` files in each directory `name`, as kmod and systemd merge them, and
+/// then that of the file `last`.
+pub fn configuration(host: &Host, name: &str, last: Option<&str>) -> String {
+    let files = PLACES
         .iter()
         .flat_map(|place| host.entries(format!("{place}/{name}")))
-    {
-        files.entry(file_name(&file)).or_insert(file);
-    }
-    let is_masked = |file: &Path| {
-        host.link(file)
-            .is_ok_and(|target| target == Path::new("/dev/null"))
-    };
-    files.retain(|name, file| name.ends_with(".conf") && !is_masked(file));
-    files.into_values().collect()
+        .unique_by(|file| file_name(file))
+        .filter(|file| file_name(file).ends_with(".conf") && !is_masked(host, file))
+        .sorted_by_key(|file| file_name(file))
+        .chain(last.map(Into::into));
+    files.filter_map(|file| host.text(file).ok()).join("\n")
+}
+
+pub(crate) fn is_masked(host: &Host, file: &Path) -> bool {
+    host.link(file).is_ok_and(|to| to == Path::new("/dev/null"))
 }
 
 /// Whether SUSE's modprobe is set to load only modules with a `supported` tag.
 pub fn refuses_unsupported(host: &Host) -> bool {
-    let files = configuration_files(host, "modprobe.d").into_iter();
-    let texts: Vec<String> = files.filter_map(|file| host.text(file).ok()).collect();
-    let mut lines = texts.iter().flat_map(|text| text.lines()).rev();
+    let text = configuration(host, "modprobe.d", None);
+    let mut lines = text.lines().rev();
     let last = lines.find_map(|line| line.trim().strip_prefix("allow_unsupported_modules"));
     last.is_some_and(|value| matches!(value.split_whitespace().next(), Some("0" | "no")))
 }

@@ -154,10 +154,8 @@ fn read_exports(elf: &object::File<'_>, module: &str, suffix: &str) -> Option<Ve
     let Some(table) = elf.section_by_name(&format!("__ksymtab{suffix}")) else {
         return Some(Vec::new());
     };
-    let (crcs, flags) = (
-        section(elf, &format!("__kcrctab{suffix}")),
-        section(elf, "__kflagstab"),
-    );
+    let crcs = section(elf, &format!("__kcrctab{suffix}"));
+    let flags = section(elf, "__kflagstab");
     // Before Linux 5.19 the table of CRCs is empty until it is loaded, and these have the values.
     let crcs_by_name: HashMap<&str, u32> = elf
         .symbols()
@@ -174,23 +172,18 @@ fn read_exports(elf: &object::File<'_>, module: &str, suffix: &str) -> Option<Ve
         })
         .collect();
 
-    let exports = export_names(elf, &table)?
-        .into_iter()
-        .map(|(offset, symbol)| {
-            let index = offset / ENTRY_BYTES;
-            let flags = flags.get(index as usize).unwrap_or(&0);
-            Export {
-                crc: crcs_by_name
-                    .get(&*symbol)
-                    .copied()
-                    .or(word(crcs, index * 4))
-                    .unwrap_or(0),
-                symbol,
-                module: module.to_owned(),
-                gpl_only: flags & FLAG_GPL_ONLY != 0 || !suffix.is_empty(),
-            }
-        });
-    Some(exports.collect())
+    let export = |(offset, symbol): (u64, String)| {
+        let index = offset / ENTRY_BYTES;
+        let flags = flags.get(index as usize).unwrap_or(&0);
+        let crc = crcs_by_name.get(&*symbol).copied();
+        Export {
+            crc: crc.or(word(crcs, index * 4)).unwrap_or(0),
+            symbol,
+            module: module.to_owned(),
+            gpl_only: flags & FLAG_GPL_ONLY != 0 || !suffix.is_empty(),
+        }
+    };
+    Some(export_names(elf, &table)?.into_iter().map(export).collect())
 }
 
 /// Each name in `table`, with an offset inside its entry. The entries' own symbols serve for any
@@ -199,15 +192,12 @@ fn export_names(
     elf: &object::File<'_>,
     table: &object::Section<'_, '_>,
 ) -> Option<Vec<(u64, String)>> {
-    let entries = elf
+    let named: Vec<_> = elf
         .symbols()
-        .filter(|symbol| symbol.section_index() == Some(table.index()));
-    let named: Vec<_> = entries
-        .filter_map(|it| {
-            Some((
-                it.address(),
-                it.name().ok()?.strip_prefix("__ksymtab_")?.into(),
-            ))
+        .filter(|symbol| symbol.section_index() == Some(table.index()))
+        .filter_map(|symbol| {
+            let name = symbol.name().ok()?.strip_prefix("__ksymtab_")?;
+            Some((symbol.address(), name.into()))
         })
         .collect();
     if !named.is_empty() {

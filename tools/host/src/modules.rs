@@ -40,19 +40,12 @@ impl Modules {
         // Ubuntu's precompiled drivers and NVIDIA's installer put their modules among the kernel's.
         let mut added = [host.entries(&own), host.entries(own.join("drivers/video"))].concat();
         added.retain(|path| file_name(path).starts_with("nvidia"));
-        let mut files: Vec<_> = added
-            .iter()
-            .flat_map(|path| host.files_under(path))
-            .collect();
-        files.extend(added);
+        let mut files = with_files_under(host, added);
         let is_wanted = |name: &str| {
-            ["nvidia", "ib_", "mlx5_core"]
-                .iter()
-                .any(|start| name.starts_with(start))
-                || is_peer_client(name)
+            let starts = ["nvidia", "ib_", "mlx5_core"];
+            starts.iter().any(|start| name.starts_with(start)) || is_peer_client(name)
         };
         files.extend(modules.listed(is_wanted).filter(|file| host.is_file(file)));
-        files.retain(|file| module_name(file).is_some());
         modules.files.extend(files);
         modules.files.sort();
         modules.files.dedup();
@@ -61,10 +54,8 @@ impl Modules {
 
     /// Those of the Operator's driver container.
     pub(crate) fn inside(host: &Host, operator: Operator, release: &str) -> Self {
-        Self::indexed_at(
-            host,
-            Path::new(operator.root()).join("lib/modules").join(release),
-        )
+        let parent = Path::new(operator.root()).join("lib/modules");
+        Self::indexed_at(host, parent.join(release))
     }
 
     fn at(host: &Host, dir: PathBuf, is_walked: impl Fn(&Path) -> bool) -> Self {
@@ -73,14 +64,12 @@ impl Modules {
         places.retain(|place| {
             is_walked(place) && !place.ends_with("build") && !place.ends_with("source")
         });
-        let mut files: Vec<_> = places.iter().flat_map(|it| host.files_under(it)).collect();
-        files.extend(places);
-        files.retain(|file| module_name(file).is_some());
+
         let index = |name| host.text(dir.join(name)).unwrap_or_default();
         Self {
             chosen: index("modules.dep"),
             symbols: index("modules.symbols"),
-            files,
+            files: with_files_under(host, places),
             dir,
         }
     }
@@ -132,6 +121,13 @@ impl Modules {
             .lines()
             .find_map(|line| line.strip_prefix(&prefix))
     }
+}
+
+/// The modules that are under `places`, or among them.
+fn with_files_under(host: &Host, places: Vec<PathBuf>) -> Vec<PathBuf> {
+    let files = places.iter().flat_map(|place| host.files_under(place));
+    let files = files.chain(places.clone());
+    files.filter(|file| module_name(file).is_some()).collect()
 }
 
 /// What modprobe calls the module in `file`, which may not be its name in the kernel.

@@ -28,16 +28,11 @@ pub fn gpu_number(text: &str) -> Option<u16> {
 
 /// `mlx5_0`, NCCL's `mlx5_0:1`, or the `mlx5_0/1` of `rdma link`.
 pub fn nic(text: &str) -> Result<Nic, String> {
-    let (name, port) = match text.rsplit_once([':', '/']) {
-        Some((name, port)) => (
-            name,
-            Some(port.parse().or(Err("write it like mlx5_0 or mlx5_0:1"))?),
-        ),
-        None => (text, None),
-    };
+    let (name, port) = text.rsplit_once([':', '/']).unzip();
+    let port = port.map(str::parse).transpose();
     Ok(Nic {
-        name: name.into(),
-        port,
+        name: name.unwrap_or(text).into(),
+        port: port.or(Err("write it like mlx5_0 or mlx5_0:1"))?,
     })
 }
 
@@ -51,10 +46,8 @@ pub fn pci_address(text: &str) -> Option<String> {
         [domain, bus, device] => (domain, bus, device),
         _ => return None,
     };
-    Some(format!(
-        "{domain:04x}:{bus:02x}:{device:02x}.{:x}",
-        hex(function)?
-    ))
+    let function = hex(function)?;
+    Some(format!("{domain:04x}:{bus:02x}:{device:02x}.{function:x}"))
 }
 
 #[cfg(test)]

@@ -64,12 +64,9 @@ pub(crate) fn check(host: &Host, release: &str, driver: Option<DriverKind>) -> O
 
     let prebuilt = match Kernel::find(host, &options) {
         Ok(kernel) => {
-            build.lacks.extend(
-                kernel
-                    .check_supported()
-                    .err()
-                    .map(|_| Lack::SupportedKernel),
-            );
+            if kernel.check_supported().is_err() {
+                build.lacks.push(Lack::SupportedKernel);
+            }
             let backend = options.backend.unwrap_or(Backend::PeerMemory);
             let prebuilt = Prebuilt::find(host, &source, &kernel, (backend, is_tegra), &options);
             build.is_incomplete = prebuilt.is_err();

@@ -2,7 +2,8 @@
 
 //! Lists of node names, as Slurm and pdsh write them.
 
-use std::collections::BTreeMap;
+use crate::group;
+use itertools::Itertools;
 
 /// Slurm's own limit for one range.
 const MAX_NODES: usize = 65_536;
@@ -57,17 +58,11 @@ fn expand_pattern(pattern: &str, room: usize) -> Result<Vec<String>, String> {
 
 /// Such as `gpu[012-019,021],login1`.
 pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut families: BTreeMap<(&str, &str), Vec<&str>> = BTreeMap::new();
-    for name in names {
+    let families = group(names.into_iter().map(|name| {
         let end = name.trim_end_matches(|c: char| !c.is_ascii_digit()).len();
-        let start = name[..end]
-            .trim_end_matches(|c: char| c.is_ascii_digit())
-            .len();
-        families
-            .entry((&name[..start], &name[end..]))
-            .or_default()
-            .push(&name[start..end]);
-    }
+        let prefix = name[..end].trim_end_matches(|c: char| c.is_ascii_digit());
+        ((prefix, &name[end..]), &name[prefix.len()..end])
+    }));
     let fold_family = |((prefix, suffix), mut numbers): ((&str, &str), Vec<&str>)| {
         numbers.sort_by_key(|number| (number.len(), *number));
         numbers.dedup();
@@ -78,13 +73,9 @@ pub fn fold<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
             [first, .., last] => format!("{first}-{last}"),
             _ => run.concat(),
         });
-        format!("{prefix}[{}]{suffix}", ranges.collect::<Vec<_>>().join(","))
+        format!("{prefix}[{}]{suffix}", ranges.format(","))
     };
-    families
-        .into_iter()
-        .map(fold_family)
-        .collect::<Vec<_>>()
-        .join(",")
+    families.into_iter().map(fold_family).join(",")
 }
 
 fn follows(number: &str, next: &str) -> bool {

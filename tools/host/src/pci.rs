@@ -2,8 +2,8 @@
 
 //! PCI devices, and the paths between them.
 
+use crate::sysfs::{field, hex, parse_hex};
 use crate::{file_name, Host};
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 pub const PCI_DEVICES: &str = "/sys/bus/pci/devices";
@@ -64,12 +64,8 @@ pub(crate) fn has_ats_enabled(host: &Host, dir: &Path) -> Option<bool> {
 /// Of an extended capability, or zero if the device lacks that. Only root can read past the first
 /// 64 bytes of a configuration space.
 fn control_register(host: &Host, dir: &Path, capability: u16) -> Option<u16> {
-    let mut config = Vec::new();
-    let file = host.open(dir.join("config")).ok()?;
-    file.take(4096)
-        .read_to_end(&mut config)
-        .ok()
-        .filter(|len| *len >= 256)?;
+    let config = host.start_of(dir.join("config"), 4096).ok();
+    let config = config.filter(|config| config.len() >= 256)?;
     let word = |offset: usize| Some(u16::from_le_bytes(*config.get(offset..)?.first_chunk()?));
     let next =
         |offset: &usize| Some(usize::from(word(offset + 2)? >> 4)).filter(|next| *next >= 256);
@@ -90,11 +86,6 @@ pub(crate) fn gpu_information(host: &Host, address: &str) -> Option<String> {
         .ok()
 }
 
-pub(crate) fn information_field<'a>(information: &'a str, key: &str) -> Option<&'a str> {
-    let mut lines = information.lines();
-    lines.find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
-}
-
 /// A Grace superchip's GPU, whose data goes over NVLink-C2C and not over its PCIe link.
 pub fn is_coherent_gpu(id: u32, model: Option<&str>) -> bool {
     let is_named = |name: &&str| model.is_some_and(|model| model.contains(name));
@@ -102,20 +93,14 @@ pub fn is_coherent_gpu(id: u32, model: Option<&str>) -> bool {
 }
 
 pub(crate) fn is_coherent_gpu_at(host: &Host, address: &str) -> bool {
-    let id = host
-        .text(device_dir(address).join("device"))
-        .unwrap_or_default();
-    let id = u32::from_str_radix(id.trim().trim_start_matches("0x"), 16).unwrap_or(0);
+    let id = hex(host, device_dir(address).join("device")).unwrap_or(0);
     let information = gpu_information(host, address).unwrap_or_default();
-    is_coherent_gpu(id, information_field(&information, "Model"))
-}
-
-pub(crate) fn parse_hex(text: &str) -> Option<u64> {
-    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
+    is_coherent_gpu(id, field(&information, "Model"))
 }
 
 /// NVIDIA's BAR1 is its second region. That is the third BAR where the first has 64 bits.
-pub(crate) fn size_of_bar1(resource: &str) -> Option<u64> {
+pub(crate) fn size_of_bar1(host: &Host, address: &str) -> Option<u64> {
+    let resource = host.text(device_dir(address).join("resource")).ok()?;
     resource.lines().skip(1).take(2).find_map(|line| {
         let mut numbers = line.split_whitespace().map(parse_hex);
         let (start, end) = (numbers.next()??, numbers.next()??);

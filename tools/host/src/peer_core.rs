@@ -194,23 +194,15 @@ impl PeerCore {
 }
 
 fn entry_points(exports: &[Export]) -> Option<Vec<Export>> {
-    let find = |symbol: &&str| {
-        exports
-            .iter()
-            .find(|export| export.symbol == *symbol)
-            .cloned()
-    };
+    let find = |symbol: &&str| exports.iter().find(|it| it.symbol == *symbol).cloned();
     PEER_SYMBOLS.iter().map(find).collect()
 }
 
 /// The module `name`, if it is not the kernel's own.
 fn added_module(modules: &Modules, name: &str) -> Option<PathBuf> {
-    let mut added = modules
-        .listed(|found| found == name)
-        .filter(|file| !modules.is_the_kernels(file))
-        .peekable();
-    let first = added.peek().cloned();
-    added.find(|file| modules.is_chosen(file)).or(first)
+    let files = modules.listed(|found| found == name);
+    let added = files.filter(|file| !modules.is_the_kernels(file));
+    added.min_by_key(|file| !modules.is_chosen(file))
 }
 
 /// Whether [`CoreModule::find`] has a module of OFED's to try. This opens none.
@@ -225,25 +217,14 @@ pub(crate) fn is_ofed_installed(modules: &Modules) -> bool {
 
 /// Such as `25.10`, as OFED's `ofed_info` or the directory of its source has it.
 pub(crate) fn installed_ofed_release(host: &Host) -> Option<String> {
-    let sources = host
-        .entries("/usr/src")
-        .into_iter()
-        .rev()
-        .map(|dir| file_name(&dir));
+    let sources = host.entries("/usr/src");
+    let sources = sources.iter().rev().map(|dir| file_name(dir));
     let mut texts = host.text("/usr/bin/ofed_info").into_iter().chain(sources);
     texts.find_map(|text| {
         let mut prefixes = ["MLNX_OFED_LINUX-", "OFED-internal-", "ofa_kernel-"].into_iter();
-        match version_numbers(
-            prefixes
-                .find_map(|prefix| text.split_once(prefix))?
-                .1
-                .lines()
-                .next()?,
-        )[..]
-        {
-            [major, minor, ..] => Some(format!("{major}.{minor}")),
-            _ => None,
-        }
+        let (_, rest) = prefixes.find_map(|prefix| text.split_once(prefix))?;
+        let [major, minor] = *version_numbers(rest.lines().next()?).first_chunk()?;
+        Some(format!("{major}.{minor}"))
     })
 }
 
@@ -290,19 +271,13 @@ pub fn ofed_builds(host: &Host) -> Vec<OfedBuild> {
     dirs.sort_by_key(|dir| dir.ends_with("default"));
 
     let kernel_of = |dir: &Path| {
-        let mut names = [Some(dir.to_owned()), host.resolve(dir).ok()]
-            .into_iter()
-            .flatten();
-        names
-            .find(|it| !it.ends_with("default"))
-            .map(|it| file_name(&it))
-            .or_else(|| {
-                let settings = host.text(dir.join("configure.mk.kernel")).ok()?;
-                settings
-                    .lines()
-                    .find_map(|line| line.strip_prefix("KVERSION="))
-                    .map(Into::into)
-            })
+        let mut names = [dir.to_owned()].into_iter().chain(host.resolve(dir));
+        if let Some(name) = names.find(|it| !it.ends_with("default")) {
+            return Some(file_name(&name));
+        }
+        let settings = host.text(dir.join("configure.mk.kernel")).ok()?;
+        let mut lines = settings.lines();
+        lines.find_map(|line| Some(line.strip_prefix("KVERSION=")?.into()))
     };
     let builds = dirs.into_iter().map(|dir| OfedBuild {
         kernel: kernel_of(&dir),

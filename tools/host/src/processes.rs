@@ -2,8 +2,9 @@
 
 //! What `/proc` says of a process: whether it lives, its job or pod, and who holds what it left.
 
-use crate::sysfs::first_word;
+use crate::sysfs::{field, first_number, parse_hex};
 use crate::{file_name, Diagnostic, Host};
+use itertools::Itertools;
 use serde::Serialize;
 use std::cell::OnceCell;
 use std::collections::BTreeSet;
@@ -78,14 +79,14 @@ pub fn command_line(host: &Host, pid: u32) -> Result<String, Diagnostic> {
 /// The first number of a line in `/proc/PID/status`.
 pub fn status_field(host: &Host, pid: u64, key: &str) -> Option<u64> {
     let status = host.text(format!("/proc/{pid}/status")).ok()?;
-    first_word(&status, key)?.parse().ok()
+    first_number(&status, key)
 }
 
 /// Whether this process has `CAP_IPC_LOCK` in the first user namespace, where alone it counts.
 pub fn may_exceed_memlock(host: &Host) -> bool {
     const CAP_IPC_LOCK: u64 = 1 << 14;
     let status = host.text("/proc/self/status").unwrap_or_default();
-    let effective = first_word(&status, "CapEff").and_then(|set| u64::from_str_radix(set, 16).ok());
+    let effective = field(&status, "CapEff").and_then(parse_hex);
     effective.is_some_and(|set| set & CAP_IPC_LOCK != 0) && is_in_first_user_namespace(host)
 }
 
@@ -96,9 +97,8 @@ impl<'a> Processes<'a> {
             creators: BTreeSet::new(),
             holders: OnceCell::new(),
         };
-        let creators: BTreeSet<u64> = creators.into_iter().collect();
+        let creators = creators.into_iter().unique();
         this.creators = creators
-            .into_iter()
             .filter(|pid| this.has_ended(*pid) == Some(false))
             .collect();
         this
@@ -167,11 +167,8 @@ impl<'a> Processes<'a> {
     /// and no live creator of regions explains it. If there are none, any that have one may be it.
     pub fn holders(&self) -> &[Holder] {
         self.holders.get_or_init(|| {
-            let pids = self
-                .host
-                .entries("/proc")
-                .into_iter()
-                .filter_map(|dir| file_name(&dir).parse().ok());
+            let dirs = self.host.entries("/proc");
+            let pids = dirs.iter().filter_map(|dir| file_name(dir).parse().ok());
             let with_descriptor = pids.filter(|pid| self.has_rdma_descriptor(*pid));
             let (explained, unexplained): (Vec<u64>, Vec<u64>) = with_descriptor.partition(|pid| {
                 let parent =
@@ -193,27 +190,23 @@ impl<'a> Processes<'a> {
     }
 
     fn has_rdma_descriptor(&self, pid: u64) -> bool {
-        self.host
-            .entries(format!("/proc/{pid}/fd"))
-            .iter()
-            .any(|fd| {
-                let target = self.host.link(fd).unwrap_or_default().display().to_string();
-                let is_our_export = || {
-                    let information = self.text(pid, &format!("fdinfo/{}", file_name(fd)));
-                    information.is_some_and(|it| it.contains("exp_name:\trs_peermem"))
-                };
-                target.starts_with("/dev/infiniband/uverbs")
-                    || target.contains("dmabuf") && is_our_export()
-            })
+        let descriptors = self.host.entries(format!("/proc/{pid}/fd"));
+        descriptors.iter().any(|fd| {
+            let target = self.host.link(fd).unwrap_or_default().display().to_string();
+            let is_our_export = || {
+                let information = self.text(pid, &format!("fdinfo/{}", file_name(fd)));
+                information.is_some_and(|it| it.contains("exp_name:\trs_peermem"))
+            };
+            target.starts_with("/dev/infiniband/uverbs")
+                || target.contains("dmabuf") && is_our_export()
+        })
     }
 }
 
 /// The kubelet names a pod's cgroup `podUID`, or under systemd `kubepods-CLASS-podU_I_D.slice`.
 fn pod_in(name: &str) -> Option<String> {
     let (_, uid) = name.trim_end_matches(".slice").rsplit_once("pod")?;
-    let is_uid = uid.len() >= 32
-        && uid
-            .chars()
-            .all(|it| it.is_ascii_hexdigit() || "-_".contains(it));
+    let is_of_uid = |c: char| c.is_ascii_hexdigit() || "-_".contains(c);
+    let is_uid = uid.len() >= 32 && uid.chars().all(is_of_uid);
     is_uid.then(|| uid.replace('_', "-"))
 }

@@ -6,17 +6,27 @@ use crate::Host;
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::str::FromStr;
 
 /// Error counters, by name. Empty if the device keeps none.
 pub type Counters = BTreeMap<String, u64>;
 
 /// A file that holds one value.
 pub fn value(host: &Host, path: impl AsRef<Path>) -> Option<String> {
-    let text = host.text(path).ok()?;
-    Some(
-        text.trim_matches(|c: char| c.is_whitespace() || c == '\0')
-            .into(),
-    )
+    let is_padding = |c: char| c.is_whitespace() || c == '\0';
+    Some(host.text(path).ok()?.trim_matches(is_padding).into())
+}
+
+pub fn number<T: FromStr>(host: &Host, path: impl AsRef<Path>) -> Option<T> {
+    value(host, path)?.parse().ok()
+}
+
+pub fn hex<T: TryFrom<u64>>(host: &Host, path: impl AsRef<Path>) -> Option<T> {
+    parse_hex(&value(host, path)?)?.try_into().ok()
+}
+
+pub fn parse_hex(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.trim_start_matches("0x"), 16).ok()
 }
 
 /// Whether `path` exists. Its absence counts only if its directory can be read.
@@ -31,10 +41,10 @@ pub fn exists(host: &Host, path: impl AsRef<Path>) -> Option<bool> {
     }
 }
 
-/// Reads the count at the end of each of those `files` that exist in `dir`.
-pub fn counters(host: &Host, dir: &Path, files: &[&str]) -> Option<Counters> {
+/// Reads the count at the end of each file of `limits` that exists in `dir`.
+pub fn counters(host: &Host, dir: &Path, limits: &[(&str, u64)]) -> Option<Counters> {
     let mut counters = Counters::new();
-    for file in files {
+    for (file, _) in limits {
         match host.text(dir.join(file)) {
             // An InfiniBand device with no performance agent says so in each file.
             Ok(text) if text.starts_with("N/A") => {}
@@ -72,10 +82,13 @@ pub fn link_name(host: &Host, path: impl AsRef<Path>) -> Option<String> {
     Some(crate::file_name(&target))
 }
 
-/// The first word of the line `KEY: ...` in a file such as `/proc/meminfo`.
-pub fn first_word<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    let rest = text
-        .lines()
-        .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?;
-    rest.split_whitespace().next()
+/// The value of the line `KEY: VALUE` in a file such as `/proc/meminfo`.
+pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
+    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
+    fields.find_map(|(name, value)| (name.trim() == key).then_some(value.trim()))
+}
+
+/// The number that starts such a value.
+pub fn first_number(text: &str, key: &str) -> Option<u64> {
+    field(text, key)?.split_whitespace().next()?.parse().ok()
 }

@@ -18,7 +18,7 @@ mod verbs;
 mod worker;
 
 pub use memory::Registration;
-pub use options::{Options, Quality, Requirement, MAX_TRANSFER_BYTES};
+pub use options::{Options, Quality, MAX_TRANSFER_BYTES};
 
 use anyhow::{Context, Result};
 use channel::{Channel, DEFAULT_PORT};

@@ -25,26 +25,16 @@ pub fn run(options: &Options, log: &Log) -> Result<()> {
     let nearest: usize = node.gpus.iter().map(|place| place.nearest.len()).sum();
     let mut number = 0;
     for place in &node.gpus {
-        let gpu = node.cuda.gpu(
-            place.ordinal,
-            buffer_bytes(options.size),
-            options.requires_host_memory(),
-        );
+        let (size, with_host_memory) = (buffer_bytes(options.size), options.requires_host_memory());
+        let gpu = node.cuda.gpu(place.ordinal, size, with_host_memory);
         let has_host_memory = gpu.as_ref().is_ok_and(|gpu| gpu.host_memory.is_some());
-        let routes = Vec::from_iter(
-            has_host_memory
-                .then_some(Registration::Host)
-                .into_iter()
-                .chain(Registration::OF_GPU),
-        );
+        let mut routes = Vec::from(Registration::ALL);
+        routes.retain(|route| has_host_memory || *route != Registration::Host);
         let total = nearest * routes.len();
         for (index, port) in node.ports.iter().enumerate() {
+            let end = node::end(place.ordinal, gpu.as_ref().ok(), port);
             for &route in &routes {
-                let mut test = Test::new(
-                    node::end(place.ordinal, gpu.as_ref().ok(), port),
-                    None,
-                    route,
-                );
+                let mut test = Test::new(end.clone(), None, route);
                 test.is_far = !place.nearest.contains(&index);
                 number += usize::from(!test.is_far);
                 log.record((number, total), test, |test| {
@@ -108,15 +98,8 @@ struct Trial<'a> {
 impl Trial<'_> {
     fn time_transfers(&self, gpu_bytes: usize) -> Result<Figures> {
         let (region, register_microseconds) = self.gpu.register(self.connection, 0..gpu_bytes)?;
-        let measure = |operation| {
-            measure(
-                self.connection,
-                operation,
-                &self.local,
-                region.remote(),
-                self.size,
-            )
-        };
+        let (connection, remote) = (self.connection, region.remote());
+        let measure = |operation| measure(connection, operation, &self.local, remote, self.size);
         let [written, read] = [(); 2].map(|()| noise(new_seed(), self.size as usize));
 
         self.host.fill(&written)?;

@@ -5,7 +5,9 @@
 use crate::cuda::{Buffer, Gpu};
 use crate::outcome::Skip;
 use crate::verbs::{Connection, Operation, Region, Remote};
-use anyhow::{anyhow, bail, ensure, Context, Result};
+use anyhow::{anyhow, bail, Context, Result};
+use itertools::Itertools;
+use rs_peermem_host::route::Route;
 use serde::{Deserialize, Serialize};
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
@@ -31,7 +33,15 @@ pub enum Registration {
 }
 
 impl Registration {
-    pub const OF_GPU: [Self; 3] = [Self::PeerMemory, Self::Cuda, Self::Module];
+    pub const ALL: [Self; 4] = [Self::Host, Self::PeerMemory, Self::Cuda, Self::Module];
+
+    pub fn route(self) -> Route {
+        match self {
+            Self::Host => Route::HostMemory,
+            Self::PeerMemory => Route::PeerMemory,
+            Self::Cuda | Self::Module => Route::DmaBuf,
+        }
+    }
 
     pub fn name(self) -> &'static str {
         match self {
@@ -126,17 +136,11 @@ impl<'a> Memory<'a> {
             Self::Host(cells) => cells.iter().take(expected.len()).map(Cell::get).collect(),
             Self::Gpu(gpu, _) => gpu.read(expected.len())?,
         };
-        let mut wrong = (0..)
-            .zip(found.iter().zip(expected))
-            .filter(|(_, (a, b))| a != b);
-        let first: Option<usize> = wrong.next().map(|(offset, _)| offset);
-        ensure!(
-            first.is_none(),
-            "{} of {} bytes are wrong, from offset {}",
-            wrong.count() + 1,
-            found.len(),
-            first.unwrap_or(0)
-        );
+        let mut wrong = found.iter().zip(expected).positions(|(a, b)| a != b);
+        if let Some(first) = wrong.next() {
+            let (count, all) = (wrong.count() + 1, found.len());
+            bail!("{count} of {all} bytes are wrong, from offset {first}");
+        }
         Ok(())
     }
 }
@@ -155,12 +159,8 @@ fn register_gpu<'r>(
         // SAFETY: This is CUDA's memory, to which no Rust reference points.
         _ => return unsafe { connection.register(address, range.len()) },
     };
-    connection.register_dma_buf(
-        dma_buf.as_raw_fd(),
-        range.start as u64,
-        address,
-        range.len(),
-    )
+    let offset = range.start as u64;
+    connection.register_dma_buf(dma_buf.as_raw_fd(), offset, address, range.len())
 }
 
 /// Repeats a transfer, and returns its rate in bytes a second.

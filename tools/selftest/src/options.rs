@@ -2,10 +2,10 @@
 
 //! What a selftest is asked to do.
 
-use crate::memory::Registration;
 use crate::outcome::Skip;
 use rs_peermem_host::bytes;
 use rs_peermem_host::names::{Gpu, Nic};
+use rs_peermem_host::route::Route;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -26,7 +26,8 @@ pub struct Options {
     pub memlock: Option<u64>,
     /// In bytes a second.
     pub min_bandwidth: Option<u64>,
-    pub required: Vec<Requirement>,
+    /// Each must pass, by any one of its kinds of registration.
+    pub required: Vec<Route>,
     /// The names of each GPU's nearest NICs, by its PCI address. Its own NIC is the first.
     pub nearest_nics: BTreeMap<String, Vec<String>>,
     /// Takes each line that says how far the test is.
@@ -38,13 +39,6 @@ pub struct Options {
 pub struct Quality {
     pub traffic_class: u8,
     pub service_level: u8,
-}
-
-/// A route that must pass, in any one of its forms.
-#[derive(Clone, Copy)]
-pub struct Requirement {
-    pub name: &'static str,
-    pub any_of: &'static [Registration],
 }
 
 impl Options {
@@ -62,8 +56,6 @@ impl Options {
         }
     }
     pub(crate) fn requires_host_memory(&self) -> bool {
-        self.required
-            .iter()
-            .any(|route| route.any_of.contains(&Registration::Host))
+        self.required.contains(&Route::HostMemory)
     }
 }

@@ -57,14 +57,17 @@ pub struct Figures {
 }
 
 impl Figures {
+    pub fn rates(&self) -> [(&'static str, u64); 2] {
+        [
+            ("writes", self.write_bytes_per_second),
+            ("reads", self.read_bytes_per_second),
+        ]
+    }
+
     /// `minimum` is in bytes a second.
     pub fn check_bandwidth(&self, minimum: Option<u64>) -> anyhow::Result<()> {
         let gigabits = |bytes: u64| bytes as f64 * 8e-9;
-        let rates = [
-            ("writes", self.write_bytes_per_second),
-            ("reads", self.read_bytes_per_second),
-        ];
-        for ((transfers, rate), minimum) in rates.into_iter().zip(minimum.iter().cycle()) {
+        for ((transfers, rate), minimum) in self.rates().into_iter().zip(minimum.iter().cycle()) {
             let [found, wanted] = [rate, *minimum].map(gigabits);
             anyhow::ensure!(
                 rate >= *minimum,
@@ -107,10 +110,7 @@ impl Outcome {
         matches!(self, Self::Passed(_))
     }
 
-    pub fn failure(&self) -> Option<&str> {
-        match self {
-            Self::Failed { reason } => Some(reason),
-            _ => None,
-        }
+    pub fn has_failed(&self) -> bool {
+        matches!(self, Self::Failed { .. })
     }
 }

@@ -94,17 +94,14 @@ pub fn run(channel: Channel, role: Role, options: &Options, log: &Log) -> Result
         "the peer asks for {size} bytes on {their_gpus} GPUs"
     );
 
-    let routes: Vec<Registration> = [Registration::Host]
-        .into_iter()
-        .chain(Registration::OF_GPU)
-        .collect();
+    let routes = Registration::ALL;
     let pairs = node.gpus.len().max(their_gpus);
     for (index, place) in node.gpus.iter().cycle().take(pairs).enumerate() {
-        let (gpu, port) = (
-            node.cuda
-                .gpu(place.ordinal, size as usize, options.requires_host_memory()),
-            &node.ports[place.nearest[0]],
-        );
+        let with_host_memory = options.requires_host_memory();
+        let gpu = node
+            .cuda
+            .gpu(place.ordinal, size as usize, with_host_memory);
+        let port = &node.ports[place.nearest[0]];
         let end = node::end(place.ordinal, gpu.as_ref().ok(), port);
         let (end, their_end) = peer.step(Ok(end), Clone::clone)?;
         let trial = Trial {
@@ -120,8 +117,8 @@ pub fn run(channel: Channel, role: Role, options: &Options, log: &Log) -> Result
             let test = Test::new(end.clone(), Some(their_end.clone()), *route);
             log.record((number, pairs * routes.len()), test, |test| {
                 test.outcome = Outcome::of(trial.run(&mut peer, *route));
-                test.fault = fault.filter(|_| test.outcome.failure().is_some() && !peer.is_lost);
-                if *route == Registration::Host && test.outcome.failure().is_none() {
+                test.fault = fault.filter(|_| test.outcome.has_failed() && !peer.is_lost);
+                if *route == Registration::Host && !test.outcome.has_failed() {
                     fault = test.outcome.has_passed().then_some(Fault::GpuPath);
                 }
             })?;
@@ -201,11 +198,8 @@ impl Trial<'_> {
                 *rate = peer.agree(measured)?.unwrap_or(*rate);
 
                 let checked = (!is_source).then(|| memory.expect(&noise(their_seed, len)));
-                peer.agree(
-                    checked
-                        .transpose()
-                        .with_context(|| format!("an RDMA {name} corrupted data")),
-                )?;
+                let corrupted = || format!("an RDMA {name} corrupted data");
+                peer.agree(checked.transpose().with_context(corrupted))?;
             }
         }
         peer.agree(figures.check_bandwidth(self.options.min_bandwidth))

@@ -5,6 +5,7 @@
 use crate::memory::Registration;
 use crate::options::Options;
 use crate::outcome::Outcome;
+use itertools::Itertools;
 use rs_peermem_host::facts::Running;
 use rs_peermem_host::{bytes, Host};
 use serde::{Deserialize, Serialize};
@@ -65,12 +66,8 @@ impl Test {
     /// Such as `GPU0 mlx5_0:1`, followed by the peer's.
     pub fn title(&self) -> String {
         let name = |end: &End| format!("GPU{}  {}:{}", end.gpu, end.nic, end.port);
-        let ends: Vec<String> = [&self.end]
-            .into_iter()
-            .chain(&self.peer)
-            .map(name)
-            .collect();
-        ends.join(" <-> ")
+        let ends = [&self.end].into_iter().chain(&self.peer);
+        ends.map(name).join(" <-> ")
     }
 
     pub fn result(&self) -> String {
@@ -120,23 +117,18 @@ impl Run {
     pub(crate) fn judged_by(mut self, options: &Options) -> Self {
         self.counts_host_memory = options.requires_host_memory();
         let gpus: BTreeSet<i32> = self.tests.iter().map(|test| test.end.gpu).collect();
-        for (route, gpu) in options
-            .required
-            .iter()
-            .flat_map(|route| gpus.iter().map(move |gpu| (route, gpu)))
-        {
+        for (route, gpu) in options.required.iter().cartesian_product(&gpus) {
             let mut tests = self.tests.iter().filter(|test| {
-                test.end.gpu == *gpu && route.any_of.contains(&test.route) && !test.is_far
+                test.end.gpu == *gpu && test.route.route() == *route && !test.is_far
             });
-            if tests
-                .clone()
-                .all(|test| test.outcome.skip().is_some_and(|skip| !skip.is_prevented))
-            {
+            let is_moot = |test: &Test| test.outcome.skip().is_some_and(|skip| !skip.is_prevented);
+            if tests.clone().all(is_moot) {
                 let reason = tests.next().map_or("not tried".into(), Test::result);
-                self.unmet.push(format!(
+                let line = format!(
                     "{} is required, and on GPU{gpu} it was {reason}",
-                    route.name
-                ));
+                    route.name()
+                );
+                self.unmet.push(line);
             }
         }
         self
@@ -156,10 +148,7 @@ impl Run {
         self.timed_out
             || self.error.is_some() && !self.tests.is_empty()
             || !self.unmet.is_empty()
-            || self
-                .tests
-                .iter()
-                .any(|test| test.outcome.failure().is_some())
+            || self.tests.iter().any(|test| test.outcome.has_failed())
     }
 
     /// Why a test that applies could not run.
@@ -198,13 +187,10 @@ pub struct Tally {
 impl Tally {
     pub fn of<'a>(tests: impl Iterator<Item = &'a Test> + Clone) -> Self {
         let mut tally = Self::default();
-        for route in [Registration::Host].into_iter().chain(Registration::OF_GPU) {
-            let any = |test: fn(&Outcome) -> bool| {
-                tests
-                    .clone()
-                    .any(|it| it.route == route && test(&it.outcome))
-            };
-            if any(|outcome| outcome.failure().is_some()) {
+        for route in Registration::ALL {
+            let own = tests.clone().filter(|test| test.route == route);
+            let any = |is_it: fn(&Outcome) -> bool| own.clone().any(|test| is_it(&test.outcome));
+            if any(Outcome::has_failed) {
                 tally.failed.push(route);
             } else if any(Outcome::has_passed) {
                 tally.passed.push(route);

@@ -8,12 +8,12 @@ mod summary;
 use crate::arguments;
 use crate::output::{self, exit_status, Page};
 use anyhow::Result;
-use rs_peermem_doctor::routes::Route;
+use itertools::Itertools;
 use rs_peermem_doctor::topology::Topology;
 use rs_peermem_host::facts::Facts;
 use rs_peermem_host::Host;
 use rs_peermem_selftest::report::{Report, Tally};
-use rs_peermem_selftest::{slurm, Options, Partner, Quality, Registration, Requirement};
+use rs_peermem_selftest::{slurm, Options, Partner, Quality};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -21,17 +21,14 @@ const ALL_RIGHT: &str = "Every byte that was moved was right.";
 
 pub fn run(arguments: &arguments::Selftest) -> Result<ExitCode> {
     if let [first, second] = &arguments.compare[..] {
-        return side_by_side::run(&[first.clone(), second.clone()]);
+        return side_by_side::run(first, second);
     }
     let start = Instant::now();
     let facts = Facts::of_running_system(&Host::new("/"));
+    let limits = facts.system.memlock.as_ref();
     let options = Options {
         start,
-        memlock: facts
-            .system
-            .memlock
-            .as_ref()
-            .and_then(|limits| limits.get("self").copied()),
+        memlock: limits.and_then(|limits| limits.get("self").copied()),
         quality: Quality {
             traffic_class: arguments.traffic_class,
             service_level: arguments.service_level,
@@ -42,11 +39,7 @@ pub fn run(arguments: &arguments::Selftest) -> Result<ExitCode> {
         size: arguments.size,
         timeout: arguments.timeout,
         min_bandwidth: arguments.min_bandwidth,
-        required: arguments
-            .require
-            .iter()
-            .map(|route| requirement(route.get()))
-            .collect(),
+        required: arguments.require.iter().map(|route| route.get()).collect(),
         nearest_nics: Topology::of(&facts).nearest_by_gpu(),
         progress: output::progress,
     };
@@ -81,18 +74,6 @@ pub fn run(arguments: &arguments::Selftest) -> Result<ExitCode> {
     })
 }
 
-fn requirement(route: Route) -> Requirement {
-    let any_of: &[Registration] = match route {
-        Route::PeerMemory => &[Registration::PeerMemory],
-        Route::DmaBuf => &[Registration::Cuda, Registration::Module],
-        Route::HostMemory => &[Registration::Host],
-    };
-    Requirement {
-        name: route.name(),
-        any_of,
-    }
-}
-
 /// An ordinary exit would wait in CUDA's handlers for a thread that is stuck in a driver.
 fn exit_now(status: u8) -> ExitCode {
     // SAFETY: This has no precondition.
@@ -109,7 +90,7 @@ fn page(report: &Report) -> Page {
     if !far.is_empty() {
         page.line("Each GPU was tried only with its nearest NICs. --nic tries another.");
     }
-    report.run.unmet.iter().for_each(|line| page.line(line));
+    page.lines(&report.run.unmet);
     let (run, tally) = (&report.run, Tally::of(report.run.tests.iter()));
     let verdict = match run.verdict() {
         _ if run.tests.is_empty() && !run.timed_out => return page,
@@ -127,15 +108,16 @@ fn page(report: &Report) -> Page {
 }
 
 fn last_line(verdict: &str, tally: &Tally) -> String {
-    let list = |title: &str, routes: &[Registration]| {
-        let names: Vec<&str> = routes.iter().map(|route| route.name()).collect();
-        (!names.is_empty()).then(|| format!("{title}: {}.", names.join(", ")))
-    };
-    let parts = [
-        Some(verdict.into()),
-        list("Failed", &tally.failed),
-        list("Passed", &tally.passed),
-        list("Not tried", &tally.not_tried),
-    ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
+    let mut line = verdict.to_owned();
+    for (title, routes) in [
+        ("Failed", &tally.failed),
+        ("Passed", &tally.passed),
+        ("Not tried", &tally.not_tried),
+    ] {
+        if !routes.is_empty() {
+            let names = routes.iter().map(|route| route.name()).join(", ");
+            line += &format!(" {title}: {names}.");
+        }
+    }
+    line
 }

@@ -4,12 +4,13 @@
 
 use crate::output::{self, Page};
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use rs_peermem_host::bytes;
 use rs_peermem_selftest::outcome::{Figures, Outcome};
 use rs_peermem_selftest::report::{Report, Test};
 use std::fs::File;
 use std::io::{BufReader, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -20,22 +21,16 @@ const MAX_REGISTRATION_LOSS: u64 = 10;
 const MIN_MICROSECONDS: u64 = 1000;
 
 /// The exit status says whether the second is as good as the first.
-pub fn run([first, second]: &[PathBuf; 2]) -> Result<ExitCode> {
+pub fn run(first: &Path, second: &Path) -> Result<ExitCode> {
     let reports = [read(first)?, read(second)?];
     let row = |title: String, cells: [String; 2]| [vec![title], cells.into()].concat();
     let of_each = |title: &str, cell: fn(&Report) -> Option<String>| {
-        row(
-            title.into(),
-            reports
-                .each_ref()
-                .map(|it| cell(it).unwrap_or("none".into())),
-        )
+        let cells = reports.each_ref().map(cell);
+        row(title.into(), cells.map(|it| it.unwrap_or("none".into())))
     };
+    let paths = [first, second].map(|path| path.display().to_string());
     let mut rows = vec![
-        row(
-            String::new(),
-            [first, second].map(|path| path.display().to_string()),
-        ),
+        row(String::new(), paths),
         of_each("client", |it| it.clients.first().cloned()),
         of_each("rs_peermem backend", |it| it.rs_peermem_backend.clone()),
         of_each("kernel", |it| it.kernel.clone()),
@@ -44,20 +39,17 @@ pub fn run([first, second]: &[PathBuf; 2]) -> Result<ExitCode> {
     ];
 
     let name = |test: &Test| format!("{}  {}", test.title(), test.route.name());
-    let (mut names, mut regressions) = (Vec::new(), Vec::new());
+    let mut regressions = Vec::new();
     let has_one_size = reports[0].transfer_bytes == reports[1].transfer_bytes;
     let tests = reports.iter().flat_map(|report| &report.run.tests);
-    for test in tests.filter(|test| test.outcome.skip().is_none()) {
-        if names.contains(&name(test)) {
-            continue;
-        }
+    let tried = tests.filter(|test| test.outcome.skip().is_none());
+    for test in tried.unique_by(|test| name(test)) {
         let both = reports
             .each_ref()
             .map(|it| it.run.tests.iter().find(|other| name(other) == name(test)));
         let worse = regression(both, has_one_size).map(|how| format!("{}: {how}", name(test)));
         regressions.extend(worse);
         rows.push(row(name(test), both.map(cell)));
-        names.push(name(test));
     }
 
     let mut page = Page::default();
@@ -67,30 +59,21 @@ pub fn run([first, second]: &[PathBuf; 2]) -> Result<ExitCode> {
         "Each cell: writes, reads, and the registration of the aligned and of the large region.",
     );
     let [before, after] = reports.each_ref().map(|report| &report.run);
-    let (is_well, verdict) =
-        if after.tests.is_empty() || regressions.is_empty() && !before.has_moved_gpu_data() {
-            (
-                None,
-                "There is nothing to compare, since a run moved no GPU memory.",
-            )
-        } else if !regressions.is_empty() {
-            (Some(false), "These are worse in the second:")
-        } else if !has_one_size {
-            (
-                None,
-                "The runs have different values of --size, so their speeds cannot be compared.",
-            )
-        } else {
-            (
-                Some(true),
-                "No test has stopped passing, or has become much slower.",
-            )
-        };
-    page.line(verdict);
-    regressions
-        .iter()
-        .filter(|_| is_well.is_some())
-        .for_each(|line| page.line(line));
+    let is_idle = after.tests.is_empty() || regressions.is_empty() && !before.has_moved_gpu_data();
+    let is_well = if is_idle {
+        page.line("There is nothing to compare, since a run moved no GPU memory.");
+        None
+    } else if !regressions.is_empty() {
+        page.line("These are worse in the second:");
+        page.lines(regressions);
+        Some(false)
+    } else if !has_one_size {
+        page.line("The runs have different values of --size, so their speeds cannot be compared.");
+        None
+    } else {
+        page.line("No test has stopped passing, or has become much slower.");
+        Some(true)
+    };
     page.print().map(|()| output::exit_status(is_well).into())
 }
 
@@ -108,34 +91,17 @@ fn regression([before, after]: [Option<&Test>; 2], has_one_size: bool) -> Option
 }
 
 fn slowdown(before: &Figures, after: &Figures) -> Option<String> {
-    let rates = |figures: &Figures| {
-        [
-            figures.write_bytes_per_second,
-            figures.read_bytes_per_second,
-        ]
-    };
-    let times = |figures: &Figures| {
-        [
-            Some(figures.register_microseconds),
-            figures.large_register_microseconds,
-        ]
-    };
-    let mut rates = ["writes", "reads"]
-        .into_iter()
-        .zip(rates(before).into_iter().zip(rates(after)));
-    let mut times = times(before)
-        .into_iter()
-        .zip(times(after))
-        .filter_map(|(was, is)| was.zip(is));
-    if let Some((transfers, (was, is))) =
-        rates.find(|(_, (was, is))| *is < was / MAX_BANDWIDTH_LOSS)
-    {
-        return Some(format!(
-            "{transfers} fell from {}/s to {}/s",
-            bytes(was),
-            bytes(is)
-        ));
+    for ((transfers, was), (_, is)) in before.rates().into_iter().zip(after.rates()) {
+        if is < was / MAX_BANDWIDTH_LOSS {
+            let [was, is] = [was, is].map(bytes);
+            return Some(format!("{transfers} fell from {was}/s to {is}/s"));
+        }
     }
+    let aligned = (before.register_microseconds, after.register_microseconds);
+    let large = before
+        .large_register_microseconds
+        .zip(after.large_register_microseconds);
+    let mut times = [aligned].into_iter().chain(large);
     let (was, is) =
         times.find(|(was, is)| is / MAX_REGISTRATION_LOSS > MIN_MICROSECONDS.max(*was))?;
     Some(format!("a registration rose from {was} us to {is} us"))

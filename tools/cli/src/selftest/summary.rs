@@ -4,9 +4,8 @@
 
 use super::{last_line, ALL_RIGHT};
 use crate::output::Page;
-use rs_peermem_host::node_list;
+use rs_peermem_host::{group, node_list};
 use rs_peermem_selftest::slurm::summary::Summary;
-use std::collections::BTreeMap;
 
 const MAX_LINES: usize = 20;
 
@@ -15,27 +14,17 @@ pub fn page(summary: &Summary) -> Page {
         Some(nic) => format!("{node} {nic}"),
         None => node.into(),
     };
-    let mut alike: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     let suspects = summary.suspects.iter().map(|node| ("suspect", node));
-    for (label, suspect) in suspects.chain(summary.untested.iter().map(|node| ("untested", node))) {
-        alike
-            .entry((label, &suspect.nic, &suspect.reason))
-            .or_default()
-            .push(&suspect.node);
-    }
+    let all = suspects.chain(summary.untested.iter().map(|node| ("untested", node)));
+    let alike = group(all.map(|(label, it)| ((label, &it.nic, &it.reason), &*it.node)));
     let suspects = alike.into_iter().map(|((label, nic, reason), nodes)| {
-        format!(
-            "{label} {}: {reason}",
-            with_nic(&node_list::fold(nodes), nic)
-        )
+        let nodes = with_nic(&node_list::fold(nodes), nic);
+        format!("{label} {nodes}: {reason}")
     });
     let unexplained = summary.unexplained.iter().map(|it| {
+        let own = with_nic(&it.node, &it.nic);
         let peer = with_nic(it.peer.as_deref().unwrap_or_default(), &it.peer_nic);
-        format!(
-            "failed {} <-> {peer}: {}",
-            with_nic(&it.node, &it.nic),
-            it.reason
-        )
+        format!("failed {own} <-> {peer}: {}", it.reason)
     });
     let lines: Vec<String> = suspects.chain(unexplained).collect();
 
@@ -50,15 +39,9 @@ pub fn page(summary: &Summary) -> Page {
             summary.pairs_missed
         ));
     }
-    lines
-        .iter()
-        .take(MAX_LINES)
-        .for_each(|line| page.line(line));
-    if lines.len() > MAX_LINES {
-        page.line(format!(
-            "And {} more. --json lists all.",
-            lines.len() - MAX_LINES
-        ));
+    page.lines(lines.iter().take(MAX_LINES));
+    if let rest @ 1.. = lines.len().saturating_sub(MAX_LINES) {
+        page.line(format!("And {rest} more. --json lists all."));
     }
     if !summary.unexplained.is_empty() {
         page.line(

@@ -2,32 +2,28 @@
 
 //! `rs-peermem status --prometheus`.
 
-use crate::metrics::{Metrics, Sample};
 use crate::output::Page;
 use rs_peermem_doctor::usage::Status;
-use std::collections::BTreeMap;
+use rs_peermem_host::group;
 
 pub fn metrics(status: &Status<'_>) -> Page {
-    let mut metrics = Metrics::default();
-    metrics.gauge(
-        "up",
-        "Whether the module is loaded",
-        [Sample::new(status.loaded)],
-    );
+    let (mut page, counts) = (Page::default(), &status.counters);
+    page.gauge("up", "Whether the module is loaded")
+        .set(status.loaded);
     if !status.loaded {
-        return metrics.0;
+        return page;
     }
-    let info = Sample::new(true)
-        .with("version", status.version)
-        .with("runtime", status.runtime)
-        .with("backends", &status.backends.join(","));
-    metrics.gauge("info", "The module's build", [info]);
-    let count = |key| [Sample::new(status.counters[key])];
+    let build = [
+        ("version", status.version),
+        ("runtime", status.runtime),
+        ("backends", &status.backends.join(",")),
+    ];
+    page.gauge("info", "The module's build").add(&build, true);
     for (key, help) in [
         ("regions", "Live regions"),
         ("pinned_bytes", "GPU memory that is pinned"),
     ] {
-        metrics.gauge(key, help, count(key));
+        page.gauge(key, help).set(counts[key]);
     }
     for (key, help) in [
         ("registered", "Mappings for a NIC"),
@@ -42,56 +38,33 @@ pub fn metrics(status: &Status<'_>) -> Page {
             "Requests that were left to other peer-memory clients",
         ),
     ] {
-        metrics.counter(key, help, count(key));
+        page.counter(key, help).set(counts[key]);
     }
-    let causes = status
-        .causes
-        .iter()
-        .map(|(cause, count)| Sample::new(*count).with("cause", cause));
-    metrics.counter(
-        "refusals",
-        "Requests that failed or were declined, by cause",
-        causes,
-    );
+    let help = "Requests that failed or were declined, by cause";
+    let mut metric = page.counter("refusals", help);
+    for (cause, count) in &status.causes {
+        metric.add(&[("cause", cause)], *count);
+    }
+    if let Some(count) = counts.get("orphaned") {
+        let help = "Regions that stayed pinned after their MRs ended";
+        page.gauge("orphaned_regions", help).set(*count);
+    }
 
-    if status.counters.contains_key("orphaned") {
-        metrics.gauge(
-            "orphaned_regions",
-            "Regions that stayed pinned after their MRs ended",
-            count("orphaned"),
-        );
-    }
     if let Some(gpus) = &status.gpus {
-        let distinct = gpus
-            .iter()
-            .map(|it| Sample::new(it.distinct_bytes).with("gpu", &it.gpu));
-        metrics.gauge(
-            "gpu_distinct_bytes",
-            "Pinned memory, counted once, by GPU",
-            distinct,
-        );
-        let bar1 = gpus
-            .iter()
-            .filter_map(|it| Some(Sample::new(it.bar1_bytes?).with("gpu", &it.gpu)));
-        metrics.gauge(
-            "gpu_bar1_bytes",
-            "The size of BAR1, for each GPU with pinned memory",
-            bar1,
-        );
+        let mut metric = page.gauge("gpu_distinct_bytes", "Pinned memory, counted once, by GPU");
+        for it in gpus {
+            metric.add(&[("gpu", &it.gpu)], it.distinct_bytes);
+        }
+        let help = "The size of BAR1, for each GPU with pinned memory";
+        let mut metric = page.gauge("gpu_bar1_bytes", help);
+        for (gpu, size) in gpus.iter().filter_map(|it| Some((&it.gpu, it.bar1_bytes?))) {
+            metric.add(&[("gpu", gpu)], size);
+        }
     }
-
-    let mut users: BTreeMap<u64, u64> = BTreeMap::new();
-    for process in &status.processes {
-        let sum = users.entry(process.uid).or_default();
-        *sum = sum.saturating_add(process.pinned_bytes);
+    let mut metric = page.gauge("user_pinned_bytes", "GPU memory that is pinned, by user");
+    for (uid, sizes) in group(status.processes.iter().map(|it| (it.uid, it.pinned_bytes))) {
+        let sum = sizes.into_iter().fold(0, u64::saturating_add);
+        metric.add(&[("uid", &uid.to_string())], sum);
     }
-    let users = users
-        .iter()
-        .map(|(uid, sum)| Sample::new(*sum).with("uid", &uid.to_string()));
-    metrics.gauge(
-        "user_pinned_bytes",
-        "GPU memory that is pinned, by user",
-        users,
-    );
-    metrics.0
+    page
 }

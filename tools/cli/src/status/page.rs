@@ -6,26 +6,10 @@ use crate::output::Page;
 use anstyle::{AnsiColor, Style};
 use rs_peermem_doctor::usage::{Owner, Status};
 use rs_peermem_host::bytes;
-use std::time::SystemTime;
+use std::time::UNIX_EPOCH;
 
 const FAILURES_SHOWN: usize = 10;
 const ALARM: Style = AnsiColor::Yellow.on_default().bold();
-
-fn table<const N: usize>(
-    page: &mut Page,
-    heading: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) {
-    let rows: Vec<Vec<String>> = [heading.map(String::from)]
-        .into_iter()
-        .chain(rows)
-        .map(Vec::from)
-        .collect();
-    if rows.len() > 1 {
-        page.line("");
-        page.table(&rows);
-    }
-}
 
 fn list(names: &[String]) -> String {
     match names {
@@ -58,10 +42,7 @@ pub fn page(status: &Status<'_>) -> Page {
     if !status.not_known.is_empty() {
         page.line("");
         page.line("Not known:");
-        status
-            .not_known
-            .iter()
-            .for_each(|line| page.line(format!("  {line}")));
+        page.lines(status.not_known.iter().map(|line| format!("  {line}")));
     }
     if let Some(job) = &status.job {
         page.line("");
@@ -79,11 +60,8 @@ pub fn page(status: &Status<'_>) -> Page {
 }
 
 fn describe_module(status: &Status<'_>, page: &mut Page) {
-    let (backends, pins, count) = (
-        status.backends.join(" and "),
-        status.pins.join(" and "),
-        &status.counters,
-    );
+    let (backends, pins) = (status.backends.join(" and "), status.pins.join(" and "));
+    let count = &status.counters;
     page.line(format!(
         "rs_peermem {}: {backends} backend, {pins} pins, {} runtime",
         status.version, status.runtime
@@ -106,45 +84,31 @@ fn describe_module(status: &Status<'_>, page: &mut Page) {
 }
 
 fn describe_regions(status: &Status<'_>, page: &mut Page) {
-    let gpus = status.gpus.iter().flatten();
-    table(
-        page,
-        ["GPU", "DISTINCT", "BAR1"],
-        gpus.map(|it| {
-            [
-                it.gpu.clone(),
-                bytes(it.distinct_bytes),
-                it.bar1_bytes.map_or("unknown".into(), bytes),
-            ]
-        }),
-    );
+    let rows = status.gpus.iter().flatten().map(|it| {
+        let bar1 = it.bar1_bytes.map_or("unknown".into(), bytes);
+        [it.gpu.clone(), bytes(it.distinct_bytes), bar1]
+    });
+    page.section(["GPU", "DISTINCT", "BAR1"], rows);
     let heading = [
         "PID", "UID", "COMMAND", "REGIONS", "DISTINCT", "GPU", "NICS", "JOB",
     ];
-    table(
-        page,
-        heading,
-        status.processes.iter().map(|it| {
-            [
-                it.pid.to_string(),
-                it.uid.to_string(),
-                it.comm.into(),
-                it.regions.to_string(),
-                bytes(it.distinct_bytes),
-                list(&it.gpus),
-                list(&it.nics),
-                it.owner.workload.to_string(),
-            ]
-        }),
-    );
+    let rows = status.processes.iter().map(|it| {
+        [
+            it.pid.to_string(),
+            it.uid.to_string(),
+            it.comm.into(),
+            it.regions.to_string(),
+            bytes(it.distinct_bytes),
+            list(&it.gpus),
+            list(&it.nics),
+            it.owner.workload.to_string(),
+        ]
+    });
+    page.section(heading, rows);
     for it in &status.processes {
         if it.owner.has_ended == Some(true) && it.regions > it.orphaned_regions {
-            page.line(format!(
-                "{}[{}] has ended. {}",
-                it.comm,
-                it.pid,
-                holders(&it.owner)
-            ));
+            let holders = holders(&it.owner);
+            page.line(format!("{}[{}] has ended. {holders}", it.comm, it.pid));
         }
         if it.orphaned_regions > 0 {
             let text = format!(
@@ -159,20 +123,17 @@ fn describe_regions(status: &Status<'_>, page: &mut Page) {
 
 fn describe_nics(status: &Status<'_>, page: &mut Page) {
     let regions = status.memory_regions.as_deref().unwrap_or_default();
-    table(
-        page,
-        ["PID", "COMMAND", "NIC", "MRS", "BYTES", "JOB"],
-        regions.iter().map(|it| {
-            [
-                it.pid.map_or("-".into(), |pid| pid.to_string()),
-                it.comm.clone().unwrap_or("(ended)".into()),
-                it.nic.clone(),
-                it.count.to_string(),
-                it.bytes.map_or("unknown".into(), bytes),
-                it.owner.workload.to_string(),
-            ]
-        }),
-    );
+    let rows = regions.iter().map(|it| {
+        [
+            it.pid.map_or("-".into(), |pid| pid.to_string()),
+            it.comm.clone().unwrap_or("(ended)".into()),
+            it.nic.clone(),
+            it.count.to_string(),
+            it.bytes.map_or("unknown".into(), bytes),
+            it.owner.workload.to_string(),
+        ]
+    });
+    page.section(["PID", "COMMAND", "NIC", "MRS", "BYTES", "JOB"], rows);
     if let Some(it) = regions.iter().find(|it| it.owner.has_ended == Some(true)) {
         page.line(format!(
             "A thread or process that made MRs has ended. {}",
@@ -184,17 +145,11 @@ fn describe_nics(status: &Status<'_>, page: &mut Page) {
     }
 
     let buffers = status.cuda_dma_bufs.as_deref();
-    table(
-        page,
-        ["NIC", "CUDA'S DMA-BUFS", "BYTES"],
-        buffers.into_iter().flatten().map(|it| {
-            [
-                it.nic.clone().unwrap_or("(none)".into()),
-                it.count.to_string(),
-                bytes(it.bytes),
-            ]
-        }),
-    );
+    let rows = buffers.into_iter().flatten().map(|it| {
+        let nic = it.nic.clone().unwrap_or("(none)".into());
+        [nic, it.count.to_string(), bytes(it.bytes)]
+    });
+    page.section(["NIC", "CUDA'S DMA-BUFS", "BYTES"], rows);
     match buffers {
         Some([]) => page.line("The GPU driver has exported no dma-buf."),
         Some(_) => page.line(
@@ -206,10 +161,7 @@ fn describe_nics(status: &Status<'_>, page: &mut Page) {
 }
 
 fn describe_failures(status: &Status<'_>, page: &mut Page) {
-    let now = SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .as_secs();
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     for it in &status.failures[status.failures.len().saturating_sub(FAILURES_SHOWN)..] {
         let when = match now.saturating_sub(it.time) {
             seconds @ ..120 => format!("{seconds} seconds"),

@@ -9,7 +9,7 @@ pub const IPV4: &str = "0000:0000:0000:0000:0000:ffff:c633:6407";
 pub const IPV6: &str = "2001:0db8:5ec7:0000:0000:0000:0000:0007";
 
 /// Of the device behind `port` of the switch `switch`, from the root complex down.
-fn behind_switch(switch: u32, port: u32) -> Vec<String> {
+pub fn behind_switch(switch: u32, port: u32) -> Vec<String> {
     let at = |bus: u32, slot: u32| format!("0000:{:02x}:{slot:02x}.0", switch * 16 + bus);
     let root = format!("pci0000:{:02x}", switch * 16);
     vec![root, at(0, 1), at(1, 0), at(2, port), at(3 + port, 0)]

@@ -2,7 +2,7 @@
 
 //! `rs-peermem compare`, and `doctor --baseline`.
 
-use crate::boards::{gpu_of, in_domain, nic_of};
+use crate::boards::{behind_switch, gpu_of, in_domain, nic_of};
 use crate::record;
 use crate::tree::{stdout, Tree, BRIDGES, GPU, PROGRAM};
 use serde_json::Value;
@@ -465,6 +465,97 @@ fn an_ignored_device_may_have_gone_and_its_number_hides_no_other() {
     for known in [&*baseline, "--expect=gpus=8,nics=8", "--for-node"] {
         assert_eq!(status(&[known, "--ignore=GPU3,mlx5_5"]), 1);
     }
+}
+
+#[test]
+fn under_expect_an_absent_name_excuses_only_its_own_device() {
+    record!();
+    let status = |host: &Tree, expected, ignored: &str| {
+        let options = [
+            "doctor", "--brief", "--expect", expected, "--ignore", ignored,
+        ];
+        host.run(&options).status.code().unwrap()
+    };
+    for lost in [0, 2, 3] {
+        let host = node();
+        lose_gpu(&host, lost);
+        for named in 0..4 {
+            for name in [format!("GPU{named}"), gpu_of(named)] {
+                assert_eq!(status(&host, "gpus=4", &name), i32::from(named != lost));
+            }
+        }
+        assert_eq!(status(&host, "gpus=4", "ff:00.0"), 1);
+
+        let host = node();
+        lose_nic(&host, lost);
+        assert_eq!(status(&host, "nics=4", &nic_of(lost)), 0);
+        assert_eq!(status(&host, "nics=4", &format!("MLX5_{lost}")), 0);
+        assert_eq!(status(&host, "nics=4", "ff:00.0,mlx5_4,ib0,GPU9"), 1);
+    }
+
+    let host = node();
+    lose_gpu(&host, 0);
+    lose_gpu(&host, 2);
+    let names = [
+        "GPU0,GPU2",
+        "GPU0,GPU1",
+        "GPU0,GPU0",
+        &format!("GPU0,{}", gpu_of(0)),
+    ];
+    assert_eq!(names.map(|it| status(&host, "gpus=4", it)), [0, 1, 1, 1]);
+
+    // With its NIC gone too, nothing shows where the GPU was.
+    let host = node();
+    lose_gpu(&host, 1);
+    lose_nic(&host, 1);
+    assert_eq!(status(&host, "gpus=4", "GPU3"), 1);
+    assert_eq!(status(&host, "gpus=3", "GPU1"), 0);
+    host.run(&["doctor", "--expect=gpus=4", "--ignore=GPU1"]);
+}
+
+#[test]
+fn a_gpus_number_hides_nothing_on_a_host_that_has_lost_half_of_them() {
+    record!();
+    let host = Tree::healthy().with_pairs(8);
+    (0..4).for_each(|switch| lose_gpu(&host, switch));
+    host.unbind(&gpu_of(7));
+    let output = host.run(&["doctor", "--brief", "--fail-on=error", "--ignore=GPU3"]);
+    assert_eq!(output.status.code(), Some(1));
+}
+
+#[test]
+fn under_expect_no_loss_is_excused_unless_the_devices_come_in_like_pairs() {
+    record!();
+    let status = |host: &Tree, options: [&str; 2]| {
+        let output = host.run(&["doctor", "--brief", options[0], options[1]]);
+        output.status.code().unwrap()
+    };
+    // Two GPUs and two NICs under each switch.
+    let host = Tree::healthy().with_pairs(2);
+    host.gpu_at(&behind_switch(0, 2), 0x2330, "NVIDIA H100");
+    host.nic_under(0, 3, "mlx5_2");
+    host.nic_under(1, 3, "mlx5_3");
+    lose_gpu(&host, 1);
+    let ignore = format!("--ignore=GPU2,{}", gpu_of(1));
+    assert_eq!(status(&host, ["--expect=gpus=4", &ignore]), 1);
+
+    // A card for storage is alone, where GPU3 could have been.
+    let host = node();
+    host.nic_under(4, 0, "mlx5_4");
+    lose_gpu(&host, 1);
+    assert_eq!(status(&host, ["--expect=gpus=4", "--ignore=GPU3"]), 1);
+    lose_nic(&host, 1);
+    assert_eq!(status(&host, ["--expect=gpus=4", "--ignore=GPU3"]), 1);
+}
+
+#[test]
+fn a_lowered_expectation_does_not_make_the_gpus_numbers_sure() {
+    record!();
+    let host = Tree::healthy().with_pairs(8);
+    lose_gpu(&host, 3);
+    host.unbind(&gpu_of(4));
+    let output = host.run(&["doctor", "--brief", "--expect=gpus=7", "--ignore=GPU3"]);
+    assert_eq!(output.status.code(), Some(1));
 }
 
 #[test]

@@ -3,11 +3,12 @@
 //! The fixes that several findings share.
 
 use crate::code::Finding;
+use crate::topology::Topology;
+use itertools::chain;
+use rs_peermem_host::clients::{MELLANOXS, OURS};
 use rs_peermem_host::distro::Family;
 use rs_peermem_host::facts::{Facts, PciDevice};
 use rs_peermem_host::{quote, Step};
-
-use crate::topology::Topology;
 
 pub fn has_precompiled_driver(facts: &Facts) -> bool {
     facts.installed.dkms_has_gpu_driver == Some(false)
@@ -40,12 +41,11 @@ pub fn offer_module(facts: &Facts, offer: &str) -> Option<Step> {
 /// Builds a client again, by the name that modprobe has for it.
 pub fn rebuild(facts: &Facts, client: &str) -> Vec<Step> {
     let (step, offer) = match client {
-        "rs_peermem" => {
-            return vec![Step::run(
-                sync(facts, None) + " && sudo systemctl restart rs-peermem",
-            )]
+        OURS => {
+            let command = sync(facts, None) + " && sudo systemctl restart rs-peermem";
+            return vec![Step::run(command)];
         }
-        "nv_peer_mem" => (
+        MELLANOXS => (
             Step::note("nv_peer_mem is no longer maintained. Remove it, and use nvidia-peermem."),
             "Or install rs-peermem-dkms.",
         ),
@@ -64,10 +64,7 @@ pub fn rebuild(facts: &Facts, client: &str) -> Vec<Step> {
             "Or install rs-peermem-dkms, which keeps up by itself.",
         ),
     };
-    [step]
-        .into_iter()
-        .chain(offer_module(facts, offer))
-        .collect()
+    chain([step], offer_module(facts, offer)).collect()
 }
 
 /// For a GPU that has no GPUDirect RDMA.
@@ -95,49 +92,42 @@ pub fn open_driver(facts: &Facts) -> Vec<Step> {
             "For dma-buf, set driver.kernelModuleType=open in the GPU Operator's values.",
         )];
     }
-    let version = facts.running.driver_version.as_deref().unwrap_or_default();
+    let (packages, version) = (facts.driver_packages(), facts.running.version());
     vec![
         Step::note("For dma-buf, change to NVIDIA's open modules, and reboot."),
-        facts
-            .driver_packages()
-            .switch_to_open(&facts.distro(), version),
+        packages.switch_to_open(&facts.distro(), version),
     ]
 }
 
 /// What would let `ibv_reg_mr` take a GPU pointer, on a host whose NICs ask no core.
 pub fn peer_memory(topology: &Topology<'_>) -> Vec<Step> {
-    let (facts, distro) = (topology.facts, topology.facts.distro());
+    let facts = topology.facts;
     let has_nic = |driver| topology.any_data_nic(|nic| nic.rdma.is_driven_by(driver)) == Some(true);
-    if facts.running.driver_has_nv_p2p == Some(false) {
-        return vec![Step::note(
-            "For peer memory, use a GPU driver that has nv-p2p.",
-        )];
-    }
-    if has_nic("efa") {
-        return vec![Step::note(
-            "For peer memory, run Amazon's EFA installer, which provides efa_nv_peermem.",
-        )];
-    }
-    if has_nic("bnxt") || has_nic("ionic") {
-        return vec![Step::note(
-            "For peer memory, use the NIC vendor's own RDMA driver, with its ib_peer_mem module.",
-        )];
-    }
-    if topology.any_data_nic(|nic| nic.rdma.is_mellanox()) == Some(false) {
-        return vec![Step::note(
-            "No NIC here has a driver that takes peer memory.",
-        )];
-    }
-    if facts.installed.has_network_operator || facts.installed.has_gpu_operator {
-        return vec![Step::note(
+    let note = match () {
+        _ if facts.running.driver_has_nv_p2p == Some(false) => {
+            "For peer memory, use a GPU driver that has nv-p2p."
+        }
+        _ if has_nic("efa") => {
+            "For peer memory, run Amazon's EFA installer, which provides efa_nv_peermem."
+        }
+        _ if has_nic("bnxt") || has_nic("ionic") => {
+            "For peer memory, use the NIC vendor's own RDMA driver, with its ib_peer_mem module."
+        }
+        _ if topology.any_data_nic(|nic| nic.rdma.is_mellanox()) == Some(false) => {
+            "No NIC here has a driver that takes peer memory."
+        }
+        _ if facts.installed.has_operator() => {
             "For peer memory, have the Network Operator deploy OFED (ofedDriver in \
-             NicClusterPolicy), and check that its driver pod is ready.",
-        )];
-    }
-    if facts.system.container.is_some() {
-        return vec![Step::note("For peer memory, the host needs OFED.")];
-    }
-    let mut steps = Vec::new();
+             NicClusterPolicy), and check that its driver pod is ready."
+        }
+        _ if facts.system.container.is_some() => "For peer memory, the host needs OFED.",
+        _ => return get_peer_core(facts),
+    };
+    vec![Step::note(note)]
+}
+
+fn get_peer_core(facts: &Facts) -> Vec<Step> {
+    let (distro, mut steps) = (facts.distro(), Vec::new());
     // A cloud's own kernel, or a precompiled driver, would be left behind.
     if distro.family() == Family::Ubuntu
         && !facts.system.is_virtual
@@ -146,16 +136,12 @@ pub fn peer_memory(topology: &Topology<'_>) -> Vec<Step> {
         steps.push(Step::note(
             "For peer memory, boot a kernel that has the core:",
         ));
-        let has_64k_pages = facts
-            .system
-            .kernel
-            .as_ref()
-            .is_some_and(|it| it.ends_with("-64k"));
-        steps.push(distro.install(if has_64k_pages {
-            "linux-nvidia-64k"
-        } else {
-            "linux-nvidia"
-        }));
+        steps.push(
+            distro.install(match facts.system.release().ends_with("-64k") {
+                true => "linux-nvidia-64k",
+                false => "linux-nvidia",
+            }),
+        );
     }
     steps.push(Step::note(match steps.is_empty() {
         true => "For peer memory, get the core with OFED, from NVIDIA's DOCA repository:",

@@ -12,14 +12,14 @@ use rs_peermem_host::{version_numbers, Severity};
 
 /// Returns the finding without a fix, which the caller adds.
 pub fn stub(client: &Client) -> Finding {
-    Finding::warning(
-        Code::StubPeermem,
-        "the installed nvidia-peermem is a stub, and loading it gives \"Invalid argument\"",
-    )
-    .because(format!(
-        "{} imports nothing of the GPU driver or of a peer-memory core",
-        client.file
-    ))
+    Code::StubPeermem
+        .warning(
+            "the installed nvidia-peermem is a stub, and loading it gives \"Invalid argument\"",
+        )
+        .because(format!(
+            "{} imports nothing of the GPU driver or of a peer-memory core",
+            client.file
+        ))
 }
 
 /// Why the kernel would not load `client`.
@@ -31,7 +31,8 @@ pub fn faults(facts: &Facts, client: &Client) -> Vec<Finding> {
             format!("{name} was built for the open GPU driver, and the proprietary one is running");
         let imports = client.gpl_only[..client.gpl_only.len().min(4)].join(", ");
         findings.push(
-            Finding::error(Code::LicenceConflict, summary)
+            Code::LicenceConflict
+                .error(summary)
                 .because(format!("it imports {imports}, which only GPL code may"))
                 .because("the kernel reports that as \"Unknown symbol\"")
                 .steps(rebuild),
@@ -44,14 +45,12 @@ pub fn faults(facts: &Facts, client: &Client) -> Vec<Finding> {
         };
         let changes = client.changed.iter().take(4);
         findings.push(
-            Finding::error(
-                Code::SymbolVersionMismatch,
-                format!("{provider} has changed since {name} was built"),
-            )
-            .because_all(
-                changes.map(|(symbol, file)| format!("{file} has another version of {symbol}")),
-            )
-            .steps(rebuild),
+            Code::SymbolVersionMismatch
+                .error(format!("{provider} has changed since {name} was built"))
+                .because_all(
+                    changes.map(|(symbol, file)| format!("{file} has another version of {symbol}")),
+                )
+                .steps(rebuild),
         );
     }
     if facts.system.enforces_signatures && client.is_trusted == Some(false) {
@@ -64,16 +63,13 @@ pub fn faults(facts: &Facts, client: &Client) -> Vec<Finding> {
 }
 
 pub fn untrusted(facts: &Facts, client: &Client) -> Finding {
-    let name = &client.name;
+    let Client { name, file, .. } = client;
     let summary = format!("the kernel demands signed modules, and does not trust {name}");
-    let finding = Finding::error(Code::SignatureUntrusted, summary);
+    let finding = Code::SignatureUntrusted.error(summary);
     let finding = match client.is_signed {
-        true => finding.because(format!(
-            "the key that signed {} is not enrolled",
-            client.file
-        )),
+        true => finding.because(format!("the key that signed {file} is not enrolled")),
         false => finding
-            .because(format!("{} is not signed", client.file))
+            .because(format!("{file} is not signed"))
             .note("DKMS signs from version 3.0.4 on.")
             .steps(advice::rebuild(facts, name)),
     };
@@ -89,7 +85,8 @@ pub fn untrusted(facts: &Facts, client: &Client) -> Finding {
 
 pub fn unsupported(name: &str) -> Finding {
     let summary = format!("modprobe loads only modules that SUSE supports, and {name} is not one");
-    Finding::error(Code::ModuleUnsupported, summary)
+    Code::ModuleUnsupported
+        .error(summary)
         .because("allow_unsupported_modules is 0, and the module has no `supported` tag")
         .steps(allow_unsupported())
 }
@@ -97,7 +94,8 @@ pub fn unsupported(name: &str) -> Finding {
 pub fn not_loaded(facts: &Facts, severity: Severity, client: Option<&Client>) -> Finding {
     let summary =
         "no peer-memory client is loaded, so ibv_reg_mr on GPU memory fails with \"Bad address\"";
-    let finding = Finding::coded(severity, Code::ClientNotLoaded, summary)
+    let finding = Code::ClientNotLoaded
+        .finding(severity, summary)
         .because("/proc/kallsyms has a peer-memory core, and /proc/modules has no client of it");
     let rebuild = advice::rebuild(facts, "rs_peermem");
     match client {
@@ -130,16 +128,9 @@ pub fn not_loaded(facts: &Facts, severity: Severity, client: Option<&Client>) ->
         None if facts.installed.missing_tools.is_some() && facts.suits_rs_peermem() => finding
             .because("DKMS has rs_peermem, but has not built it for this kernel")
             .steps(rebuild),
-        None if facts
-            .running
-            .driver_version
-            .as_ref()
-            .is_some_and(|version| version_numbers(version) < vec![470]) =>
-        {
-            finding
-                .because("a GPU driver before 470 comes with no client")
-                .note(format!("To get one, {WORKING_DRIVERS}."))
-        }
+        None if matches!(version_numbers(facts.running.version())[..], [..470, ..]) => finding
+            .because("a GPU driver before 470 comes with no client")
+            .note(format!("To get one, {WORKING_DRIVERS}.")),
         _ => finding
             .run("sudo modprobe nvidia-peermem")
             .steps(advice::offer_module(

@@ -6,6 +6,7 @@ use super::{advice, ofed, Condition, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::routes::Route;
 use crate::topology::{Nic, Topology};
+use itertools::chain;
 use rs_peermem_host::facts::{Container, Facts, PciDevice};
 use rs_peermem_host::{quote, Step};
 
@@ -39,17 +40,13 @@ pub fn has_nodes(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
 }
 
 pub fn unread_pci(topology: &Topology<'_>) -> Vec<Unread> {
-    vec![(
-        topology.facts.pci.is_none(),
-        "the PCI devices (/sys/bus/pci/devices)",
-    )]
+    let is_unread = topology.facts.pci.is_none();
+    vec![(is_unread, "the PCI devices (/sys/bus/pci/devices)")]
 }
 
 pub fn unread_nics(topology: &Topology<'_>) -> Vec<Unread> {
-    vec![(
-        topology.facts.rdma.is_none(),
-        "the RDMA devices (/sys/class/infiniband)",
-    )]
+    let is_unread = topology.facts.rdma.is_none();
+    vec![(is_unread, "the RDMA devices (/sys/class/infiniband)")]
 }
 
 /// A broken OFED can be why there is no RDMA device, and then comes first.
@@ -61,17 +58,15 @@ pub fn missing_nics(context: &Context<'_>) -> Vec<Finding> {
 }
 
 pub fn missing_nodes(context: &Context<'_>) -> Vec<Finding> {
-    let findings = [
-        no_device_node(context.topology),
-        no_gpu_node(context.topology.facts),
-    ];
-    findings.into_iter().flatten().collect()
+    let topology = context.topology;
+    chain(no_device_node(topology), no_gpu_node(topology.facts)).collect()
 }
 
 pub fn missing_gpus(context: &Context<'_>) -> Vec<Finding> {
     let facts = context.topology.facts;
     if facts.pci.is_some() && facts.gpus().next().is_none() && !facts.is_jetson() {
-        let finding = Finding::error(Code::NoGpu, "there is no NVIDIA GPU")
+        let finding = Code::NoGpu
+            .error("there is no NVIDIA GPU")
             .because("no PCI device has vendor 10de and a display class")
             .note(
                 "Check that it is seated and powered, and in a virtual machine that it is passed \
@@ -80,37 +75,29 @@ pub fn missing_gpus(context: &Context<'_>) -> Vec<Finding> {
             .run("lspci -d 10de:");
         return vec![finding];
     }
-    let lost = facts
-        .own_gpus()
-        .filter(|gpu| gpu.has_left_the_bus)
-        .map(|gpu| has_left_the_bus(facts, gpu));
-    let unbound = facts
-        .own_gpus()
-        .filter(|gpu| !gpu.is_bound_gpu() && !gpu.has_left_the_bus);
-    let unsupported = facts
-        .own_gpus()
-        .filter(|gpu| !gpu.has_gpudirect() && !gpu.is_integrated())
-        .map(|gpu| {
-            Finding::error(Code::GpuUnsupported, "a GPU has no GPUDirect RDMA")
-                .about(&gpu.address)
-                .because(format!(
-                    "GPU {} is a {}",
-                    gpu.address,
-                    gpu.model.as_deref().unwrap_or_default()
-                ))
-                .note("NVIDIA allows it only on data-centre and professional GPUs.")
-                .steps(advice::host_memory())
-        });
+    let (lost, present): (Vec<_>, Vec<_>) = facts.own_gpus().partition(|gpu| gpu.has_left_the_bus);
+    let lost = lost.iter().map(|gpu| has_left_the_bus(facts, gpu));
+    let unbound = present.iter().filter(|gpu| !gpu.is_bound_gpu());
     lost.chain(unbound.map(|gpu| no_gpu_driver(facts, gpu)))
-        .chain(unsupported)
+        .chain(facts.own_gpus().filter_map(unsupported))
         .collect()
+}
+
+fn unsupported(gpu: &PciDevice) -> Option<Finding> {
+    let (address, model) = (&gpu.address, gpu.model.as_deref().unwrap_or_default());
+    (!gpu.has_gpudirect() && !gpu.is_integrated()).then(|| {
+        Code::GpuUnsupported
+            .error("a GPU has no GPUDirect RDMA")
+            .about(address)
+            .because(format!("GPU {address} is a {model}"))
+            .note("NVIDIA allows it only on data-centre and professional GPUs.")
+            .steps(advice::host_memory())
+    })
 }
 
 pub fn has_left_the_bus(facts: &Facts, device: &PciDevice) -> Finding {
     let kind = if device.is_gpu { "GPU" } else { "NIC" };
-    Finding::error(
-        Code::DeviceLost,
-        format!("a {kind} has fallen off the PCI bus"),
+    Code::DeviceLost.error(format!("a {kind} has fallen off the PCI bus"),
     )
     .about(&device.address)
     .because(format!(
@@ -128,7 +115,8 @@ pub fn has_left_the_bus(facts: &Facts, device: &PciDevice) -> Finding {
 fn no_gpu_driver(facts: &Facts, gpu: &PciDevice) -> Finding {
     let (distro, address) = (facts.distro(), quote(&gpu.address));
     let holder = gpu.driver.as_deref().unwrap_or("no driver");
-    let finding = Finding::error(Code::NoGpuDriver, "a GPU is not bound to NVIDIA's driver")
+    let finding = Code::NoGpuDriver
+        .error("a GPU is not bound to NVIDIA's driver")
         .about(&gpu.address)
         .because(format!("{} is held by {holder}", gpu.address));
     match holder {
@@ -154,11 +142,8 @@ fn no_gpu_driver(facts: &Facts, gpu: &PciDevice) -> Finding {
             .because("the GPU driver is in the GPU Operator's container")
             .note("Read the log of this node's driver pod, and restart the pod."),
         _ => {
-            let finding = install_driver(facts, gpu, finding);
-            advice::with_signature_advice(
-                facts,
-                finding.run("sudo modprobe nvidia || sudo dmesg | grep NVRM"),
-            )
+            let load = "sudo modprobe nvidia || sudo dmesg | grep NVRM";
+            advice::with_signature_advice(facts, install_driver(facts, gpu, finding).run(load))
         }
     }
 }
@@ -166,10 +151,8 @@ fn no_gpu_driver(facts: &Facts, gpu: &PciDevice) -> Finding {
 /// Adds the installation, if the running kernel has no GPU driver.
 fn install_driver(facts: &Facts, gpu: &PciDevice, finding: Finding) -> Finding {
     let (installed, distro) = (&facts.installed, facts.distro());
-    let kernel = installed.kernel(facts.system.kernel.as_ref());
-    let Some(kernel) =
-        kernel.filter(|kernel| !kernel.has_gpu_driver && !installed.has_gpu_operator)
-    else {
+    let kernel = facts.kernel().filter(|_| !installed.has_gpu_operator);
+    let Some(kernel) = kernel.filter(|kernel| !kernel.has_gpu_driver) else {
         return finding;
     };
     if !installed.kernels.iter().any(|other| other.has_gpu_driver) {
@@ -186,7 +169,8 @@ fn install_driver(facts: &Facts, gpu: &PciDevice, finding: Finding) -> Finding {
 
 pub fn no_rdma_device(facts: &Facts) -> Option<Finding> {
     facts.rdma.as_ref().filter(|nics| nics.is_empty())?;
-    let finding = Finding::error(Code::NoRdmaDevice, "there is no RDMA device")
+    let finding = Code::NoRdmaDevice
+        .error("there is no RDMA device")
         .because("/sys/class/infiniband has none");
     let card = facts.devices().find(|device| device.is_nic);
     let has_a_card = card.map(|card| format!("{} is an RDMA NIC", card.address));
@@ -211,23 +195,18 @@ pub fn load_rdma_driver(facts: &Facts, card: &PciDevice) -> Vec<Step> {
         )];
     }
     let address = quote(&card.address);
-    let mut steps = vec![Step::note(
-        "If no RDMA device appears after this, `sudo dmesg` says why.",
-    )];
-    steps.extend(
-        card.rdma_module()
-            .map(|module| Step::run(format!("sudo modprobe -a {module} ib_uverbs"))),
-    );
-    steps.extend(match card.driver.as_deref() {
-        None => Some(Step::run(format!(
+    let note = Step::note("If no RDMA device appears after this, `sudo dmesg` says why.");
+    let load = card
+        .rdma_module()
+        .map(|module| format!("sudo modprobe -a {module} ib_uverbs"));
+    let bind = match card.driver.as_deref() {
+        None => Some(format!(
             "echo {address} | sudo tee /sys/bus/pci/drivers_probe"
-        ))),
-        Some("vfio-pci") => Some(Step::run(format!(
-            "sudo driverctl unset-override {address}"
-        ))),
+        )),
+        Some("vfio-pci") => Some(format!("sudo driverctl unset-override {address}")),
         Some(_) => None,
-    });
-    steps
+    };
+    chain([note], chain(load, bind).map(Step::Run)).collect()
 }
 
 fn give_devices(container: Container) -> [Step; 1] {
@@ -246,11 +225,8 @@ fn give_devices(container: Container) -> [Step; 1] {
 }
 
 fn lacks_gpu_nodes(facts: &Facts) -> bool {
-    !facts.is_jetson()
-        && (facts.system.lacks_gpu_nodes
-            || facts
-                .own_gpus()
-                .any(|gpu| gpu.has_device_node == Some(false)))
+    let lacks_node = |gpu: &PciDevice| gpu.has_device_node == Some(false);
+    !facts.is_jetson() && (facts.system.lacks_gpu_nodes || facts.own_gpus().any(lacks_node))
 }
 
 fn no_gpu_node(facts: &Facts) -> Option<Finding> {
@@ -261,12 +237,10 @@ fn no_gpu_node(facts: &Facts) -> Option<Finding> {
         Container::Kubernetes => "Have the pod request nvidia.com/gpu.",
         Container::Other => "Give Apptainer `--nv`, or set NVIDIA_VISIBLE_DEVICES for Enroot.",
     };
-    let finding = Finding::error(Code::NoDeviceNode, "no program here can open a GPU");
-    Some(
-        finding
-            .because("this is a container, and it lacks /dev/nvidiactl or a /dev/nvidiaN")
-            .note(fix),
-    )
+    let finding = Code::NoDeviceNode
+        .error("no program here can open a GPU")
+        .because("this is a container, and it lacks /dev/nvidiactl or a /dev/nvidiaN");
+    Some(finding.note(fix))
 }
 
 fn no_device_node(topology: &Topology<'_>) -> Option<Finding> {
@@ -274,15 +248,13 @@ fn no_device_node(topology: &Topology<'_>) -> Option<Finding> {
     if nics().any(Nic::is_accessible) {
         return None;
     }
-    let nic = nics().find(|nic| nic.rdma.has_device_node == Some(false))?;
-    let finding = Finding::error(
-        Code::NoDeviceNode,
-        "no program here can open an RDMA device",
-    )
-    .because(format!(
-        "{} is in sysfs, and /dev/infiniband has no node for it",
-        nic.rdma.name
-    ));
+    let nic = nics().find(|nic| nic.lacks_node())?;
+    let finding = Code::NoDeviceNode
+        .error("no program here can open an RDMA device")
+        .because(format!(
+            "{} is in sysfs, and /dev/infiniband has no node for it",
+            nic.rdma.name
+        ));
     Some(match topology.facts.system.container {
         Some(container) => finding
             .because("this is a container")

@@ -4,7 +4,7 @@
 
 use super::advice;
 use crate::code::{Code, Finding};
-use crate::topology::{Nic, Topology};
+use crate::topology::{Card, Nic, Topology};
 use rs_peermem_host::facts::Facts;
 use rs_peermem_host::{Severity, Step};
 
@@ -27,11 +27,8 @@ pub fn unsupported_nics(topology: &Topology<'_>, has_served_nic: bool) -> Vec<Fi
     let facts = topology.facts;
     let check = |nic: &Nic<'_>| {
         let rdma = nic.rdma;
-        let is_own = |gpu| {
-            topology
-                .own_card(gpu)
-                .is_some_and(|card| card.rdma.iter().any(|it| it.name == rdma.name))
-        };
+        let has_nic = |card: &Card<'_>| card.rdma.iter().any(|it| it.name == rdma.name);
+        let is_own = |gpu| topology.own_card(gpu).is_some_and(has_nic);
         let severity = match has_served_nic {
             false => Severity::Error,
             true if nic.management.is_none() && topology.usable_gpus().any(is_own) => {
@@ -43,12 +40,9 @@ pub fn unsupported_nics(topology: &Topology<'_>, has_served_nic: bool) -> Vec<Fi
             Some(driver) => format!("{}'s driver, {driver},", rdma.name),
             None => format!("{} is a software device, and", rdma.name),
         };
-        let finding = Finding::coded(
-            severity,
-            Code::NicUnsupported,
-            "a NIC cannot reach GPU memory",
-        )
-        .about(&rdma.name);
+        let finding = Code::NicUnsupported
+            .finding(severity, "a NIC cannot reach GPU memory")
+            .about(&rdma.name);
         let (lack, fix) = if rdma.is_driven_by("mlx4") {
             let fix = Step::note(
                 "A ConnectX-3 needs MLNX_OFED 4.9, the last release that has its driver.",
@@ -79,10 +73,7 @@ pub fn unsupported_nics(topology: &Topology<'_>, has_served_nic: bool) -> Vec<Fi
                 _ => fix,
             })
     };
-    let nics = topology
-        .nics
-        .iter()
-        .filter(|nic| nic.parent.is_none() && nic.rdma.has_verbs != Some(false));
+    let nics = topology.nics.iter().filter(|nic| nic.is_physical());
     nics.filter(|nic| !is_served(facts, nic) && (has_served_nic || nic.management.is_none()))
         .map(check)
         .collect()

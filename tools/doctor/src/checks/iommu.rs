@@ -10,11 +10,10 @@ use rs_peermem_host::facts::Facts;
 use rs_peermem_host::{Severity, Step};
 
 fn finding(severity: Severity, summary: &str, pair: &Pair<'_>) -> Finding {
-    let (name, domain) = (
-        &pair.nic.rdma.name,
-        pair.device.iommu.as_deref().unwrap_or_default(),
-    );
-    Finding::coded(severity, Code::IommuTranslating, summary)
+    let name = &pair.nic.rdma.name;
+    let domain = pair.device.iommu.as_deref().unwrap_or_default();
+    Code::IommuTranslating
+        .finding(severity, summary)
         .about(name)
         .because(format!("{name} is in an IOMMU domain of type {domain}"))
 }
@@ -54,23 +53,13 @@ pub fn blocks(context: &Context<'_>, pair: &Pair<'_>) -> Option<Finding> {
         return None;
     }
     let mapped = mapped_route(context, pair);
-    let is_spared = mapped.is_some_and(|mapped| {
-        context
-            .required
-            .iter()
-            .all(|route| *route == mapped || *route == Route::HostMemory)
-    });
-    let severity = if is_in_doubt || is_spared {
-        Severity::Warning
-    } else {
-        Severity::Error
+    let is_safe = |route: &Route| Some(*route) == mapped || *route == Route::HostMemory;
+    let severity = match is_in_doubt || mapped.is_some() && context.required.iter().all(is_safe) {
+        true => Severity::Warning,
+        false => Severity::Error,
     };
     let blocks = if is_in_doubt { "may block" } else { "blocks" };
-    let victim = if mapped.is_some() {
-        "CUDA's own dma-bufs"
-    } else {
-        "GPU memory"
-    };
+    let victim = mapped.map_or("GPU memory", |_| "CUDA's own dma-bufs");
     let summary =
         format!("the IOMMU {blocks} the NIC's access to {victim}, although registration succeeds");
 
@@ -101,36 +90,25 @@ pub fn blocks(context: &Context<'_>, pair: &Pair<'_>) -> Option<Finding> {
                      PROGRAM"
                 }
             }),
-        None => finding.steps(
-            advice::offer_module(
-                facts,
-                match facts.has_peer_core() {
-                    Some(false) => {
-                        "rs_peermem 0.3 maps the memory itself. Install rs-peermem-dkms, and start \
-                         programs with `rs-peermem run`."
-                    }
-                    _ => {
-                        "rs_peermem 0.3 maps the memory itself. Install rs-peermem-dkms, and load \
-                         it as the only client."
-                    }
-                },
-            )
-            .filter(|_| !pair.nic.rdma.is_efa() || facts.running.driver_is_open == Some(true)),
-        ),
+        None if pair.nic.rdma.is_efa() && facts.running.driver_is_open != Some(true) => finding,
+        None => {
+            let then = match facts.has_peer_core() {
+                Some(false) => "start programs with `rs-peermem run`",
+                _ => "load it as the only client",
+            };
+            let offer = format!(
+                "rs_peermem 0.3 maps the memory itself. Install rs-peermem-dkms, and {then}."
+            );
+            finding.steps(advice::offer_module(facts, &offer))
+        }
     };
     let remedy = match facts.running.driver_skips_iommu {
         true => "For every program, leave that parameter at 1, or use passthrough.",
         false => "For every program, install GPU driver 615 or later, or use passthrough.",
     };
-    Some(
-        finding
-            .steps(
-                is_in_doubt
-                    .then(|| Step::note("`rs-peermem selftest` shows whether the bytes arrive.")),
-            )
-            .note(remedy)
-            .steps(passthrough(facts)),
-    )
+    let test =
+        is_in_doubt.then(|| Step::note("`rs-peermem selftest` shows whether the bytes arrive."));
+    Some(finding.steps(test).note(remedy).steps(passthrough(facts)))
 }
 
 /// For a translating IOMMU that is not known to lose any traffic.
@@ -156,16 +134,12 @@ pub fn translates(context: &Context<'_>, pair: &Pair<'_>) -> Option<Finding> {
             "the IOMMU lets a NIC reach only the GPUs under its own switch",
         ),
     };
-    let but = mapped_route(context, pair)
-        .filter(|_| is_unmapped)
-        .map(|_| {
+    let mut finding = finding(severity, summary, pair);
+    if is_unmapped && mapped_route(context, pair).is_some() {
+        finding = finding.because(
             "that holds only for CUDA's own dma-bufs, since rs_peermem maps what is registered \
-             through it"
-                .to_owned()
-        });
-    Some(
-        finding(severity, summary, pair)
-            .because_all(but)
-            .steps(passthrough(context.topology.facts)),
-    )
+             through it",
+        );
+    }
+    Some(finding.steps(passthrough(context.topology.facts)))
 }

@@ -13,10 +13,8 @@ use rs_peermem_host::{bytes, quote, Severity, Step};
 const AMPLE: u64 = 1 << 30;
 
 pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
-    vec![(
-        topology.facts.system.memlock.is_none(),
-        "memlock limits (/proc/PID/limits)",
-    )]
+    let is_unread = topology.facts.system.memlock.is_none();
+    vec![(is_unread, "memlock limits (/proc/PID/limits)")]
 }
 
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
@@ -46,7 +44,8 @@ pub fn kexec_handover(context: &Context<'_>) -> Vec<Finding> {
         };
     let summary = "ibv_reg_mr on host memory may fail with \"Cannot allocate memory\", because of \
                    Kexec HandOver";
-    let finding = Finding::coded(severity, Code::KexecHandover, summary)
+    let finding = Code::KexecHandover
+        .finding(severity, summary)
         .because("CmaFree exceeds CmaTotal in /proc/meminfo");
     vec![finding
         .note("Boot with kho=off. After this, reboot.")
@@ -61,7 +60,8 @@ fn memlock_low(facts: &Facts) -> Vec<Finding> {
         let summary = "a registration beyond the memlock limit fails with \"Cannot allocate \
                        memory\", even for GPU memory";
         let who = if name == "self" { "this shell" } else { name };
-        Finding::warning(Code::MemlockLow, summary)
+        Code::MemlockLow
+            .warning(summary)
             .because(format!("{who} may lock {}", bytes(*limit)))
             .steps(raise_memlock(facts.system.container, name))
     };
@@ -112,21 +112,16 @@ fn raise_memlock(container: Option<Container>, process: &str) -> Vec<Step> {
 
 /// A coherent GPU's pins use no BAR1.
 fn bar1_small(gpu: &PciDevice) -> Option<Finding> {
-    let size = bytes(
-        gpu.bar1_bytes
-            .filter(|size| *size < AMPLE && !gpu.is_coherent())?,
-    );
-    Some(
-        Finding::warning(
-            Code::Bar1Small,
-            "a GPU's small BAR1 limits what all processes together can register",
-        )
-        .about(&gpu.address)
-        .because(format!("GPU {}: BAR1 is {size}", gpu.address))
-        .note(
-            "Register less at a time, or turn on Resizable BAR in the firmware if the GPU has it. \
-             To see its use:",
-        )
-        .run("nvidia-smi -q -d MEMORY"),
-    )
+    let size = gpu.bar1_bytes?;
+    (size < AMPLE && !gpu.is_coherent()).then(|| {
+        Code::Bar1Small
+            .warning("a GPU's small BAR1 limits what all processes together can register")
+            .about(&gpu.address)
+            .because(format!("GPU {}: BAR1 is {}", gpu.address, bytes(size)))
+            .note(
+                "Register less at a time, or turn on Resizable BAR in the firmware if the GPU has \
+                 it. To see its use:",
+            )
+            .run("nvidia-smi -q -d MEMORY")
+    })
 }

@@ -5,43 +5,33 @@
 use super::{advice, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::topology::Topology;
+use itertools::Itertools;
 use rs_peermem_host::facts::PciDevice;
 use rs_peermem_host::quote;
 use std::collections::BTreeMap;
 
 pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
     let cards = || topology.data_cards().map(|card| card.device);
+    let lacks_speed = cards().any(|card| card.speed.is_none());
+    let mut devices = topology.usable_gpus().chain(cards());
+    let lacks_errors = devices.any(|device| device.errors.is_none());
     vec![
-        (
-            cards().any(|card| card.speed.is_none()),
-            "the speed of the NICs' PCIe links",
-        ),
-        (
-            topology
-                .usable_gpus()
-                .chain(cards())
-                .any(|device| device.errors.is_none()),
-            "the PCIe error counters (AER)",
-        ),
+        (lacks_speed, "the speed of the NICs' PCIe links"),
+        (lacks_errors, "the PCIe error counters (AER)"),
     ]
 }
 
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let topology = context.topology;
     let links = links(topology);
-    // A hypervisor makes up the maximum, so a guest's devices are compared with each other.
-    let mut best: Option<BestByModel> = topology.facts.is_guest_or_cloud().then(BestByModel::new);
-    for device in links.iter().map(|link| link.device) {
-        if let Some(known) = best
-            .as_mut()
-            .map(|best| best.entry((device.vendor, device.id)).or_default())
-        {
-            *known = (
-                known.0.max(device.width.map(|(now, _)| now)),
-                known.1.max(device.speed.map(|(now, _)| now)),
-            );
-        }
+    let mut best = BestByModel::new();
+    for Link { device, .. } in &links {
+        let (width, speed) = best.entry((device.vendor, device.id)).or_default();
+        *width = device.width.map(|(now, _)| now).max(*width);
+        *speed = device.speed.map(|(now, _)| now).max(*speed);
     }
+    // A hypervisor makes up the maximum, so a guest's devices are compared with each other.
+    let best = topology.facts.is_guest_or_cloud().then_some(best);
     let degraded = links
         .iter()
         .filter_map(|link| link_degraded(topology, best.as_ref(), link));
@@ -56,6 +46,7 @@ struct Link<'a> {
     device: &'a PciDevice,
     /// `GPU`, `switch`, or a NIC's name.
     name: &'a str,
+
     is_switch: bool,
     /// An idle GPU lowers the speed of its link on purpose.
     keeps_its_speed: bool,
@@ -69,19 +60,16 @@ fn links<'a>(topology: &'a Topology<'a>) -> Vec<Link<'a>> {
     let nics = cards.filter_map(|card| Some((card.device, &*card.rdma.first()?.name, true)));
     let mut links = BTreeMap::new();
     for (end, name, keeps_its_speed) in gpus.map(|gpu| (gpu, "GPU", false)).chain(nics) {
-        let switches = end
-            .switches()
-            .filter_map(|address| Some((topology.bus.device(address)?, "switch")));
-        for (device, name) in switches.chain([(end, name)]) {
-            links.insert(
-                device.slot(),
-                Link {
-                    device,
-                    name,
-                    is_switch: device.address != end.address,
-                    keeps_its_speed,
-                },
-            );
+        let switches = end.switches().filter_map(|it| topology.bus.device(it));
+        for (device, name) in switches.map(|it| (it, "switch")).chain([(end, name)]) {
+            let is_switch = device.address != end.address;
+            let link = Link {
+                device,
+                name,
+                is_switch,
+                keeps_its_speed,
+            };
+            links.insert(device.slot(), link);
         }
     }
     links.into_values().collect()
@@ -101,16 +89,10 @@ fn link_degraded(
             device.speed.map(|(_, most)| most),
         ),
     };
-    let port = device
-        .above
-        .last()
-        .and_then(|address| topology.bus.device(address));
+    let port = topology.bus.port_of(device);
     let within_port = |most: Option<u32>, measure: fn(&PciDevice) -> Option<(u32, u32)>| {
-        let most = most?;
-        Some(
-            port.and_then(measure)
-                .map_or(most, |(_, of_port)| most.min(of_port)),
-        )
+        let (_, of_port) = port.and_then(measure).unwrap_or((0, u32::MAX));
+        Some(most?.min(of_port))
     };
     // A card can be moved to a wider slot. A switch, or anything on a Grace tray, cannot.
     let width = match link.is_switch || topology.gpus.iter().any(|gpu| gpu.is_coherent()) {
@@ -123,74 +105,54 @@ fn link_degraded(
     }
     // A card of a newer generation than its slot is no fault.
     let most = within_port(full_speed, |port| port.speed);
-    if let Some(((now, _), most)) = device
-        .speed
-        .zip(most)
-        .filter(|(own, most)| link.keeps_its_speed && own.0 < *most)
-    {
+    let speeds = device.speed.zip(most).filter(|_| link.keeps_its_speed);
+    if let Some(((now, _), most)) = speeds.filter(|(own, most)| own.0 < *most) {
         let [now, most] = [now, most].map(|speed| f64::from(speed) / 1000.0);
         lacks.push(format!("{now} GT/s, of {most} GT/s"));
     }
+    let (name, address, lacks) = (link.name, &device.address, lacks.join("; "));
+    let by_hand = "Reseat it, and check the slot's width, speed and bifurcation in the firmware.";
+    let look = format!(
+        "sudo lspci -vv -s {} | grep -E 'Lnk(Cap|Sta):'",
+        quote(address)
+    );
     (!lacks.is_empty()).then(|| {
-        Finding::warning(
-            Code::LinkDegraded,
-            "a PCIe link is narrower or slower than it can be",
-        )
-        .about(&device.address)
-        .because(format!(
-            "{} {} runs at {}",
-            link.name,
-            device.address,
-            lacks.join("; ")
-        ))
-        .step(advice::repair(
-            facts,
-            "Reseat it, and check the slot's width, speed and bifurcation in the firmware.",
-        ))
-        .run(format!(
-            "sudo lspci -vv -s {} | grep -E 'Lnk(Cap|Sta):'",
-            quote(&device.address)
-        ))
+        Code::LinkDegraded
+            .warning("a PCIe link is narrower or slower than it can be")
+            .about(address)
+            .because(format!("{name} {address} runs at {lacks}"))
+            .step(advice::repair(facts, by_hand))
+            .run(look)
     })
 }
 
 /// Either end of a link may count its errors.
 fn aer_errors(topology: &Topology<'_>, links: &[Link<'_>]) -> Vec<Finding> {
-    let ends = links
-        .iter()
-        .map(|link| link.device)
-        .chain(topology.usable_gpus());
-    let ends = ends.flat_map(|device| {
-        device
-            .above
-            .last()
-            .into_iter()
-            .chain([&device.address])
-            .map(move |end| (device, end))
-    });
-    let check = |(device, address): (&PciDevice, &String)| {
-        let counts = topology
-            .bus
-            .device(address)?
-            .error_counts()
-            .filter_map(|(counter, count)| {
-                let kind = counter.trim_start_matches("aer_dev_");
-                Some(format!(
-                    "{address} has had {} {kind} errors (AER) since the boot",
-                    count?
-                ))
-            });
-        let mut counts = counts.peekable();
-        counts.peek()?;
-        let finding = Finding::warning(Code::PcieErrors, "a PCIe link has had errors")
-            .about(&device.address)
-            .because_all(counts)
-            .step(advice::repair(
-                topology.facts,
-                "If the errors continue, check the card's seating, its riser and its cables.",
-            ))
-            .run("sudo dmesg | grep AER");
-        Some(finding)
+    let describe = |end: &PciDevice| -> Vec<String> {
+        let counts = end.error_counts().filter_map(|(counter, count)| {
+            let (address, kind) = (&end.address, counter.trim_start_matches("aer_dev_"));
+            count.map(|count| {
+                format!("{address} has had {count} {kind} errors (AER) since the boot")
+            })
+        });
+        counts.collect()
     };
-    ends.filter_map(check).collect()
+    let check = |device: &PciDevice| {
+        let ends = topology.bus.port_of(device).into_iter().chain([device]);
+        let counts = ends.flat_map(describe).collect_vec();
+        let by_hand = "If the errors continue, check the card's seating, its riser and its cables.";
+        (!counts.is_empty()).then(|| {
+            Code::PcieErrors
+                .warning("a PCIe link has had errors")
+                .about(&device.address)
+                .because_all(counts)
+                .step(advice::repair(topology.facts, by_hand))
+                .run("sudo dmesg | grep AER")
+        })
+    };
+    let devices = links.iter().map(|link| link.device);
+    devices
+        .chain(topology.usable_gpus())
+        .filter_map(check)
+        .collect()
 }

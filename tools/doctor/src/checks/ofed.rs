@@ -4,6 +4,7 @@
 
 use super::advice;
 use crate::code::{Code, Finding};
+use itertools::Itertools;
 use rs_peermem_host::facts::{Facts, PciDevice, Running};
 use rs_peermem_host::{quote, Step};
 
@@ -30,58 +31,49 @@ pub fn check(facts: &Facts) -> Option<Finding> {
     if is_in_a_container || is_of_no_use {
         return None;
     }
-    let kernel = installed.kernel(facts.system.kernel.as_ref())?;
+    let kernel = facts.kernel()?;
     let release = &kernel.release;
     if kernel.has_ofed {
         return Some(advice::with_signature_advice(facts, not_running(facts)));
     }
 
-    let with_modules = installed
-        .kernels
-        .iter()
-        .filter(|it| it.has_ofed)
-        .map(|it| &it.release);
-    let mut others: Vec<&String> = with_modules
+    let with_modules = installed.kernels.iter().filter(|it| it.has_ofed);
+    let mut evidence: Vec<String> = with_modules
+        .map(|it| &it.release)
         .chain(&installed.ofed_built_for)
         .filter(|it| *it != release)
+        .sorted()
+        .dedup()
+        .map(|other| format!("it is built for {other}"))
         .collect();
-    others.sort();
-    others.dedup();
+    if installed.ofed_default_dangles {
+        evidence.push("/usr/src/ofa_kernel/default is a link to nothing".into());
+    }
     // A removal leaves the builds' directories behind, but neither programs nor modules.
     let is_only_remains = installed.ofed_built_for.contains(release)
         && !installed.kernels.iter().any(|it| it.has_ofed);
-    if (!others.is_empty() || installed.ofed_default_dangles) && !is_only_remains {
-        let dangles = installed
-            .ofed_default_dangles
-            .then(|| "/usr/src/ofa_kernel/default is a link to nothing".into());
-        let finding = Finding::error(
-            Code::OfedWrongKernel,
-            format!("OFED is not built for the running kernel, {release}"),
-        )
-        .because_all(
-            others
-                .iter()
-                .map(|other| format!("it is built for {other}"))
-                .chain(dangles),
-        )
-        .step(distro.install_headers(release))
-        .step(advice::build_providers(facts, release))
-        .note("Or, if OFED is not built by DKMS here:")
-        .step(build_for_this_kernel(facts));
+    if !evidence.is_empty() && !is_only_remains {
+        let finding = Code::OfedWrongKernel
+            .error(format!(
+                "OFED is not built for the running kernel, {release}"
+            ))
+            .because_all(evidence)
+            .step(distro.install_headers(release))
+            .step(advice::build_providers(facts, release))
+            .note("Or, if OFED is not built by DKMS here:")
+            .step(build_for_this_kernel(facts));
         return Some(restart(finding, &facts.running));
     }
     installed.has_ofed_programs.then(|| {
-        let finding = Finding::error(
-            Code::OfedModulesMissing,
-            "OFED's programs are installed, but its kernel modules are not",
-        )
-        .because(format!(
-            "kernel {release} has only its own ib_core, so openibd has nothing to load"
-        ))
-        .note("The package must be of this OFED, and for this kernel.")
-        .steps(distro.install_ofed_modules(installed.ofed_release.as_deref()))
-        .note("If there is none for this kernel:")
-        .step(build_for_this_kernel(facts));
+        let finding = Code::OfedModulesMissing
+            .error("OFED's programs are installed, but its kernel modules are not")
+            .because(format!(
+                "kernel {release} has only its own ib_core, so openibd has nothing to load"
+            ))
+            .note("The package must be of this OFED, and for this kernel.")
+            .steps(distro.install_ofed_modules(installed.ofed_release.as_deref()))
+            .note("If there is none for this kernel:")
+            .step(build_for_this_kernel(facts));
         restart(finding, &facts.running)
     })
 }
@@ -101,16 +93,14 @@ fn not_running(facts: &Facts) -> Finding {
         Some(_) => "the ib_core that is loaded is the kernel's own: it has no O taint",
         None => "no ib_core is loaded",
     };
-    let finding = Finding::error(
-        Code::OfedNotRunning,
-        "OFED is installed, but its modules are not the ones running",
-    )
-    .because(
-        "OFED's modules for this kernel are on the disk, and /proc/kallsyms has no \
+    let finding = Code::OfedNotRunning
+        .error("OFED is installed, but its modules are not the ones running")
+        .because(
+            "OFED's modules for this kernel are on the disk, and /proc/kallsyms has no \
          ib_register_peer_memory_client",
-    )
-    .because(state)
-    .note("Rebuilding the peer-memory module will not help.");
+        )
+        .because(state)
+        .note("Rebuilding the peer-memory module will not help.");
     restart(finding, &facts.running)
         .note("Or, as the initramfs may have the old modules:")
         .step(facts.distro().refresh_initramfs_and_reboot())
@@ -124,7 +114,7 @@ fn restart(mut finding: Finding, running: &Running) -> Finding {
     }
     order.retain(|name| !UNLOADED_BY_OPENIBD.contains(name));
     if !order.is_empty() {
-        let words: Vec<String> = order.iter().map(|name| quote(name)).collect();
+        let words = order.iter().map(|name| quote(name)).join(" ");
         finding = finding
             .because(format!(
                 "openibd cannot unload the running stack while these hold it: {}",
@@ -134,7 +124,7 @@ fn restart(mut finding: Finding, running: &Running) -> Finding {
                 "Live NFS-over-RDMA, iSER or SRP mounts and targets use these. Stop those first, \
                  or reboot instead.",
             )
-            .run(format!("sudo rmmod {}", words.join(" ")));
+            .run(format!("sudo rmmod {words}"));
     }
     finding.run("sudo systemctl restart openibd")
 }

@@ -5,8 +5,7 @@
 use super::{iommu, Condition, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::routes::Route;
-use crate::topology::Pair;
-use crate::topology::{Nic, Obstacle, Topology};
+use crate::topology::{Nic, Obstacle, Pair, Topology};
 use rs_peermem_host::facts::{Distance, PciDevice};
 use rs_peermem_host::{quote, Step};
 
@@ -16,41 +15,17 @@ pub fn has_path(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
         nic.is_ready()
             && (gpus.peek().is_none() || gpus.any(|gpu| topology.reaches(route, gpu, nic)))
     };
-    let has_ready_nic = topology.any_nic_for(route, Nic::is_ready);
-    vec![(
-        Some(
-            route == Route::HostMemory
-                || !has_ready_nic
-                || topology.any_nic_for(route, reaches_a_gpu),
-        ),
-        "no NIC can reach a GPU over PCIe",
-    )]
+    let is_moot = route == Route::HostMemory || !topology.any_nic_for(route, Nic::is_ready);
+    let holds = is_moot || topology.any_nic_for(route, reaches_a_gpu);
+    vec![(Some(holds), "no NIC can reach a GPU over PCIe")]
 }
 
 /// For each GPU that even its nearest NIC cannot reach, on some route.
 pub fn obstacles(context: &Context<'_>) -> Vec<Finding> {
     let topology = context.topology;
-    let check = |pair: Pair<'_>| {
-        Some(match pair.path.obstacle {
-            None | Some(Obstacle::Iommu) => iommu::blocks(context, &pair)?,
-            Some(Obstacle::Chipset) => Finding::error(
-                Code::ChipsetUnsupported,
-                "NVIDIA's driver refuses peer-to-peer DMA through this CPU's root complex",
-            )
-            .about(&pair.gpu.address)
-            .because(format!(
-                "GPU {} shares no PCIe switch with a NIC",
-                pair.gpu.address
-            ))
-            .note(
-                "Put the GPU and a NIC under one PCIe switch. Or lift the check and reboot, if \
-                 `rs-peermem selftest` then passes:",
-            )
-            .run(
-                "echo 'options nvidia NVreg_GrdmaPciTopoCheckOverride=1' | sudo tee \
-                 /etc/modprobe.d/nvidia-grdma.conf",
-            ),
-        })
+    let check = |pair: Pair<'_>| match pair.path.obstacle {
+        None | Some(Obstacle::Iommu) => iommu::blocks(context, &pair),
+        Some(Obstacle::Chipset) => Some(chipset_unsupported(&pair.gpu.address)),
     };
     // If the GPU's own NIC has a clear path and is down, that is the fault.
     let is_the_cause = |pair: &Pair<'_>| {
@@ -59,61 +34,56 @@ pub fn obstacles(context: &Context<'_>) -> Vec<Finding> {
             card.is_live() || topology.bus.path(pair.gpu, card.device).obstacle.is_some()
         })
     };
-    topology
-        .pairs()
-        .into_iter()
-        .filter(is_the_cause)
-        .filter_map(check)
-        .collect()
+    let pairs = topology.pairs().into_iter();
+    pairs.filter(is_the_cause).filter_map(check).collect()
+}
+
+fn chipset_unsupported(gpu: &str) -> Finding {
+    Code::ChipsetUnsupported
+        .error("NVIDIA's driver refuses peer-to-peer DMA through this CPU's root complex")
+        .about(gpu)
+        .because(format!("GPU {gpu} shares no PCIe switch with a NIC"))
+        .note(
+            "Put the GPU and a NIC under one PCIe switch. Or lift the check and reboot, if \
+             `rs-peermem selftest` then passes:",
+        )
+        .run(
+            "echo 'options nvidia NVreg_GrdmaPciTopoCheckOverride=1' | sudo tee \
+             /etc/modprobe.d/nvidia-grdma.conf",
+        )
 }
 
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
-    let topology = context.topology;
+    let (topology, gpus) = (context.topology, || context.topology.usable_gpus());
     let (is_guest, pairs) = (topology.facts.is_guest_or_cloud(), topology.pairs());
-    let mut findings: Vec<Finding> = topology
-        .usable_gpus()
-        .filter_map(|gpu| data_direct_isolated(topology, gpu))
-        .collect();
+    let mut findings = Vec::from_iter(gpus().filter_map(|gpu| data_direct_isolated(topology, gpu)));
     // A guest's bridges and IOMMU are emulated, and Grace's GPUs are not reached over PCIe.
-    let on_pcie = || {
-        pairs
-            .iter()
-            .filter(|pair| !pair.gpu.is_coherent() && !is_guest)
-    };
+    let on_pcie = || pairs.iter().filter(|it| !it.gpu.is_coherent() && !is_guest);
     findings.extend(on_pcie().flat_map(|pair| acs_redirect(topology, pair)));
     findings.extend(on_pcie().filter_map(|pair| iommu::translates(context, pair)));
-    let with_own_nic = topology
-        .usable_gpus()
-        .filter(|gpu| has_nic_under_switch(topology, gpu))
-        .count();
-    if shares_nics_over_nvlink(topology, with_own_nic) {
+    let distances = gpus().filter_map(|gpu| Some(gpu.distance(topology.own_card(gpu)?.device)));
+    let distances: Vec<Distance> = distances.collect();
+    let with_own_nic = distances.iter().filter(|it| it.is_under_switches()).count();
+    if shares_nics_over_nvlink(
+        topology,
+        with_own_nic,
+        distances.contains(&Distance::System),
+    ) {
         return findings;
     }
-    findings.extend(
-        topology
-            .usable_gpus()
-            .filter(|_| !is_guest)
-            .filter_map(|gpu| far_nic(topology, gpu, with_own_nic)),
-    );
-    findings.extend(
-        pairs
-            .iter()
-            .find_map(|pair| nccl_needs_setting(topology, pair)),
-    );
+    if !is_guest {
+        findings.extend(gpus().filter_map(|gpu| far_nic(topology, gpu, with_own_nic)));
+    }
+    findings.extend(pairs.iter().find_map(|it| nccl_needs_setting(topology, it)));
     findings
 }
 
 pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
     let is_unpaired =
         |device: &PciDevice| device.is_data_direct() && device.data_direct_for.is_none();
+    let lacks_acs = |pair: &Pair<'_>| pair.path.redirects.is_none();
     vec![
-        (
-            topology
-                .pairs()
-                .iter()
-                .any(|pair| pair.path.redirects.is_none()),
-            "ACS (needs root)",
-        ),
+        (topology.pairs().iter().any(lacks_acs), "ACS (needs root)"),
         (
             topology.facts.devices().any(is_unpaired),
             "which NIC each Data Direct function belongs to (needs root)",
@@ -126,16 +96,8 @@ fn acs_redirect(topology: &Topology<'_>, pair: &Pair<'_>) -> Vec<Finding> {
     if topology.bus.data_direct_beside(pair.gpu).is_some() {
         return Vec::new();
     }
-    let redirects = |bridge: &&String| {
-        topology
-            .bus
-            .device(bridge)
-            .is_some_and(|it| it.redirects == Some(true))
-    };
     let finding = |bridge: &String| {
-        Finding::warning(
-            Code::AcsRedirect,
-            "a bridge sends peer traffic up to the CPU, which is slow or fails with vendor error \
+        Code::AcsRedirect.warning("a bridge sends peer traffic up to the CPU, which is slow or fails with vendor error \
              81",
         )
         .about(bridge)
@@ -160,12 +122,10 @@ fn acs_redirect(topology: &Topology<'_>, pair: &Pair<'_>) -> Vec<Finding> {
             ],
         })
     };
-    pair.gpu
-        .bridges_to(pair.device)
-        .into_iter()
-        .filter(redirects)
-        .map(finding)
-        .collect()
+    let redirects =
+        |bridge: &&String| topology.bus.device(bridge).and_then(|it| it.redirects) == Some(true);
+    let bridges = pair.gpu.bridges_to(pair.device).into_iter();
+    bridges.filter(redirects).map(finding).collect()
 }
 
 fn data_direct_isolated(topology: &Topology<'_>, gpu: &PciDevice) -> Option<Finding> {
@@ -173,42 +133,27 @@ fn data_direct_isolated(topology: &Topology<'_>, gpu: &PciDevice) -> Option<Find
     let (own, its) = gpu.iommu_group.zip(function.iommu_group)?;
     // Only Grace is known to need one group, and a guest's groups are made up.
     (own != its && gpu.is_coherent() && !topology.facts.system.is_virtual).then(|| {
-        Finding::warning(
-            Code::DataDirectIsolated,
-            "Data Direct cannot be used, because it is not in its GPU's IOMMU group",
-        )
-        .about(&gpu.address)
-        .because(format!(
-            "GPU {} is in group {own}, and the Data Direct function {} in group {its}",
-            gpu.address, function.address
-        ))
-        .note("rdma-core's rdma_topo knows the ACS settings that join them. After this, reboot.")
-        .run("sudo rdma_topo write-grub-acs")
+        Code::DataDirectIsolated
+            .warning("Data Direct cannot be used, because it is not in its GPU's IOMMU group")
+            .about(&gpu.address)
+            .because(format!(
+                "GPU {} is in group {own}, and the Data Direct function {} in group {its}",
+                gpu.address, function.address
+            ))
+            .note(
+                "rdma-core's rdma_topo knows the ACS settings that join them. After this, reboot.",
+            )
+            .run("sudo rdma_topo write-grub-acs")
     })
-}
-
-fn has_nic_under_switch(topology: &Topology<'_>, gpu: &PciDevice) -> bool {
-    topology
-        .own_card(gpu)
-        .is_some_and(|card| gpu.distance(card.device).is_under_switches())
 }
 
 /// Whether the GPUs that have no NIC are meant to use another's. A lost NIC leaves uneven shares,
 /// or a NUMA node with none.
-fn shares_nics_over_nvlink(topology: &Topology<'_>, with_own_nic: usize) -> bool {
-    let is_remote = |gpu: &PciDevice| {
-        topology
-            .own_card(gpu)
-            .is_some_and(|card| gpu.distance(card.device) == Distance::System)
-    };
-    let is_even = || {
-        topology.gpus.len() % with_own_nic == 0
-            && (with_own_nic == 1 || !topology.usable_gpus().any(is_remote))
-    };
+fn shares_nics_over_nvlink(topology: &Topology<'_>, with_own_nic: usize, any_remote: bool) -> bool {
+    let is_even = || topology.gpus.len() % with_own_nic == 0 && (with_own_nic == 1 || !any_remote);
     with_own_nic > 0
         && topology.facts.has_nvlink_board()
-        && (topology.facts.system.container.is_some() && !topology.usable_gpus().any(is_remote)
-            || is_even())
+        && (topology.facts.system.container.is_some() && !any_remote || is_even())
 }
 
 fn far_nic(topology: &Topology<'_>, gpu: &PciDevice, with_own_nic: usize) -> Option<Finding> {
@@ -224,99 +169,65 @@ fn far_nic(topology: &Topology<'_>, gpu: &PciDevice, with_own_nic: usize) -> Opt
         Distance::System => "under another root complex",
         _ => return None,
     };
-    let has_only_some_nics = topology
-        .nics
-        .iter()
-        .any(|nic| nic.rdma.has_device_node == Some(false))
-        || topology.gpus.len() < topology.facts.gpus().count();
-    let has_lost_one = 2 * with_own_nic > topology.gpus.len()
-        || with_own_nic > 0 && topology.facts.has_nvlink_board();
+    let (facts, address) = (topology.facts, &gpu.address);
+    let has_only_some_nics =
+        topology.nics.iter().any(Nic::lacks_node) || topology.gpus.len() < facts.gpus().count();
+    let has_lost_one =
+        2 * with_own_nic > topology.gpus.len() || with_own_nic > 0 && facts.has_nvlink_board();
     if has_lost_one && !has_only_some_nics {
-        return Some(
-            Finding::warning(
-                Code::FarNic,
-                "a GPU lacks the NIC that others have under their switches",
-            )
-            .about(&gpu.address)
-            .because(format!("GPU {}: the nearest NIC is {place}", gpu.address))
-            .note(
-                "If it had one, that NIC has left the PCI bus. Power-cycle the node, and check \
-                 the card.",
-            ),
-        );
+        let fix = "If it had one, that NIC has left the PCI bus. Power-cycle the node, and check \
+                   the card.";
+        let finding = Code::FarNic
+            .warning("a GPU lacks the NIC that others have under their switches")
+            .because(format!("GPU {address}: the nearest NIC is {place}"));
+        return Some(finding.about(address).note(fix));
     }
     let name = card
         .rdma
         .first()
         .map_or(&card.device.address, |nic| &nic.name);
-    Some(
-        Finding::warning(
-            Code::FarNic,
-            "a GPU shares no switch or root complex with a NIC, so reads from it may be slow",
-        )
-        .about(&gpu.address)
-        .because(format!(
-            "GPU {}: the nearest, {name}, is {place}",
-            gpu.address
-        ))
-        .note(
-            match has_only_some_nics || topology.facts.system.container.is_some() {
-                true => {
-                    "Give the container a GPU and a NIC that are near each other. On the host, \
-                     this shows the pairs:"
-                }
-                false => {
-                    "Move a NIC to a slot near it, or give RDMA jobs the other GPUs. To see the \
-                     slots:"
-                }
-            },
-        )
-        .run("rs-peermem topo"),
-    )
+    let fix = match has_only_some_nics || facts.system.container.is_some() {
+        true => {
+            "Give the container a GPU and a NIC that are near each other. On the host, this shows \
+             the pairs:"
+        }
+        false => {
+            "Move a NIC to a slot near it, or give RDMA jobs the other GPUs. To see the slots:"
+        }
+    };
+    let finding = Code::FarNic
+        .warning("a GPU shares no switch or root complex with a NIC, so reads from it may be slow")
+        .because(format!("GPU {address}: the nearest, {name}, is {place}"));
+    Some(finding.about(address).note(fix).run("rs-peermem topo"))
 }
 
 /// By default NCCL uses GPUDirect RDMA only within switches. Amazon's plugin sets that up itself.
 fn nccl_needs_setting(topology: &Topology<'_>, pair: &Pair<'_>) -> Option<Finding> {
-    let own = topology
-        .bus
-        .path(pair.gpu, topology.own_card(pair.gpu)?.device);
+    let card = topology.own_card(pair.gpu)?;
+    let own = topology.bus.path(pair.gpu, card.device);
     if own.distance.is_under_switches()
         || pair.nic.rdma.is_efa()
         || topology.bus.data_direct_beside(pair.gpu).is_some()
     {
         return None;
     }
-    let distance = pair.path.distance;
+    let (gpu, nic, distance) = (&pair.gpu.address, &pair.nic.rdma.name, pair.path.distance);
     // NCCL takes a NUMA node for one root complex.
-    let level = if distance == Distance::System {
-        "SYS"
-    } else {
-        "PHB"
+    let level = match distance {
+        Distance::System => "SYS",
+        _ => "PHB",
     };
-    let finding = Finding::info(
-        Code::NcclNeedsSetting,
-        "NCCL may leave GPUDirect RDMA off, since no switch joins a GPU and its NIC",
-    )
-    .because(format!(
-        "GPU {} and {} are {} apart",
-        pair.gpu.address,
-        pair.nic.rdma.name,
-        distance.name()
-    ));
-    let finding = if pair.gpu.is_coherent() {
-        finding.note(
-            "NCCL 2.27 and later use it on Grace. For 2.26 set NCCL_NET_GDR_C2C=1, and for older \
-             ones:",
-        )
+    let advice = if pair.gpu.is_coherent() {
+        "NCCL 2.27 and later use it on Grace. For 2.26 set NCCL_NET_GDR_C2C=1, and for older ones:"
     } else if topology.facts.system.is_virtual {
-        finding.note(
-            "A guest does not see the real switches. Set NCCL_TOPO_FILE to the provider's file, \
-             if its image does not. Or:",
-        )
+        "A guest does not see the real switches. Set NCCL_TOPO_FILE to the provider's file, if \
+         its image does not. Or:"
     } else {
-        finding.note(
-            "Measure a job with and without this, since some CPUs forward peer traffic slowly:",
-        )
+        "Measure a job with and without this, since some CPUs forward peer traffic slowly:"
     };
+    let finding = Code::NcclNeedsSetting
+        .info("NCCL may leave GPUDirect RDMA off, since no switch joins a GPU and its NIC")
+        .because(format!("GPU {gpu} and {nic} are {} apart", distance.name()))
+        .note(advice);
     Some(finding.run(format!("export NCCL_NET_GDR_LEVEL={level}")))
 }

@@ -47,10 +47,8 @@ pub fn conditions(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
 }
 
 fn only_integrated_gpu(facts: &Facts) -> Option<&PciDevice> {
-    facts
-        .gpus()
-        .next()
-        .filter(|_| facts.gpus().all(PciDevice::is_integrated))
+    let has_no_other = facts.gpus().all(PciDevice::is_integrated);
+    facts.gpus().next().filter(|_| has_no_other)
 }
 
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
@@ -59,7 +57,7 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
 
 /// All that there is to say of a platform on which the usual advice would not help.
 fn unsupported_platform(facts: &Facts) -> Option<Vec<Finding>> {
-    let unsupported = |summary: &str| Finding::error(Code::PlatformUnsupported, summary);
+    let unsupported = |summary: &str| Code::PlatformUnsupported.error(summary);
     if facts.system.is_wsl {
         let finding = unsupported("this is WSL, which has no GPUDirect RDMA")
             .because("the GPU is Windows's, and Linux reaches it through /dev/dxg");
@@ -98,7 +96,8 @@ fn unsupported_platform(facts: &Facts) -> Option<Vec<Finding>> {
     }
     facts.is_jetson_without_client().then(|| {
         let summary = "this is a Jetson, which has no nvidia-peermem, and rs_peermem is not loaded";
-        let platform = Finding::error(Code::PlatformTegra, summary)
+        let platform = Code::PlatformTegra
+            .error(summary)
             .because(
                 "its GPU is reached through nvidia-p2p.ko, whose interface differs from a \
                  discrete GPU's",
@@ -128,7 +127,8 @@ pub fn virtual_machine(context: &Context<'_>) -> Vec<Finding> {
     }
     let summary = "the host's ACS and ATS cannot be seen from here, and if they are wrong, \
                    transfers corrupt silently";
-    vec![Finding::info(Code::VirtualMachine, summary)
+    vec![Code::VirtualMachine
+        .info(summary)
         .because("the CPU's flags or the firmware's tables show a hypervisor")
         .run("rs-peermem selftest")]
 }

@@ -5,18 +5,14 @@
 use super::{advice, devices, roce, Condition, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::routes::Route;
-use crate::topology::Nic;
-use crate::topology::{most_common, Key, Management};
-use crate::topology::{Card, Topology};
+use crate::topology::{most_common, Card, Management, Nic, Topology};
+use itertools::Itertools;
 use rs_peermem_host::facts::{Facts, PciDevice, Port, RdmaDevice};
-use rs_peermem_host::{gigabits, Severity};
-use std::collections::BTreeMap;
+use rs_peermem_host::{gigabits, group, Severity};
 
 pub fn has_live_port(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
-    vec![(
-        Some(topology.any_nic_for(route, Nic::is_live)),
-        "no port for GPU traffic is active",
-    )]
+    let has_one = topology.any_nic_for(route, Nic::is_live);
+    vec![(Some(has_one), "no port for GPU traffic is active")]
 }
 
 pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
@@ -24,38 +20,28 @@ pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
     let any_port = |test: fn(&Port) -> bool| {
         nics().any(|nic| nic.ports.is_empty() || nic.ports.iter().any(test))
     };
+    let lacks_state = any_port(|port| {
+        !port.is_down() && (port.state.is_none() || port.megabits_per_second.is_none())
+    });
+    let lacks_errors = any_port(|port| port.errors.is_none());
+    let lacks_firmware = nics().any(|nic| nic.firmware.is_none());
+    let is_a_guess = |card: &Card<'_>| card.management == Some(Management::ProbablyNvSwitch);
+    let has_guess = topology.cards.iter().any(is_a_guess);
     vec![
-        (
-            any_port(|port| {
-                !port.is_down() && (port.state.is_none() || port.megabits_per_second.is_none())
-            }),
-            "each port's state and rate",
-        ),
-        (
-            any_port(|port| port.errors.is_none()),
-            "the ports' error counters",
-        ),
-        (
-            nics().any(|nic| nic.firmware.is_none()),
-            "the NICs' firmware",
-        ),
-        (
-            topology
-                .cards
-                .iter()
-                .any(|card| card.management == Some(Management::ProbablyNvSwitch)),
-            "which NIC manages the NVSwitches (needs root)",
-        ),
+        (lacks_state, "each port's state and rate"),
+        (lacks_errors, "the ports' error counters"),
+        (lacks_firmware, "the NICs' firmware"),
+        (has_guess, "which NIC manages the NVSwitches (needs root)"),
     ]
 }
 
 pub fn lost_or_dead(context: &Context<'_>) -> Vec<Finding> {
-    let lost = context
-        .topology
-        .data_cards()
-        .filter(|card| card.device.has_left_the_bus);
-    lost.map(|card| devices::has_left_the_bus(context.topology.facts, card.device))
-        .chain(no_live_port(context.topology))
+    let topology = context.topology;
+    let cards = topology.data_cards().map(|card| card.device);
+    cards
+        .filter(|card| card.has_left_the_bus)
+        .map(|card| devices::has_left_the_bus(topology.facts, card))
+        .chain(no_live_port(topology))
         .collect()
 }
 
@@ -66,12 +52,9 @@ fn no_live_port(topology: &Topology<'_>) -> Vec<Finding> {
     if serving().any(Nic::is_live) {
         return Vec::new();
     }
-    let error = || Finding::error(Code::NoLivePort, "no port for GPU traffic is active");
+    let error = || Code::NoLivePort.error("no port for GPU traffic is active");
     // A pod may have only a virtual function.
-    let has_all = topology
-        .nics
-        .iter()
-        .all(|nic| nic.rdma.has_device_node != Some(false));
+    let has_all = !topology.nics.iter().any(Nic::lacks_node);
     let is_covered_by_parent = |nic: &Nic<'_>| nic.parent.is_some() && has_all;
     let down = serving()
         .filter(|nic| nic.rdma.is_down && nic.is_accessible())
@@ -89,15 +72,11 @@ fn no_live_port(topology: &Topology<'_>) -> Vec<Finding> {
         findings.push(error().step(advice::repair(facts, by_hand)));
     }
     if let Some(first) = findings.first_mut() {
-        let others = topology
-            .cards
-            .iter()
-            .filter(|card| card.management.is_some() && card.is_live());
-        first.evidence.extend(others.filter_map(|card| {
+        let live = topology.cards.iter().filter(|card| card.is_live());
+        first.evidence.extend(live.filter_map(|card| {
+            let (name, reason) = (&card.rdma.first()?.name, card.management?.reason());
             Some(format!(
-                "{} is active, and is taken for a management NIC: {}",
-                card.rdma.first()?.name,
-                card.management?.reason()
+                "{name} is active, and is taken for a management NIC: {reason}"
             ))
         }));
     }
@@ -111,27 +90,22 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let is_dead = |card: &Card<'_>| !card.is_live() && !card.is_set_aside();
     let dead = failed.iter().filter(|(card, _)| is_dead(card)).count();
     let is_mostly_dead = 2 * dead > topology.cards_in_use().count();
-    let cut_off: Vec<&PciDevice> = topology
-        .usable_gpus()
-        .filter(|gpu| {
-            topology.best(gpu).is_empty()
-                && topology
-                    .own_card(gpu)
-                    .is_some_and(|card| topology.bus.path(gpu, card.device).obstacle.is_none())
-        })
-        .collect();
+    let is_cut_off = |gpu: &&PciDevice| {
+        let is_clear = |card: &Card<'_>| topology.bus.path(gpu, card.device).obstacle.is_none();
+        topology.best(gpu).is_empty() && topology.own_card(gpu).is_some_and(is_clear)
+    };
+    let cut_off = topology.usable_gpus().filter(is_cut_off);
+    let cut_off = cut_off.map(|gpu| &gpu.address).collect_vec();
 
     let mut findings = Vec::new();
     for (card, gpus) in failed {
-        let stranded = gpus
-            .iter()
-            .filter(|gpu| cut_off.iter().any(|other| other.address == gpu.address));
+        let stranded = gpus.iter().filter(|gpu| cut_off.contains(&&gpu.address));
         let mut why: Vec<String> = stranded
             .map(|gpu| format!("no other NIC can reach GPU {}", gpu.address))
             .collect();
-        why.extend(
-            (is_mostly_dead && is_dead(card)).then(|| "most of the GPUs' NICs are down".into()),
-        );
+        if is_mostly_dead && is_dead(card) {
+            why.push("most of the GPUs' NICs are down".into());
+        }
         for mut finding in failed_card(facts, card, &gpus) {
             if !why.is_empty() {
                 finding.severity = Severity::Error;
@@ -139,36 +113,29 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
             findings.push(finding.because_all(why.clone()));
         }
     }
-    let mut kinds: BTreeMap<Key, Vec<&Card<'_>>> = BTreeMap::new();
-    for card in topology.data_cards() {
-        findings.extend(card.rdma.iter().filter_map(|nic| port_errors(facts, nic)));
-        kinds.entry(card.key).or_default().push(card);
+    let nics = topology.data_cards().flat_map(|card| &card.rdma);
+    findings.extend(nics.filter_map(|nic| port_errors(facts, nic)));
+    for cards in group(topology.data_cards().map(|card| (card.key, card))).values() {
+        findings.extend(firmware_differs(facts, cards));
     }
-    findings.extend(
-        kinds
-            .values()
-            .flat_map(|cards| firmware_differs(facts, cards)),
-    );
-    kinds.clear();
-    for card in topology.cards_in_use().filter(|card| card.is_live()) {
-        kinds.entry(card.key).or_default().push(card);
+    let live = topology.cards_in_use().filter(|card| card.is_live());
+    for cards in group(live.map(|card| (card.key, card))).values() {
+        findings.extend(half_down(facts, cards));
     }
-    findings.extend(kinds.values().flat_map(|cards| half_down(facts, cards)));
     findings
 }
 
 /// The dead ports of live cards, where at least half of the like `cards` use more ports.
 fn half_down(facts: &Facts, cards: &[&Card<'_>]) -> Vec<Finding> {
     let live_ports = |card: &Card<'_>| card.rdma.iter().flat_map(|nic| nic.live_ports()).count();
-    let mut counts: Vec<usize> = cards.iter().map(|card| live_ports(card)).collect();
-    counts.sort_unstable();
-    let usual = counts[counts.len() / 2];
+    let counts = cards.iter().map(|card| live_ports(card)).sorted();
+    let usual = counts.as_slice()[cards.len() / 2];
     let lacking = cards
         .iter()
         .filter(|card| live_ports(card) < usual)
         .flat_map(|card| &card.rdma);
     let describe = |nic: &&RdmaDevice| {
-        let finding = Finding::warning(Code::NicHalfDown, "one port of a GPU's own NIC is down");
+        let finding = Code::NicHalfDown.warning("one port of a GPU's own NIC is down");
         describe_down(facts, nic, finding).because(format!("like cards have {usual} active ports"))
     };
     lacking
@@ -178,15 +145,10 @@ fn half_down(facts: &Facts, cards: &[&Card<'_>]) -> Vec<Finding> {
 }
 
 fn failed_card(facts: &Facts, card: &Card<'_>, gpus: &[&PciDevice]) -> Vec<Finding> {
-    let addresses: Vec<&str> = gpus.iter().map(|gpu| &*gpu.address).collect();
-    let serves = |name: &str| {
-        format!(
-            "{name} is among the nearest NICs of GPU {}",
-            addresses.join(", ")
-        )
-    };
+    let addresses = gpus.iter().map(|gpu| &gpu.address).join(", ");
+    let serves = |name: &str| format!("{name} is among the nearest NICs of GPU {addresses}");
     if card.rdma.is_empty() {
-        let finding = Finding::warning(Code::NicUnbound, "a GPU's own NIC has no RDMA device");
+        let finding = Code::NicUnbound.warning("a GPU's own NIC has no RDMA device");
         return vec![
             describe_unbound(facts, card.device, finding).because(serves(&card.device.address))
         ];
@@ -194,32 +156,18 @@ fn failed_card(facts: &Facts, card: &Card<'_>, gpus: &[&PciDevice]) -> Vec<Findi
     let check = |nic: &&RdmaDevice| {
         let finding = match card.expected_rate {
             _ if card.lacks_gid() && nic.is_down => return None,
-            _ if card.lacks_gid() => roce::describe_no_gid(
-                facts,
-                nic,
-                Finding::warning(Code::NoGid, roce::OWN_NIC_LACKS_GID),
-            ),
-            None => describe_down(
-                facts,
-                nic,
-                Finding::warning(Code::NicDown, "a GPU's own NIC is down"),
-            ),
-            Some(usual) => Finding::warning(
-                Code::NicSlow,
-                "a GPU's own NIC is slower than the others of its kind",
-            )
-            .about(&nic.name)
-            .because(format!(
-                "{} runs at {}, and the others at {}",
-                nic.name,
-                gigabits(nic.rate()?),
-                gigabits(usual)
-            ))
-            .step(advice::repair(
-                facts,
-                "Check the cable, the transceivers, and the speed that the switch's port is set \
-                 to.",
-            )),
+            _ if card.lacks_gid() => roce::own_nic_lacks_gid(facts, nic),
+            None => describe_down(facts, nic, Code::NicDown.warning("a GPU's own NIC is down")),
+            Some(usual) => {
+                let (name, [rate, usual]) = (&nic.name, [nic.rate()?, usual].map(gigabits));
+                let by_hand = "Check the cable, the transceivers, and the speed that the switch's \
+                               port is set to.";
+                Code::NicSlow
+                    .warning("a GPU's own NIC is slower than the others of its kind")
+                    .about(name)
+                    .because(format!("{name} runs at {rate}, and the others at {usual}"))
+                    .step(advice::repair(facts, by_hand))
+            }
         };
         Some(finding.because(serves(&nic.name)))
     };
@@ -228,23 +176,16 @@ fn failed_card(facts: &Facts, card: &Card<'_>, gpus: &[&PciDevice]) -> Vec<Findi
 
 fn describe_down(facts: &Facts, nic: &RdmaDevice, finding: Finding) -> Finding {
     let states = nic.ports.iter().filter(|port| port.is_down()).map(|port| {
-        let physical = port
-            .physical_state
-            .as_ref()
-            .map(|state| format!(" ({state})"));
+        let name = format!("{}:{}", nic.name, port.number);
         let state = port.state.as_deref().unwrap_or_default();
-        format!(
-            "{}:{} is {state}{}",
-            nic.name,
-            port.number,
-            physical.unwrap_or_default()
-        )
+        match &port.physical_state {
+            Some(physical) => format!("{name} is {state} ({physical})"),
+            None => format!("{name} is {state}"),
+        }
     });
 
-    let has_link = nic
-        .ports
-        .iter()
-        .any(|port| matches!(port.state.as_deref(), Some("INIT" | "ARMED")));
+    let is_unconfigured = |port: &Port| matches!(port.state.as_deref(), Some("INIT" | "ARMED"));
+    let has_link = nic.ports.iter().any(is_unconfigured);
     let is_ethernet = nic.ports.iter().any(Port::is_ethernet);
     let by_hand = match (has_link, is_ethernet) {
         (true, _) => {
@@ -263,35 +204,29 @@ fn describe_down(facts: &Facts, nic: &RdmaDevice, finding: Finding) -> Finding {
 }
 
 fn describe_unbound(facts: &Facts, card: &PciDevice, finding: Finding) -> Finding {
-    let holder = card.driver.as_deref().unwrap_or("no driver");
+    let (address, holder) = (&card.address, card.driver.as_deref().unwrap_or("no driver"));
+    let evidence = format!("{address} is held by {holder}, and has no RDMA device");
     finding
-        .about(&card.address)
-        .because(format!(
-            "{} is held by {holder}, and has no RDMA device",
-            card.address
-        ))
+        .about(address)
+        .because(evidence)
         .steps(devices::load_rdma_driver(facts, card))
 }
 
 fn port_errors(facts: &Facts, nic: &RdmaDevice) -> Option<Finding> {
     let counts = nic.live_ports().flat_map(|port| {
-        port.error_counts().filter_map(move |(counter, count)| {
-            Some(format!(
-                "{}:{} has {counter} {}",
-                nic.name, port.number, count?
-            ))
-        })
+        let name = format!("{}:{}", nic.name, port.number);
+        port.error_counts()
+            .filter_map(move |(counter, count)| Some(format!("{name} has {counter} {}", count?)))
     });
+    let by_hand = "Clean or replace the cable and its transceivers.";
     let mut counts = counts.peekable();
     counts.peek()?;
-    let finding = Finding::warning(Code::PortErrors, "a port has counted many link errors")
+    let finding = Code::PortErrors
+        .warning("a port has counted many link errors")
         .about(&nic.name)
         .because_all(counts)
         .note("The counts run from the driver's load, and so may be old. If they still rise:")
-        .step(advice::repair(
-            facts,
-            "Clean or replace the cable and its transceivers.",
-        ));
+        .step(advice::repair(facts, by_hand));
     Some(finding)
 }
 
@@ -300,24 +235,16 @@ fn firmware_differs(facts: &Facts, cards: &[&Card<'_>]) -> Vec<Finding> {
     let nics = cards.iter().filter_map(|card| card.rdma.first());
     let usual = most_common(nics.clone().filter_map(|nic| nic.firmware.as_ref()));
     let check = |nic: &&RdmaDevice| {
-        let (own, usual) = nic
-            .firmware
-            .as_ref()
-            .zip(usual)
-            .filter(|(own, usual)| own != usual)?;
-        Some(
-            Finding::info(
-                Code::FirmwareDiffers,
-                "NICs of one kind have different firmware",
-            )
-            .about(&nic.name)
-            .because(format!("{} has {own}, and others have {usual}", nic.name))
-            .step(advice::repair(
-                facts,
-                "Bring them to one version with the vendor's tool, unless the difference is \
-                 intended.",
-            )),
-        )
+        let (own, usual) = nic.firmware.as_ref().zip(usual)?;
+        let by_hand =
+            "Bring them to one version with the vendor's tool, unless the difference is intended.";
+        (own != usual).then(|| {
+            Code::FirmwareDiffers
+                .info("NICs of one kind have different firmware")
+                .about(&nic.name)
+                .because(format!("{} has {own}, and others have {usual}", nic.name))
+                .step(advice::repair(facts, by_hand))
+        })
     };
     nics.filter_map(check).collect()
 }

@@ -5,6 +5,7 @@
 use super::{advice, client, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::topology::Topology;
+use itertools::Itertools;
 use rs_peermem_host::clients::{NVIDIAS, OURS};
 use rs_peermem_host::distro::RustTool;
 use rs_peermem_host::facts::{Client, Facts};
@@ -56,15 +57,13 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
 fn two_clients(facts: &Facts) -> Option<Finding> {
     let clients = facts.running.clients();
     let others = clients.get(1..).filter(|others| !others.is_empty())?;
-    Some(
-        Finding::warning(
-            Code::TwoClients,
+    let finding = Code::TwoClients
+        .warning(
             "more than one peer-memory client is loaded, and the first to load takes every region",
         )
         .because(format!("they are {}", clients.join(" and ")))
-        .run(format!("sudo rmmod {}", others.join(" ")))
-        .note("Then take that out of /etc/modules-load.d, or remove its package."),
-    )
+        .run(format!("sudo rmmod {}", others.join(" ")));
+    Some(finding.note("Then take that out of /etc/modules-load.d, or remove its package."))
 }
 
 fn blocks_operator(facts: &Facts) -> Option<Finding> {
@@ -77,21 +76,15 @@ fn blocks_operator(facts: &Facts) -> Option<Finding> {
     let (operator, _) = operators.into_iter().find(|(operator, is_present)| {
         *is_present && operator.is_blocked_by(&module.name, uses_peer_core)
     })?;
-    Some(
-        Finding::warning(
-            Code::BlocksOperator,
-            format!(
-                "rs_peermem will stop {} from restarting or upgrading its driver",
-                operator.name()
-            ),
-        )
-        .because("the Operator unloads only the names that it knows, such as nvidia_peermem")
-        .run("sudo rmmod rs_peermem")
-        .note(
-            "For peer memory, use the Helm chart. For dma-buf, the preload library needs no \
-             module.",
-        ),
-    )
+    let operator = operator.name();
+    let summary =
+        format!("rs_peermem will stop {operator} from restarting or upgrading its driver");
+    let fix =
+        "For peer memory, use the Helm chart. For dma-buf, the preload library needs no module.";
+    let finding = Code::BlocksOperator
+        .warning(summary)
+        .because("the Operator unloads only the names that it knows, such as nvidia_peermem");
+    Some(finding.run("sudo rmmod rs_peermem").note(fix))
 }
 
 /// NVIDIA's client is loaded, where rs_peermem is installed to take its place.
@@ -107,10 +100,8 @@ fn fallback_client(facts: &Facts) -> Option<Finding> {
     {
         return None;
     }
-    let finding = Finding::warning(
-        Code::FallbackClient,
-        "NVIDIA's nvidia-peermem is loaded in place of rs_peermem",
-    );
+    let finding =
+        Code::FallbackClient.warning("NVIDIA's nvidia-peermem is loaded in place of rs_peermem");
     let fault = ours.and_then(|ours| client::faults(facts, ours).into_iter().next());
     let finding = match (ours, fault) {
         (None, _) => finding
@@ -124,69 +115,53 @@ fn fallback_client(facts: &Facts) -> Option<Finding> {
             .because("rs_peermem did not load, or was installed later")
             .run("journalctl --boot --unit=rs-peermem"),
     };
-    Some(
-        finding
-            .note("When no job runs, change over:")
-            .run("sudo rmmod nvidia_peermem && sudo systemctl restart rs-peermem")
-            .note(format!(
-                "Or, to keep NVIDIA's, set CLIENT=nvidia-peermem in {SETTINGS_FILE}."
-            )),
-    )
+    let finding = finding
+        .note("When no job runs, change over:")
+        .run("sudo rmmod nvidia_peermem && sudo systemctl restart rs-peermem");
+    Some(finding.note(format!(
+        "Or, to keep NVIDIA's, set CLIENT=nvidia-peermem in {SETTINGS_FILE}."
+    )))
 }
 
 fn not_loaded_at_boot(facts: &Facts) -> Option<Finding> {
-    let client = *facts
-        .running
-        .clients()
-        .first()
-        .filter(|_| facts.installed.loads_at_boot == Some(false))?;
-    Some(
-        Finding::warning(
-            Code::NotLoadedAtBoot,
-            format!("{client} will be gone after a reboot"),
-        )
-        .because("no enabled unit loads it, and no file in modules-load.d names it")
-        .run(format!(
-            "echo {client} | sudo tee /etc/modules-load.d/{client}.conf"
-        )),
-    )
+    let client = *facts.running.clients().first()?;
+    let fix = format!("echo {client} | sudo tee /etc/modules-load.d/{client}.conf");
+    (facts.installed.loads_at_boot == Some(false)).then(|| {
+        Code::NotLoadedAtBoot
+            .warning(format!("{client} will be gone after a reboot"))
+            .because("no enabled unit loads it, and no file in modules-load.d names it")
+            .run(fix)
+    })
 }
 
 /// The running kernel has a client loaded, and none on the disk that it could load again.
 fn next_boot_unready(facts: &Facts) -> Option<Finding> {
     let (installed, running) = (&facts.installed, &facts.running);
-    let kernel = installed
-        .kernel(facts.system.kernel.as_ref())
-        .filter(|_| !installed.has_gpu_operator && !installed.has_network_operator)?;
+    let kernel = facts.kernel().filter(|_| !installed.has_operator())?;
     let loaded = match running.rs_peermem_backend {
         Some(_) if !installed.selects_nvidias => OURS,
         Some(_) => NVIDIAS,
         None => *running.clients().first()?,
     };
-    let would_load = |client: &&Client| {
+    let would_load = |client: &Client| {
         !client.is_stub && client.changed.is_empty() && client.gpl_only.is_empty()
     };
     // The boot unit loads rs_peermem, whichever client is loaded now.
-    let mut candidates = facts
-        .clients
-        .iter()
-        .filter(|client| client.name == OURS || loaded != OURS)
-        .peekable();
-    let first = candidates.peek().copied();
-    if candidates.any(|client| would_load(&client)) {
+    let candidates = facts.clients.iter();
+    let mut candidates = candidates.filter(|client| client.name == OURS || loaded != OURS);
+    let first = candidates.clone().next();
+    if candidates.any(would_load) {
         return None;
     }
 
     let evidence = match first {
         Some(client) if client.is_stub => format!("{} is a stub", client.file),
-        Some(client) => match client.changed.first() {
-            Some((symbol, file)) => format!(
-                "{file} has another version of {symbol} than {} was built for",
-                client.file
-            ),
+        Some(Client { file, changed, .. }) => match changed.first() {
+            Some((symbol, provider)) => {
+                format!("{provider} has another version of {symbol} than {file} was built for")
+            }
             None => format!(
-                "{} was built for the open GPU driver, and the proprietary one is installed",
-                client.file
+                "{file} was built for the open GPU driver, and the proprietary one is installed"
             ),
         },
         None if loaded == OURS && kernel.has_rs_peermem => return None,
@@ -196,11 +171,11 @@ fn next_boot_unready(facts: &Facts) -> Option<Finding> {
         ),
         None => return None,
     };
-    let finding = Finding::warning(
-        Code::NextBootUnready,
-        format!("{loaded} will not load at the next boot of this kernel"),
-    )
-    .because(evidence);
+    let finding = Code::NextBootUnready
+        .warning(format!(
+            "{loaded} will not load at the next boot of this kernel"
+        ))
+        .because(evidence);
     Some(match first.map_or(loaded, |client| &client.name) {
         OURS => finding
             .note(
@@ -213,31 +188,21 @@ fn next_boot_unready(facts: &Facts) -> Option<Finding> {
 }
 
 fn next_kernel_unready(facts: &Facts) -> Option<Finding> {
-    let now = facts.installed.kernel(facts.system.kernel.as_ref())?;
-    let next = facts
-        .installed
-        .kernels
-        .last()
-        .filter(|it| version_numbers(&it.release) > version_numbers(&now.release))?;
+    let (now, next) = (facts.kernel()?, facts.installed.kernels.last()?);
     let parts = [
         ("the GPU driver", now.has_gpu_driver && !next.has_gpu_driver),
         ("OFED", now.has_ofed && !next.has_ofed),
         ("rs_peermem", now.has_rs_peermem && !next.has_rs_peermem),
     ];
-    let lacking: Vec<&str> = parts
-        .iter()
-        .filter(|(_, lacks)| *lacks)
-        .map(|(part, _)| *part)
-        .collect();
-    let release = &next.release;
-    let mut finding = Finding::warning(
-        Code::NextKernelUnready,
-        format!("the next reboot may start kernel {release}, which is not ready"),
-    )
-    .because(format!(
-        "it lacks {}, which the running kernel has",
-        lacking.join(" and ")
-    ));
+    let lacking = parts.iter().filter(|(_, lacks)| *lacks);
+    let (lacking, release) = (lacking.map(|(part, _)| part).join(" and "), &next.release);
+    if lacking.is_empty() || version_numbers(release) <= version_numbers(&now.release) {
+        return None;
+    }
+    let summary = format!("the next reboot may start kernel {release}, which is not ready");
+    let mut finding = Code::NextKernelUnready
+        .warning(summary)
+        .because(format!("it lacks {lacking}, which the running kernel has"));
     if !next.has_headers {
         finding = finding.step(facts.distro().install_headers(release));
     }
@@ -249,20 +214,15 @@ fn next_kernel_unready(facts: &Facts) -> Option<Finding> {
     if now.has_rs_peermem {
         finding = finding.run(advice::sync(facts, Some(release)));
     }
-    (!lacking.is_empty()).then_some(finding)
+    Some(finding)
 }
 
 fn toolchain_missing(facts: &Facts) -> Option<Finding> {
-    let missing = facts
-        .installed
-        .missing_tools
-        .as_ref()
-        .filter(|tools| !tools.is_empty())?;
+    let missing = facts.installed.missing_tools.as_ref();
+    let missing = missing.filter(|tools| !tools.is_empty())?;
     let (distro, release) = (facts.distro(), &facts.installed.kernels.last()?.release);
-    let finding = Finding::warning(
-        Code::ToolchainMissing,
-        "the next DKMS build of rs_peermem would be skipped",
-    );
+    let finding =
+        Code::ToolchainMissing.warning("the next DKMS build of rs_peermem would be skipped");
     let lacks_rust = |finding: Finding, name, tool| {
         finding
             .because(format!("there is no {name}"))
@@ -299,9 +259,7 @@ fn toolchain_missing(facts: &Facts) -> Option<Finding> {
 fn memory_peers_absent(facts: &Facts) -> Option<Finding> {
     let running = &facts.running;
     (running.has_memory_peers == Some(false) && !running.clients().is_empty()).then(|| {
-        Finding::warning(
-            Code::MemoryPeersAbsent,
-            "NCCL up to 2.22.3, and older UCX and NVSHMEM, will miss the client and silently go \
+        Code::MemoryPeersAbsent.warning("NCCL up to 2.22.3, and older UCX and NVSHMEM, will miss the client and silently go \
              slow",
         )
         .because("they look for /sys/kernel/mm/memory_peers, which OFED cannot make on this kernel")

@@ -6,8 +6,8 @@ use super::{Condition, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::routes::Route;
 use crate::topology::{Card, Key, Nic, Topology};
-use rs_peermem_host::facts::{Container, Facts, GidKind, RdmaDevice, Roce};
-use rs_peermem_host::Step;
+use rs_peermem_host::facts::{Container, Facts, GidKind, Port, RdmaDevice, Roce};
+
 use std::collections::BTreeMap;
 
 pub fn has_gid(topology: &Topology<'_>, route: Route) -> Vec<Condition> {
@@ -22,42 +22,37 @@ pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
         .flat_map(|nic| nic.usable_ports())
         .filter(|port| port.is_ethernet())
         .collect();
-    let lacks_mtu = ports
-        .iter()
-        .any(|port| port.roce.as_ref().is_none_or(|roce| roce.mtu.is_none()));
+    let lacks_gid = ports.iter().any(|port| port.roce.is_none());
+    let lacks_mtu = |port: &&Port| port.roce.as_ref().is_none_or(|roce| roce.mtu.is_none());
     vec![
-        (
-            ports.iter().any(|port| port.roce.is_none()),
-            "the RoCE ports' GIDs",
-        ),
-        (lacks_mtu, "the RoCE ports' MTU"),
+        (lacks_gid, "the RoCE ports' GIDs"),
+        (ports.iter().any(lacks_mtu), "the RoCE ports' MTU"),
     ]
 }
 
 /// Empty if some port for GPU traffic has one.
 pub fn no_gid(context: &Context<'_>) -> Vec<Finding> {
     let topology = context.topology;
-    let live = || {
-        topology
-            .nics
-            .iter()
-            .filter(|nic| nic.is_live() && topology.could_serve(nic))
-    };
+    let serving = || topology.nics.iter().filter(|nic| topology.could_serve(nic));
+    let live = || serving().filter(|nic| nic.is_live());
     if live().any(Nic::is_ready) {
         return Vec::new();
     }
-    let error = || {
-        Finding::error(
-            Code::NoGid,
-            "no RoCE port has a GID, so no connection can be made",
-        )
-    };
+    let error = || Code::NoGid.error("no RoCE port has a GID, so no connection can be made");
     live()
         .map(|nic| describe_no_gid(topology.facts, nic.rdma, error()))
         .collect()
 }
 
-pub fn describe_no_gid(facts: &Facts, nic: &RdmaDevice, finding: Finding) -> Finding {
+pub fn own_nic_lacks_gid(facts: &Facts, nic: &RdmaDevice) -> Finding {
+    describe_no_gid(
+        facts,
+        nic,
+        Code::NoGid.warning("a GPU's own NIC has no GID"),
+    )
+}
+
+fn describe_no_gid(facts: &Facts, nic: &RdmaDevice, finding: Finding) -> Finding {
     let fix = match facts.system.container {
         Some(Container::Docker) => {
             "Start the container with `--network host`, or on a macvlan network of the NIC's \
@@ -75,13 +70,10 @@ pub fn describe_no_gid(facts: &Facts, nic: &RdmaDevice, finding: Finding) -> Fin
              --for-node."
         }
     };
-    finding
-        .about(&nic.name)
-        .because(format!(
-            "{} is active, and has no GID of an interface in this network namespace",
-            nic.name
-        ))
-        .note(fix)
+    let name = &nic.name;
+    let evidence =
+        format!("{name} is active, and has no GID of an interface in this network namespace");
+    finding.about(name).because(evidence).note(fix)
 }
 
 /// The card's usable RoCE ports, each with its NIC and its number.
@@ -112,83 +104,50 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
                 mtu_differs(&port, roce, largest[&card.key]),
                 bond_degraded(&port, roce),
             ];
-            findings.extend(
-                found
-                    .into_iter()
-                    .flatten()
-                    .map(|finding| finding.about(&nic.name)),
-            );
+            findings.extend(found.into_iter().flatten().map(|it| it.about(&nic.name)));
         }
         // If the whole card has none, the check of the cards says so.
-        let without = card
-            .rdma
-            .iter()
-            .filter(|nic| nic.lacks_gid() && !card.lacks_gid());
-        findings.extend(without.map(|nic| {
-            describe_no_gid(
-                topology.facts,
-                nic,
-                Finding::warning(Code::NoGid, OWN_NIC_LACKS_GID),
-            )
-        }));
+        if !card.lacks_gid() {
+            let without = card.rdma.iter().filter(|nic| nic.lacks_gid());
+            findings.extend(without.map(|nic| own_nic_lacks_gid(topology.facts, nic)));
+        }
     }
     findings
 }
 
-pub const OWN_NIC_LACKS_GID: &str = "a GPU's own NIC has no GID";
-
 fn no_address(port: &str, roce: &Roce) -> Option<Finding> {
-    roce.gid.filter(|gid| gid.kind == GidKind::LinkLocal)?;
-    let finding = Finding::warning(
-        Code::NoAddress,
-        "a RoCE port has only a link-local GID, which crosses no router",
-    );
-    Some(
-        finding
+    (roce.gid?.kind == GidKind::LinkLocal).then(|| {
+        Code::NoAddress
+            .warning("a RoCE port has only a link-local GID, which crosses no router")
             .because(format!(
                 "the interface of {port} has no IPv4 address, and no global IPv6 one"
             ))
             .note("Give the interface an address. This names it:")
-            .run("rdma link"),
-    )
+            .run("rdma link")
+    })
 }
 
-fn mtu_differs(port: &str, own: &Roce, largest: &Roce) -> Option<Finding> {
-    let describe = |roce: &Roce| Some(format!("{} ({} for RDMA)", roce.mtu?, roce.rdma_mtu()?));
-    (own.rdma_mtu()? < largest.rdma_mtu()?).then_some(())?;
-    let finding = Finding::warning(
-        Code::MtuDiffers,
-        "a RoCE port has a smaller MTU than others of its kind",
-    );
-    Some(
-        finding
-            .because(format!(
-                "{port} has an MTU of {}, and others {}",
-                describe(own)?,
-                describe(largest)?
-            ))
-            .steps([
-                Step::note(
-                    "Set one MTU on every rail, and on the switches' ports. This names the \
-                     interfaces:",
-                ),
-                Step::run("rdma link"),
-            ]),
-    )
+fn mtu_differs(port: &str, roce: &Roce, largest: &Roce) -> Option<Finding> {
+    let (own, others) = (roce.describe_mtu()?, largest.describe_mtu()?);
+    let fix = "Set one MTU on every rail, and on the switches' ports. This names the interfaces:";
+    (roce.rdma_mtu() < largest.rdma_mtu()).then(|| {
+        Code::MtuDiffers
+            .warning("a RoCE port has a smaller MTU than others of its kind")
+            .because(format!("{port} has an MTU of {own}, and others {others}"))
+            .note(fix)
+            .run("rdma link")
+    })
 }
 
 fn bond_degraded(port: &str, roce: &Roce) -> Option<Finding> {
-    let bond = roce
-        .bond
-        .filter(|bond| bond.active_members < bond.members)?;
-    let finding = Finding::warning(Code::NicHalfDown, "a member of a NIC's bond is down");
-    Some(
-        finding
+    let (active, all) = (roce.bond?.active_members, roce.bond?.members);
+    (active < all).then(|| {
+        Code::NicHalfDown
+            .warning("a member of a NIC's bond is down")
             .because(format!(
-                "the bond of {port} has {} of {} members active",
-                bond.active_members, bond.members
+                "the bond of {port} has {active} of {all} members active"
             ))
             .note("Check the cable and the switch's port of the member that this shows:")
-            .run("cat /proc/net/bonding/*"),
-    )
+            .run("cat /proc/net/bonding/*")
+    })
 }

@@ -6,6 +6,7 @@ use super::{advice, client, drivers, ofed, Condition, Context, Unread};
 use crate::code::{Code, Finding};
 use crate::routes::{Route, RouteStatus, Routes, State};
 use crate::topology::Topology;
+use itertools::chain;
 use rs_peermem_host::facts::{Client, Facts, PciDevice};
 use rs_peermem_host::{Severity, Step};
 
@@ -81,13 +82,11 @@ pub fn how_it_works(topology: &Topology<'_>, route: Route) -> String {
 
 /// Whether some NIC's driver takes a GPU pointer with no peer-memory core.
 fn pins_by_itself(topology: &Topology<'_>) -> Option<bool> {
-    let is_answer = |answer: &Option<bool>| {
-        topology.any_data_nic(|nic| topology.facts.pins_by_itself(nic.rdma) == *answer)
-            == Some(true)
-    };
-    [Some(true), None]
-        .into_iter()
-        .find(is_answer)
+    let has =
+        |answer| topology.any_data_nic(|nic| topology.facts.pins_by_itself(nic.rdma) == answer);
+    let mut answers = [Some(true), None].into_iter();
+    answers
+        .find(|answer| has(*answer) == Some(true))
         .unwrap_or(Some(false))
 }
 
@@ -116,10 +115,7 @@ pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
             "the RDMA core's abilities (/proc/kallsyms)",
         ),
         (
-            facts
-                .installed
-                .kernel(facts.system.kernel.as_ref())
-                .is_none(),
+            facts.kernel().is_none(),
             "the running kernel's installed modules (/lib/modules)",
         ),
         (
@@ -142,7 +138,8 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let (topology, facts) = (context.topology, context.topology.facts);
     let mut findings = Vec::from_iter(ofed::check(facts));
     let no_uverbs = || {
-        Finding::error(Code::NoRoute, "no program can open an RDMA device")
+        Code::NoRoute
+            .error("no program can open an RDMA device")
             .because("ib_uverbs is not loaded")
             .run("sudo modprobe ib_uverbs")
     };
@@ -213,12 +210,9 @@ fn peer_memory(context: &Context<'_>) -> Vec<Finding> {
         .map_or_else(Vec::new, |client| client::faults(facts, client));
     let stub = client.filter(|client| client.is_stub && facts.running.clients().is_empty());
     let is_asked = topology.any_data_nic(|nic| facts.asks_peer_core(nic.rdma)) != Some(false);
-    match (
-        facts
-            .has_peer_core()
-            .map(|has| has && is_asked && facts.running.driver_has_nv_p2p != Some(false)),
-        routes.dma_buf.software,
-    ) {
+    let can_use_core = is_asked && facts.running.driver_has_nv_p2p != Some(false);
+    let has_core = facts.has_peer_core().map(|has| has && can_use_core);
+    match (has_core, routes.dma_buf.software) {
         (None, _) => Vec::new(),
         (Some(true), _) if !faults.is_empty() => faults,
         (Some(true), dma_buf) => {
@@ -232,9 +226,8 @@ fn peer_memory(context: &Context<'_>) -> Vec<Finding> {
                 false => Severity::Error,
             };
             let is_absent = facts.running.modules.is_some() && facts.running.clients().is_empty();
-            stub.into_iter()
-                .chain(is_absent.then(|| client::not_loaded(facts, severity, client)))
-                .collect()
+            let absent = is_absent.then(|| client::not_loaded(facts, severity, client));
+            chain(stub, absent).collect()
         }
         (Some(false), State::Works) => {
             let stub = stub.map(|stub| {
@@ -242,17 +235,11 @@ fn peer_memory(context: &Context<'_>) -> Vec<Finding> {
                     .note("No build of it can work without a peer-memory core. Do not load it.")
             });
             let required = is_required.then(|| unavailable(topology, &routes.peer_memory));
-            required
-                .into_iter()
-                .chain(faults)
-                .chain([dma_buf_only(topology)])
-                .chain(stub)
-                .collect()
+            chain!(required, faults, [dma_buf_only(topology)], stub).collect()
         }
-        (Some(false), State::Unavailable) => [no_route(topology, routes, stub)]
-            .into_iter()
-            .chain(faults)
-            .collect(),
+        (Some(false), State::Unavailable) => {
+            chain([no_route(topology, routes, stub)], faults).collect()
+        }
         (Some(false), State::Unknown) => faults,
     }
 }
@@ -263,12 +250,9 @@ fn unavailable(topology: &Topology<'_>, status: &RouteStatus) -> Finding {
         Route::PeerMemory => advice::peer_memory(topology),
         _ => open_dma_buf(topology),
     };
-    let summary = format!(
-        "{} is required, and {}",
-        status.route.title(),
-        status.reason
-    );
-    Finding::error(Code::RouteUnavailable, summary)
+    let (title, reason) = (status.route.title(), &status.reason);
+    Code::RouteUnavailable
+        .error(format!("{title} is required, and {reason}"))
         .because("--require names this route")
         .steps(fix)
 }
@@ -306,7 +290,8 @@ fn dma_buf_only(topology: &Topology<'_>) -> Finding {
         }
         _ => "the RDMA stack has no peer-memory core, and the GPU driver is the open one",
     };
-    Finding::warning(Code::DmaBufOnly, summary)
+    Code::DmaBufOnly
+        .warning(summary)
         .because(evidence)
         .note(
             "NCCL, UCX and NVSHMEM use dma-buf by themselves. libfabric may still register by \
@@ -323,7 +308,8 @@ fn no_route(topology: &Topology<'_>, routes: &Routes, stub: Option<&Client>) -> 
         .filter(|status| status.state != State::Works)
         .map(|status| format!("{}: {}", status.route.title(), status.reason));
     let stub = stub.map(|stub| format!("{} is a stub, as it was built with no core", stub.file));
-    Finding::error(Code::NoRoute, "neither route to GPU memory is available")
+    Code::NoRoute
+        .error("neither route to GPU memory is available")
         .because_all(reasons.chain(stub))
         .steps(open_dma_buf(topology))
         .steps(advice::peer_memory(topology))

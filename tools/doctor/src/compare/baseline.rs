@@ -18,9 +18,7 @@ pub fn deviations(facts: &Facts, baseline: &Facts, ignore: &Ignore) -> Result<Ve
     let standard = Profile::of(baseline, None, ignore).as_standard();
     let differences = Profile::of(facts, Some(baseline), ignore).differences(&standard, ignore);
     let finding = |Difference { fact, value, usual }| {
-        let mut finding = Finding::error(
-            Code::DiffersFromBaseline,
-            "this host is not like its baseline",
+        let mut finding = Code::DiffersFromBaseline.error("this host is not like its baseline",
         )
         .because(format!("{fact}: {value}, and in the baseline {usual}"))
         .note(

@@ -5,9 +5,10 @@
 use super::profile::Profile;
 use crate::root;
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use rs_peermem_host::facts::Facts;
 use rs_peermem_host::file_name;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
@@ -27,10 +28,7 @@ pub fn nodes(paths: &[PathBuf], profile: &(dyn Fn(&Facts) -> Profile + Sync)) ->
             .with_context(|| format!("cannot read {}", path.display()))?;
         find(path, MAX_DEPTH, &mut seen, &mut files);
     }
-    let mut uses: BTreeMap<String, usize> = BTreeMap::new();
-    files
-        .iter()
-        .for_each(|file| *uses.entry(node_name(file)).or_default() += 1);
+    let uses = files.iter().counts_by(|file| node_name(file));
 
     let read = |path: &PathBuf| Node {
         name: Some(node_name(path))
@@ -57,16 +55,13 @@ fn find(path: &Path, depth: usize, seen: &mut BTreeSet<PathBuf>, files: &mut Vec
         return;
     }
     let is_one_node = path.join("facts.json").exists() || path.join("proc").exists();
-    let entries = fs::read_dir(path)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .take_while(|_| !is_one_node && depth > 0);
-    let mut entries: Vec<PathBuf> = entries
+    let entries = fs::read_dir(path).into_iter().flatten().flatten();
+    let entries: Vec<PathBuf> = entries
+        .take_while(|_| !is_one_node && depth > 0)
         .map(|entry| entry.path())
         .filter(|entry| !file_name(entry).starts_with('.'))
+        .sorted()
         .collect();
-    entries.sort();
     if entries.is_empty() {
         files.push(path.into());
     }

@@ -12,7 +12,7 @@ mod types;
 pub use profile::Difference;
 
 use crate::ignore::Ignore;
-use anyhow::{ensure, Result};
+use anyhow::{bail, Result};
 use profile::Profile;
 use rs_peermem_host::facts::Facts;
 use serde::Serialize;
@@ -68,9 +68,8 @@ impl Comparison {
         for node in nodes {
             match node.profile {
                 Ok(profile) => {
-                    comparison
-                        .taken_at
-                        .extend(profile.taken_at.map(|time| (time, node.name.clone())));
+                    let taken_at = profile.taken_at.map(|time| (time, node.name.clone()));
+                    comparison.taken_at.extend(taken_at);
                     names.push(node.name);
                     profiles.push(profile);
                 }
@@ -82,15 +81,11 @@ impl Comparison {
         }
         comparison.nodes = profiles.len();
         comparison.taken_at.sort();
-        let first_reason = comparison
-            .damaged
-            .first()
-            .map(|node| format!(": {}", node.reason));
-        ensure!(
-            comparison.nodes > 0,
-            "found no snapshot that can be read{}",
-            first_reason.unwrap_or_default()
-        );
+        match comparison.damaged.first() {
+            _ if comparison.nodes > 0 => {}
+            Some(node) => bail!("found no snapshot that can be read: {}", node.reason),
+            None => bail!("found no snapshot that can be read"),
+        }
 
         let groups = match baseline {
             Some(_) => vec![(0..profiles.len()).collect()],
@@ -135,18 +130,10 @@ impl Comparison {
         let (members, nodes): (Vec<&Profile>, Vec<String>) =
             judged.map(|(member, node)| (*member, node.clone())).unzip();
         for (code, summary) in &members[0].faults {
-            if code.is_a_choice()
-                || members
-                    .iter()
-                    .any(|member| !member.faults.contains_key(code))
-            {
+            if code.is_a_choice() || members.iter().any(|it| !it.faults.contains_key(code)) {
                 continue;
             }
-            match self
-                .common
-                .iter_mut()
-                .find(|known| known.code == code.name())
-            {
+            match self.common.iter_mut().find(|it| it.code == code.name()) {
                 Some(known) => known.nodes.extend_from_slice(&nodes),
                 None => self.common.push(Common {
                     code: code.name(),
@@ -160,11 +147,9 @@ impl Comparison {
     /// The nodes whose snapshots are from an earlier run than the newest.
     pub fn stale(&self) -> impl Iterator<Item = &str> {
         let newest = self.taken_at.last().map_or(0, |(time, _)| *time);
-        let stale = self
-            .taken_at
-            .iter()
-            .take_while(move |(time, _)| newest - time > STALE_SECONDS);
-        stale.map(|(_, node)| &**node)
+        let all = self.taken_at.iter();
+        all.take_while(move |(time, _)| newest - time > STALE_SECONDS)
+            .map(|(_, node)| &**node)
     }
 
     /// Whether all is well. `None` if no fault was found, and not all of `expected_nodes` were

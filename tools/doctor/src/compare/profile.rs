@@ -10,10 +10,10 @@ use crate::code::Code;
 use crate::diagnosis::{Demands, Diagnosis};
 use crate::ignore::{self, Ignore, Ignored};
 use crate::topology::{most_common, Topology};
+use itertools::chain;
 use rs_peermem_host::facts::{Facts, PciDevice, RdmaDevice};
 use rs_peermem_host::Severity;
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::iter;
 
 /// A profile has the facts behind these findings, by device.
 const SHOWN_BY_FACTS: [Code; 7] = [
@@ -87,10 +87,7 @@ impl Profile {
         for (index, gpu) in topology.gpus.iter().enumerate() {
             devices.insert(gpu.address.clone(), gpu_device(&topology, index, gpu));
         }
-        let nics = topology
-            .nics
-            .iter()
-            .filter(|nic| nic.parent.is_none() && nic.rdma.has_verbs != Some(false));
+        let nics = topology.nics.iter().filter(|nic| nic.is_physical());
         for (nic, device) in nics.filter_map(|nic| Some((nic.rdma, nic.device?))) {
             // Subfunctions share their address with the NIC, which comes first.
             devices
@@ -129,18 +126,18 @@ impl Profile {
         // With no route, most checks were not reached.
         let has_route = diagnosis.routes.working().next().is_some();
         let release = facts.recorded_by.as_deref().unwrap_or_default();
-        let codes = Code::ALL
-            .iter()
-            .filter(|code| {
-                !SHOWN_BY_FACTS.contains(code) && !code.is_a_choice() && code.is_seen_by(release)
-            })
-            .filter(|code| has_route || faults.contains_key(code));
-        let findings = codes.map(|code| {
+        let is_compared = |code: &&Code| {
+            let is_judged = code.is_seen_by(release) && (has_route || faults.contains_key(code));
+            is_judged && !SHOWN_BY_FACTS.contains(code) && !code.is_a_choice()
+        };
+        let given = |code: &Code| {
             (
                 Fact::Finding(*code),
                 Value::Given(faults.contains_key(code)),
             )
-        });
+        };
+        let findings = Code::ALL.iter().filter(is_compared).map(given);
+        let kernels = &facts.installed.kernels;
         Self {
             gpus: (most_common(topology.gpus.iter().map(|gpu| gpu.id)), gpus),
             nics: (
@@ -155,17 +152,9 @@ impl Profile {
                 .filter(|card| !card.rdma.is_empty())
                 .count(),
             has_gpu_driver: facts.running.driver_version.is_some()
-                || facts
-                    .installed
-                    .kernels
-                    .iter()
-                    .any(|kernel| kernel.has_gpu_driver),
+                || kernels.iter().any(|kernel| kernel.has_gpu_driver),
             taken_at: facts.taken_at,
-            host: software(facts)
-                .chain(parameters(facts))
-                .chain(counts)
-                .chain(findings)
-                .collect(),
+            host: chain!(software(facts), parameters(facts), counts, findings).collect(),
             faults,
             devices,
         }
@@ -180,25 +169,18 @@ impl Profile {
 
     /// Whether it is what would be left of `other` after a loss.
     pub fn is_part_of(&self, other: &Self) -> bool {
-        self.devices
-            .keys()
-            .all(|address| other.devices.contains_key(address))
+        self.devices.keys().all(|it| other.devices.contains_key(it))
     }
 
     /// A lost device shifts the names of those after it. So if this node's addresses are among
     /// those of `usual`, each device takes the name that it has there.
     fn named_devices<'a>(&'a self, usual: &'a Layout) -> Vec<(&'a DeviceName, &'a Device)> {
-        let by_address: Option<_> = self
-            .devices
-            .iter()
-            .map(|(address, device)| Some((usual.get(address)?, device)))
-            .collect();
-        by_address.unwrap_or_else(|| {
-            self.devices
-                .values()
-                .map(|device| (&device.name, device))
-                .collect()
-        })
+        let is_renamed = self.devices.keys().all(|it| usual.contains_key(it));
+        let name = |(address, device): (&String, &'a Device)| match is_renamed {
+            true => (&usual[address], device),
+            false => (&device.name, device),
+        };
+        self.devices.iter().map(name).collect()
     }
 
     pub fn roles<'a>(&'a self, usual: &'a Layout) -> impl Iterator<Item = (&'a DeviceName, Role)> {
@@ -209,93 +191,53 @@ impl Profile {
 
     pub fn facts(&self, usual: &Layout) -> Vec<(Fact, Value)> {
         let (mut facts, devices) = (self.host.clone(), self.named_devices(usual));
+        let mut add =
+            |name: &DeviceName, fact, value| facts.push((Fact::Device(name.clone(), fact), value));
         for (name, device) in &devices {
-            let own = device.facts.iter();
-            facts.extend(
-                own.map(|(fact, value)| (Fact::Device((*name).clone(), *fact), value.clone())),
-            );
+            for (fact, value) in &device.facts {
+                add(name, *fact, value.clone());
+            }
         }
         // After a loss the other NICs' names may have shifted, which is no second fault.
         let has_all = devices.len() >= usual.len();
-        let nics = devices
-            .iter()
-            .filter(|(name, _)| has_all && matches!(name, DeviceName::Nic(_)));
-        facts.extend(nics.map(|(name, device)| {
-            (
-                Fact::Device((*name).clone(), DeviceFact::Name),
-                Value::Text(device.name.to_string()),
-            )
-        }));
+        for (name, device) in &devices {
+            if has_all && matches!(name, DeviceName::Nic(_)) {
+                add(name, DeviceFact::Name, Value::Text(device.name.to_string()));
+            }
+        }
         let names: HashSet<&DeviceName> = devices.iter().map(|(name, _)| *name).collect();
         for name in usual.values() {
             let is_present = has_all || names.contains(name);
-            facts.push((
-                Fact::Device(name.clone(), DeviceFact::Presence),
-                Value::Present(is_present),
-            ));
+            add(name, DeviceFact::Presence, Value::Present(is_present));
         }
         facts
     }
 
     pub fn differences(&self, standard: &Standard, ignore: &Ignore) -> Vec<Difference> {
-        let differ = |(fact, value): (Fact, Value)| {
-            let usual = standard
-                .values
-                .get(&fact)
-                .filter(|usual| **usual != value && !value.is_clear())?;
-            Some(Difference {
-                usual: usual.clone(),
-                fact,
-                value,
-            })
+        let ignored = |(address, name): (&String, &DeviceName)| {
+            ignore.names(name, address).then(|| name.clone())
         };
-        let mut differences: Vec<Difference> = self
-            .facts(&standard.layout)
-            .into_iter()
-            .filter_map(differ)
-            .collect();
+        let names = self.named_devices(&standard.layout).into_iter();
+        let own = self.devices.keys().zip(names.map(|(name, _)| name));
+        let own: Vec<DeviceName> = own.filter_map(ignored).collect();
+        let of_standard: Vec<DeviceName> = standard.layout.iter().filter_map(ignored).collect();
 
-        let is_ignored = |(address, name): &(&String, &DeviceName)| ignore.names(name, address);
-        let usual: Vec<&DeviceName> = standard
-            .layout
-            .iter()
-            .filter(is_ignored)
-            .map(|(_, name)| name)
-            .collect();
-        let names = self
-            .named_devices(&standard.layout)
-            .into_iter()
-            .map(|(name, _)| name);
-        let own: Vec<&DeviceName> = self
-            .devices
-            .keys()
-            .zip(names)
-            .filter(is_ignored)
-            .map(|(_, name)| name)
-            .collect();
-        let others = |count: &Value, ignored: &[&DeviceName], fact: &Fact| match count {
-            Value::Count(count) => count.checked_sub(
-                ignored
-                    .iter()
-                    .filter(|name| name.counted_by() == *fact)
-                    .count(),
-            ),
-            _ => None,
-        };
-        differences.retain(
-            |Difference {
-                 fact,
-                 value,
-                 usual: usual_value,
-             }| match fact {
-                Fact::Device(name, _) => !usual.contains(&name) && !own.contains(&name),
-                Fact::Gpus | Fact::Nics => {
-                    others(value, &own, fact) != others(usual_value, &usual, fact)
+        let differ = |(fact, value): (Fact, Value)| {
+            let usual = standard.values.get(&fact)?.clone();
+            let count =
+                |names: &[DeviceName]| names.iter().filter(|it| it.counted_by() == fact).count();
+            let is_ignored = match (&fact, &value, &usual) {
+                (Fact::Device(name, _), ..) => own.contains(name) || of_standard.contains(name),
+                (_, Value::Count(found), Value::Count(wanted)) => {
+                    found + count(&of_standard) == wanted + count(&own)
                 }
-                _ => true,
-            },
-        );
-        differences
+                _ => false,
+            };
+            let differs = value != usual && !value.is_clear() && !is_ignored;
+            differs.then_some(Difference { fact, value, usual })
+        };
+        let facts = self.facts(&standard.layout);
+        facts.into_iter().filter_map(differ).collect()
     }
 
     /// For a node that is known to be good.
@@ -322,81 +264,55 @@ fn text(text: &Option<String>) -> Option<Value> {
 
 fn software(facts: &Facts) -> impl Iterator<Item = (Fact, Value)> {
     let running = &facts.running;
-    let not_loaded = || running.modules.as_ref().map(|_| Value::NotLoaded);
+    let not_loaded = running.modules.as_ref().map(|_| Value::NotLoaded);
+    let loaded = |name: &Option<String>| text(name).or(not_loaded.clone());
     let flavour = running
         .driver_is_open
         .map(|is_open| if is_open { "open" } else { "proprietary" });
+    let ofed = match facts.is_out_of_tree("mlx5_core") {
+        true => text(&running.ofed_version),
+        false => loaded(&running.ofed_version),
+    };
+    let module = running.rs_peermem.as_ref();
     let clients = Some(running.clients().join(" and ")).filter(|names| !names.is_empty());
     known([
         (Fact::Kernel, text(&facts.system.kernel)),
-        (
-            Fact::GpuDriver,
-            text(&running.driver_version).or_else(not_loaded),
-        ),
+        (Fact::GpuDriver, loaded(&running.driver_version)),
         (Fact::GpuDriverFlavour, text(&flavour.map(Into::into))),
-        (
-            Fact::Ofed,
-            text(&running.ofed_version)
-                .or(not_loaded().filter(|_| !facts.is_out_of_tree("mlx5_core"))),
-        ),
-        (
-            Fact::Module,
-            running
-                .rs_peermem
-                .as_ref()
-                .map(|module| Value::Text(module.version.clone())),
-        ),
-        (
-            Fact::Backend,
-            text(&running.rs_peermem_backend).or_else(not_loaded),
-        ),
-        (Fact::Clients, text(&clients).or_else(not_loaded)),
+        (Fact::Ofed, ofed),
+        (Fact::Module, text(&module.map(|it| it.version.clone()))),
+        (Fact::Backend, loaded(&running.rs_peermem_backend)),
+        (Fact::Clients, loaded(&clients)),
+        (Fact::Pins, module.and_then(|it| text(&it.pins))),
     ])
 }
 
-fn parameters(facts: &Facts) -> impl Iterator<Item = (Fact, Value)> + '_ {
-    let running = &facts.running;
-    let pins = running
-        .rs_peermem
-        .as_ref()
-        .and_then(|module| text(&module.pins));
-    let of_client = running
-        .client_parameters
-        .iter()
-        .map(|(name, value)| (Fact::ClientParameter(name.clone()), value));
-    let of_driver = running
-        .driver_parameters
-        .iter()
-        .map(|(name, value)| (Fact::DriverParameter(name.clone()), value));
-    known([(Fact::Pins, pins)]).chain(
-        of_client
-            .chain(of_driver)
-            .map(|(fact, value)| (fact, Value::Text(value.clone()))),
-    )
+fn parameters(facts: &Facts) -> impl Iterator<Item = (Fact, Value)> {
+    let of = |parameters: &BTreeMap<String, String>, fact: fn(String) -> Fact| {
+        let pairs = parameters.clone().into_iter();
+        pairs.map(move |(name, value)| (fact(name), Value::Text(value)))
+    };
+    let of_client = of(&facts.running.client_parameters, Fact::ClientParameter);
+    of_client.chain(of(&facts.running.driver_parameters, Fact::DriverParameter))
 }
 
 fn diagnose(topology: &Topology<'_>, mut ignored: Ignored) -> Diagnosis {
     // This finding follows from the loss of a NIC, and names only the GPU.
     let is_a_gpu = |device: &ignore::Device| matches!(device, ignore::Device::Gpu(_));
-    ignored
-        .codes
-        .extend((!ignored.absent.iter().all(is_a_gpu)).then_some(Code::FarNic));
-    Diagnosis::of(
-        topology,
-        Demands {
-            ignored,
-            ..Demands::default()
-        },
-    )
+    if !ignored.absent.iter().all(is_a_gpu) {
+        ignored.codes.push(Code::FarNic);
+    }
+    let demands = Demands {
+        ignored,
+        ..Demands::default()
+    };
+    Diagnosis::of(topology, demands)
 }
 
 /// Sound nodes have different counts, so only the kinds of error that are frequent are named.
 fn errors(counts: impl Iterator<Item = (&'static str, Option<u64>)>) -> Value {
-    Value::Errors(
-        counts
-            .filter_map(|(name, count)| count.and(Some(name)))
-            .collect(),
-    )
+    let high = counts.filter_map(|(name, count)| count.and(Some(name)));
+    Value::Errors(high.collect())
 }
 
 /// The narrowest and the slowest of the links from `device` up to its root complex.
@@ -407,30 +323,14 @@ fn link(topology: &Topology<'_>, device: &PciDevice) -> impl Iterator<Item = (De
             .filter_map(|address| measure(topology.bus.device(address)?));
         switches.chain([measure(device)?]).map(|(now, _)| now).min()
     };
-    let port = device
-        .above
-        .last()
-        .and_then(|address| topology.bus.device(address));
-    let counts = iter::once(device)
-        .chain(port)
-        .flat_map(PciDevice::error_counts);
+    let width = lowest(|link| link.width).filter(|_| !device.is_coherent());
+    let speed = lowest(|link| link.speed).filter(|_| !device.is_gpu);
+    let counts = chain([device], topology.bus.port_of(device)).flat_map(PciDevice::error_counts);
+    let errors = device.errors.as_ref().map(|_| errors(counts));
     known([
-        (
-            DeviceFact::PcieWidth,
-            lowest(|link| link.width)
-                .filter(|_| !device.is_coherent())
-                .map(Value::Lanes),
-        ),
-        (
-            DeviceFact::PcieSpeed,
-            lowest(|link| link.speed)
-                .filter(|_| !device.is_gpu)
-                .map(Value::Megatransfers),
-        ),
-        (
-            DeviceFact::PcieErrors,
-            device.errors.as_ref().map(|_| errors(counts)),
-        ),
+        (DeviceFact::PcieWidth, width.map(Value::Lanes)),
+        (DeviceFact::PcieSpeed, speed.map(Value::Megatransfers)),
+        (DeviceFact::PcieErrors, errors),
     ])
 }
 
@@ -456,27 +356,15 @@ fn nic_device(topology: &Topology<'_>, nic: &RdmaDevice, device: &PciDevice) -> 
     let mut facts: Vec<_> = known(own).chain(link(topology, device)).collect();
     for port in &nic.ports {
         let (number, is_active) = (port.number, !port.is_down());
+        let state = |name| Value::PortState { is_active, name };
+        let rate = port.megabits_per_second.filter(|_| is_active);
+        let errors = port.errors.as_ref().map(|_| errors(port.error_counts()));
+        let mtu = port.roce.as_ref().and_then(|roce| roce.mtu);
         facts.extend(known([
-            (
-                DeviceFact::PortState(number),
-                port.state
-                    .clone()
-                    .map(|name| Value::PortState { is_active, name }),
-            ),
-            (
-                DeviceFact::PortRate(number),
-                port.megabits_per_second
-                    .filter(|_| is_active)
-                    .map(Value::Megabits),
-            ),
-            (
-                DeviceFact::PortErrors(number),
-                port.errors.as_ref().map(|_| errors(port.error_counts())),
-            ),
-            (
-                DeviceFact::PortMtu(number),
-                port.roce.as_ref().and_then(|roce| roce.mtu).map(Value::Mtu),
-            ),
+            (DeviceFact::PortState(number), port.state.clone().map(state)),
+            (DeviceFact::PortRate(number), rate.map(Value::Megabits)),
+            (DeviceFact::PortErrors(number), errors),
+            (DeviceFact::PortMtu(number), mtu.map(Value::Mtu)),
             (DeviceFact::PortLinkLayer(number), text(&port.link_layer)),
         ]));
     }

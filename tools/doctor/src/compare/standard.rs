@@ -4,21 +4,17 @@
 
 use super::fact::{DeviceFact, DeviceName, Fact, Value};
 use super::profile::{Layout, Profile, Role, Standard};
-use std::collections::{BTreeMap, HashMap};
+use itertools::Itertools;
+use rs_peermem_host::group;
+use std::collections::HashMap;
 
 /// Where one value is sounder than another, the soundest that any node has. Elsewhere the
 /// commonest.
 pub fn of(members: &[&Profile]) -> Standard {
     let (layout, complete) = fullest_layout(members);
     let mut models = Ballot::default();
-    for profile in members {
-        models.add(
-            profile
-                .facts(&layout)
-                .into_iter()
-                .filter(|(fact, _)| matches!(fact, Fact::Device(_, DeviceFact::Model))),
-        );
-    }
+    let all = members.iter().flat_map(|profile| profile.facts(&layout));
+    models.add(all.filter(|(fact, _)| matches!(fact, Fact::Device(_, DeviceFact::Model))));
     let models = models.winners(&Roles::new());
 
     let (mut ballot, mut roles) = (Ballot::default(), Roles::new());
@@ -36,47 +32,30 @@ pub fn of(members: &[&Profile]) -> Standard {
             .filter(is_odd)
             .filter_map(|(fact, _)| fact.device().cloned())
             .collect();
-        ballot.add(
-            facts
-                .into_iter()
-                .filter(|(fact, _)| fact.device().is_none_or(|name| !odd_devices.contains(name))),
-        );
+        let counts = |fact: &Fact| fact.device().is_none_or(|name| !odd_devices.contains(name));
+        ballot.add(facts.into_iter().filter(|(fact, _)| counts(fact)));
     }
     let mut values = ballot.winners(&roles);
-    let counts = complete
-        .into_iter()
-        .flat_map(|profile| profile.facts(&layout));
-    values.extend(counts.filter(|(fact, _)| matches!(fact, Fact::Gpus | Fact::Nics)));
+    let facts = complete
+        .map_or(Vec::new(), |profile| profile.facts(&layout))
+        .into_iter();
+    values.extend(facts.filter(|(fact, _)| matches!(fact, Fact::Gpus | Fact::Nics)));
     Standard { layout, values }
 }
 
 /// The commonest of those with the most GPUs and the most NICs for them, and a node that has it. A
 /// further NIC belongs to it if more than a few nodes have one.
 fn fullest_layout<'a>(members: &[&'a Profile]) -> (Layout, Option<&'a Profile>) {
-    let mut layouts: BTreeMap<Layout, (usize, &Profile)> = BTreeMap::new();
-    let mut sizes: HashMap<usize, usize> = HashMap::new();
-    for profile in members {
-        let layout = profile.layout();
-        *sizes.entry(layout.len()).or_default() += 1;
-        layouts.entry(layout).or_insert((0, profile)).0 += 1;
-    }
-    let fullest = layouts
-        .into_iter()
-        .max_by_key(|(layout, (nodes, profile))| {
-            let size = layout.len();
-            let is_widespread = is_widespread(sizes[&size], members.len());
-            (
-                profile.gpus.1,
-                profile.own_cards,
-                is_widespread.then_some(size),
-                *nodes,
-                size,
-            )
-        });
-    let (layout, profile) = fullest
-        .map(|(layout, (_, profile))| (layout, profile))
-        .unzip();
-    (layout.unwrap_or_default(), profile)
+    let layouts = group(members.iter().map(|profile| (profile.layout(), *profile)));
+    let sizes = members.iter().counts_by(|profile| profile.layout().len());
+    let fullest = layouts.into_iter().max_by_key(|(layout, nodes)| {
+        let (size, first) = (layout.len(), nodes[0]);
+        let usual_size = is_widespread(sizes[&size], members.len()).then_some(size);
+        (first.gpus.1, first.own_cards, usual_size, nodes.len(), size)
+    });
+    fullest.map_or((Layout::new(), None), |(layout, nodes)| {
+        (layout, Some(nodes[0]))
+    })
 }
 
 fn is_widespread(nodes: usize, of: usize) -> bool {
@@ -117,20 +96,11 @@ impl Ballot {
         let winner = |(fact, votes): (Fact, HashMap<Value, usize>)| {
             let (voters, one_decides) =
                 (votes.values().sum(), one_sound_node_decides(&fact, roles));
-            let soundness = |value: &Value, count| {
-                value
-                    .soundness()
-                    .filter(|_| one_decides || is_widespread(count, voters))
-            };
             let rank = |(value, count): &(Value, usize)| {
-                let is_lacking = fact.is_needed_module() && *value == Value::NotLoaded;
-                (
-                    !is_lacking,
-                    soundness(value, *count),
-                    *count,
-                    value.version(),
-                    value.clone(),
-                )
+                let is_loaded = !fact.is_needed_module() || *value != Value::NotLoaded;
+                let decides = one_decides || is_widespread(*count, voters);
+                let soundness = value.soundness().filter(|_| decides);
+                (is_loaded, soundness, *count, value.version(), value.clone())
             };
             let (value, _) = votes.into_iter().max_by_key(rank)?;
             Some((fact, value))

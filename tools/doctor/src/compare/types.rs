@@ -4,22 +4,15 @@
 
 use super::profile::Profile;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 /// Fewer nodes than this, with a part of another type's devices, have more likely lost the rest.
 const SMALLEST_TYPE: usize = 3;
 
 /// The indices of the nodes of each type, the largest type first.
 pub fn group(profiles: &[Profile]) -> Vec<Vec<usize>> {
-    let mut shapes: BTreeMap<_, Vec<usize>> = BTreeMap::new();
-    for (index, profile) in profiles.iter().enumerate() {
-        shapes
-            .entry((profile.gpus, profile.nics, profile.nic_class))
-            .or_default()
-            .push(index);
-    }
-    let mut shapes: Vec<Vec<usize>> = shapes.into_values().collect();
-    shapes.sort_by_key(|nodes| {
+    let shapes = profiles.iter().map(|it| (it.gpus, it.nics, it.nic_class));
+    let mut shapes = Vec::from_iter(rs_peermem_host::group(shapes.zip(0..)).into_values());
+    shapes.sort_by_key(|nodes: &Vec<usize>| {
         let first = &profiles[nodes[0]];
         Reverse((first.gpus.1, nodes.len(), first.nics.1))
     });

@@ -43,10 +43,8 @@ pub fn take(mut facts: Facts) -> Result<Vec<u8>> {
 
 /// udev can name a device after its GUID, and an administrator after anything.
 fn is_impersonal(name: &str) -> bool {
-    let Some(rest) = USUAL_NAMES
-        .split(' ')
-        .find_map(|usual| name.strip_prefix(usual))
-    else {
+    let mut usual = USUAL_NAMES.split(' ');
+    let Some(rest) = usual.find_map(|usual| name.strip_prefix(usual)) else {
         return false;
     };
     let rest = rest
@@ -54,10 +52,8 @@ fn is_impersonal(name: &str) -> bool {
         .replace("_ib", "")
         .replace("_an", "");
     let is_short = |part: &str| part.len() <= 5 && part.bytes().all(|byte| byte.is_ascii_digit());
-    rest.len() <= 16
-        && rest
-            .split(['_', 'P', 'f', 'o', 'p', 's', 'v'])
-            .all(is_short)
+    let mut parts = rest.split(['_', 'P', 'f', 'o', 'p', 's', 'v']);
+    rest.len() <= 16 && parts.all(is_short)
 }
 
 fn pack(facts: &Facts) -> Result<Vec<u8>> {
@@ -103,19 +99,20 @@ fn parse(files: &Files) -> Result<Facts> {
 
     let modules = facts.running.modules.iter().flatten();
     let users = modules.clone().map(|module| module.users.len()).sum();
-    let counts = [modules.count(), users, facts.installed.kernels.len()];
-    ensure!(
-        counts.iter().all(|count| *count <= MAX_ITEMS),
-        "it lists more than {MAX_ITEMS} modules or kernels"
-    );
-    ensure!(
-        facts.devices().count().max(facts.nics().count()) <= MAX_DEVICES,
-        "it lists more than {MAX_DEVICES} devices"
-    );
-    ensure!(
-        facts.gpus().count() <= MAX_GPUS,
-        "it lists more than {MAX_GPUS} GPUs"
-    );
+    let items = facts
+        .installed
+        .kernels
+        .len()
+        .max(modules.count())
+        .max(users);
+    let devices = facts.devices().count().max(facts.nics().count());
+    for (count, limit, what) in [
+        (items, MAX_ITEMS, "modules or kernels"),
+        (devices, MAX_DEVICES, "devices"),
+        (facts.gpus().count(), MAX_GPUS, "GPUs"),
+    ] {
+        ensure!(count <= limit, "it lists more than {limit} {what}");
+    }
     ensure!(
         facts.devices().all(|it| it.above.len() <= MAX_DEPTH),
         "a device is more than {MAX_DEPTH} bridges deep"

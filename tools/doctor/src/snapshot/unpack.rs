@@ -69,10 +69,8 @@ fn check_size(size: u64) -> Result<()> {
 }
 
 fn entries(tar: impl Read) -> Result<Files> {
-    let (mut archive, mut files) = (
-        tar::Archive::new(tar.take(MAX_UNPACKED_BYTES)),
-        Files::new(),
-    );
+    let mut archive = tar::Archive::new(tar.take(MAX_UNPACKED_BYTES));
+    let mut files = Files::new();
     for (index, entry) in archive.entries()?.enumerate() {
         ensure!(
             index < MAX_ENTRIES,
@@ -99,18 +97,13 @@ fn entries(tar: impl Read) -> Result<Files> {
 }
 
 fn text(name: &str, file: impl Read) -> Result<String> {
-    let (mut file, damaged) = (file.take(MAX_UNPACKED_BYTES), || {
-        format!("{name} is damaged")
-    });
+    let mut file = file.take(MAX_UNPACKED_BYTES);
+    let damaged = || format!("{name} is damaged");
     let (mut text, mut objects, mut values) = (Vec::new(), 0, 0);
     loop {
         let start = text.len();
-        if (&mut file)
-            .take(1 << 16)
-            .read_to_end(&mut text)
-            .with_context(damaged)?
-            == 0
-        {
+        let read = file.by_ref().take(1 << 16).read_to_end(&mut text);
+        if read.with_context(damaged)? == 0 {
             return String::from_utf8(text).with_context(damaged);
         }
         let count = |wanted| text[start..].iter().filter(|byte| **byte == wanted).count();

@@ -5,6 +5,7 @@
 use super::management::{Key, Kind, Management};
 use super::path::Bus;
 use rs_peermem_host::facts::{Facts, PciDevice, RdmaDevice};
+use rs_peermem_host::group;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 
@@ -29,7 +30,17 @@ pub struct Nic<'a> {
 impl<'a> Nic<'a> {
     /// Whether a program here can open it.
     pub fn is_accessible(&self) -> bool {
-        self.rdma.has_verbs != Some(false) && self.rdma.has_device_node != Some(false)
+        self.rdma.has_verbs != Some(false) && !self.lacks_node()
+    }
+
+    /// It is in sysfs, and `/dev/infiniband` has no node for it.
+    pub fn lacks_node(&self) -> bool {
+        self.rdma.has_device_node == Some(false)
+    }
+
+    /// Neither a virtual function of a card on this host, nor a device without verbs.
+    pub fn is_physical(&self) -> bool {
+        self.parent.is_none() && self.rdma.has_verbs != Some(false)
     }
 
     /// Whether it is for GPU traffic, can be opened, and has a live port.
@@ -131,11 +142,8 @@ pub fn classify<'a>(
         let mark = nic.card().and_then(|device| marks.get(device.slot()));
         let (management, top_rate, rank) = mark.copied().unwrap_or_default();
         (nic.management, nic.rank) = (management, rank);
-        nic.is_slow = nic
-            .rdma
-            .rate()
-            .zip(top_rate)
-            .is_some_and(|(rate, top)| rate <= top / 2);
+        let rates = nic.rdma.rate().zip(top_rate);
+        nic.is_slow = rates.is_some_and(|(rate, top)| rate <= top / 2);
     }
     keep_accessible(&mut cards, &nics);
     (nics, cards)
@@ -160,14 +168,10 @@ fn slots<'a>(facts: &'a Facts, bus: &Bus<'a>, nics: &[Nic<'a>]) -> Vec<Slot<'a>>
     // A container may be shown only some of the RDMA devices.
     let is_hidden =
         |device: &PciDevice| facts.system.container.is_some() && device.driver.is_some();
-    for device in facts
-        .devices()
-        .filter(|device| device.is_nic && facts.rdma.is_some())
-    {
-        let has_parent = device
-            .physical_function
-            .as_ref()
-            .is_some_and(|address| bus.device(address).is_some());
+    let cards = facts.devices().filter(|device| device.is_nic);
+    for device in cards.filter(|_| facts.rdma.is_some()) {
+        let parent = device.physical_function.as_ref();
+        let has_parent = parent.is_some_and(|address| bus.device(address).is_some());
         if !has_parent && !is_hidden(device) {
             slots.entry(device.slot()).or_insert((device, Vec::new()));
         }
@@ -229,9 +233,7 @@ fn plain_role(gpus: &[&PciDevice], card: &PciDevice, rdma: &[&RdmaDevice]) -> Op
         card.id == CONNECTX_7
             && (rdma.len() == 4 || is_narrow)
             && gpus.iter().any(|gpu| gpu.is_hgx_blackwell())
-            && !gpus
-                .iter()
-                .any(|gpu| gpu.distance(card).is_under_switches())
+            && !gpus.iter().any(|gpu| gpu.shares_switch_with(card))
     };
     if card.is_for_nvswitch {
         Some(Management::NvSwitch)
@@ -246,17 +248,9 @@ fn plain_role(gpus: &[&PciDevice], card: &PciDevice, rdma: &[&RdmaDevice]) -> Op
 
 /// A container that was given only some NICs is judged by those, which may be virtual functions.
 fn keep_accessible<'a>(cards: &mut Vec<Card<'a>>, nics: &[Nic<'a>]) {
-    let mut accessible: HashMap<&str, Vec<&RdmaDevice>> = HashMap::new();
-    for nic in nics.iter().filter(|nic| nic.is_accessible()) {
-        if let Some(card) = nic.card() {
-            accessible.entry(card.slot()).or_default().push(nic.rdma);
-        }
-    }
-    if !accessible.is_empty()
-        && nics
-            .iter()
-            .any(|nic| nic.rdma.has_device_node == Some(false))
-    {
+    let accessible = nics.iter().filter(|nic| nic.is_accessible());
+    let mut accessible = group(accessible.filter_map(|nic| Some((nic.card()?.slot(), nic.rdma))));
+    if !accessible.is_empty() && nics.iter().any(Nic::lacks_node) {
         cards.retain_mut(|card| {
             card.rdma = accessible.remove(card.device.slot()).unwrap_or_default();
             !card.rdma.is_empty()

@@ -11,11 +11,12 @@ pub use management::{Key, Management};
 pub use path::{Bus, Obstacle, Path};
 
 use crate::routes::Route;
+use itertools::Itertools;
 use rs_peermem_host::clients::ModuleStatus;
 use rs_peermem_host::facts::{Facts, PciDevice, RdmaDevice};
-
+use rs_peermem_host::group;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 
 /// A GPU, and one of its nearest NICs.
 pub struct Pair<'a> {
@@ -60,10 +61,8 @@ impl<'a> Topology<'a> {
             has_only_host_memory: facts.has_only_host_memory(),
         };
         for gpu in facts.own_gpus() {
-            let (own, nearest) = (
-                topology.find_own_cards(gpu),
-                topology.find_nearest(gpu, |nic| topology.could_serve(nic)),
-            );
+            let own = topology.find_own_cards(gpu);
+            let nearest = topology.find_nearest(gpu, |nic| topology.could_serve(nic));
             topology.own_cards.insert(&gpu.address, own);
             topology.nearest.insert(&gpu.address, nearest);
         }
@@ -96,11 +95,9 @@ impl<'a> Topology<'a> {
     /// have no RDMA device to ask.
     pub fn any_data_nic(&self, test: impl Fn(&Nic<'_>) -> bool) -> Option<bool> {
         let has_any = self.nics.iter().any(|nic| nic.management.is_none());
-        let mut nics = self
-            .nics
-            .iter()
-            .filter(|nic| nic.management.is_none() || !has_any);
-        self.facts.rdma.as_ref().map(|_| nics.any(test))
+        let counts = |nic: &&Nic<'_>| nic.management.is_none() || !has_any;
+        self.facts.rdma.as_ref()?;
+        Some(self.nics.iter().filter(counts).any(test))
     }
 
     /// Whether the NIC's driver takes `route`.
@@ -118,11 +115,8 @@ impl<'a> Topology<'a> {
     /// Whether some NIC for `route` passes `test`. If no driver takes the route, every NIC is
     /// asked.
     pub fn any_nic_for(&self, route: Route, test: impl Fn(&Nic<'a>) -> bool) -> bool {
-        let mut nics: Vec<_> = self
-            .nics
-            .iter()
-            .filter(|nic| nic.rdma.has_verbs != Some(false))
-            .collect();
+        let mut nics = self.nics.iter().collect_vec();
+        nics.retain(|nic| nic.rdma.has_verbs != Some(false));
         if nics.iter().any(|nic| self.takes(route, nic)) {
             nics.retain(|nic| self.takes(route, nic));
         }
@@ -137,10 +131,8 @@ impl<'a> Topology<'a> {
     /// Whether rs_peermem maps GPU memory in the IOMMU for that NIC on `route`.
     pub fn module_maps(&self, route: Route, nic: &Nic<'_>) -> bool {
         let running = &self.facts.running;
-        running
-            .rs_peermem
-            .as_ref()
-            .is_some_and(ModuleStatus::maps_through_iommu)
+        let module = running.rs_peermem.as_ref();
+        module.is_some_and(ModuleStatus::maps_through_iommu)
             && running.rs_peermem_backend.as_deref() == Some(route.name())
             && match route {
                 Route::PeerMemory => {
@@ -169,27 +161,13 @@ impl<'a> Topology<'a> {
         let rank = |nic: &Nic<'a>| {
             let path = self.path(gpu, nic)?;
             let speed = Reverse((nic.rdma.rate(), path.width));
-            Some((
-                path.obstacle,
-                nic.is_slow,
-                path.distance,
-                nic.rank,
-                nic.parent.is_some(),
-                path.redirects,
-                speed,
-            ))
+            let role = (nic.rank, nic.parent.is_some());
+            let nearness = (path.obstacle, nic.is_slow, path.distance);
+            Some((nearness, role, path.redirects, speed))
         };
-        let ready = self
-            .nics
-            .iter()
-            .enumerate()
-            .filter(|(_, nic)| nic.is_ready() && serves(nic));
-        let ranked: Vec<_> = ready
-            .filter_map(|(index, nic)| Some((rank(nic)?, index)))
-            .collect();
-        let best = ranked.iter().map(|(rank, _)| *rank).min();
-        let equals = ranked.into_iter().filter(|(rank, _)| Some(*rank) == best);
-        equals.map(|(_, index)| index).collect()
+        let is_fit = |nic: &Nic<'a>| nic.device.is_some() && nic.is_ready() && serves(nic);
+        let fit = self.nics.iter().positions(is_fit);
+        fit.min_set_by_key(|index| rank(&self.nics[*index]))
     }
 
     /// The ready NICs that suit `gpu` best, whether or not they can reach it. All are equally good.
@@ -267,17 +245,9 @@ impl<'a> Topology<'a> {
 
     /// The indices of the GPU's own cards: the nearest, live or not, of the likeliest kind.
     fn find_own_cards(&self, gpu: &PciDevice) -> Vec<usize> {
-        let cards = self
-            .cards
-            .iter()
-            .enumerate()
-            .filter(|(_, card)| card.management.is_none());
         let rank = |card: &Card<'a>| (self.bus.path(gpu, card.device).distance, card.rank);
-        let best = cards.clone().map(|(_, card)| rank(card)).min();
-        cards
-            .filter(|(_, card)| Some(rank(card)) == best)
-            .map(|(index, _)| index)
-            .collect()
+        let cards = self.cards.iter().positions(|it| it.management.is_none());
+        cards.min_set_by_key(|index| rank(&self.cards[*index]))
     }
 
     fn own_cards(&self, gpu: &PciDevice) -> &[usize] {
@@ -286,12 +256,8 @@ impl<'a> Topology<'a> {
 
     /// The cards that are some GPU's own.
     pub fn cards_in_use(&self) -> impl Iterator<Item = &Card<'a>> {
-        let own: BTreeSet<usize> = self
-            .gpus_with_nics()
-            .flat_map(|gpu| self.own_cards(gpu))
-            .copied()
-            .collect();
-        own.into_iter().map(|index| &self.cards[index])
+        let own = self.gpus_with_nics().flat_map(|gpu| self.own_cards(gpu));
+        own.sorted().dedup().map(|index| &self.cards[*index])
     }
 
     /// The nearest card that is meant for `gpu`, live or not.
@@ -305,25 +271,15 @@ impl<'a> Topology<'a> {
     /// GPUs with the same own cards need one each, and as many as the other GPUs have. A further
     /// card, such as an uncabled one for storage, is not missed.
     pub fn failed_cards(&self) -> Vec<(&Card<'a>, Vec<&'a PciDevice>)> {
-        let mut groups: BTreeMap<&[usize], Vec<&PciDevice>> = BTreeMap::new();
-        for gpu in self.gpus_with_nics() {
-            groups.entry(self.own_cards(gpu)).or_default().push(gpu);
-        }
-        let sound = |cards: &&[usize]| {
-            cards
-                .iter()
-                .filter(|it| self.cards[**it].is_sound())
-                .count()
-        };
-        let usual = groups
-            .keys()
-            .map(|cards| cards.len())
-            .min()
-            .min(groups.keys().map(sound).max());
+        let groups = group(self.gpus_with_nics().map(|gpu| (self.own_cards(gpu), gpu)));
+        let is_sound = |index: &&usize| self.cards[**index].is_sound();
+        let sound = |cards: &&[usize]| cards.iter().filter(is_sound).count();
+        let fewest = groups.keys().map(|cards| cards.len()).min();
+        let usual = fewest.min(groups.keys().map(sound).max());
         let mut failed: BTreeMap<usize, Vec<&PciDevice>> = BTreeMap::new();
         for (cards, gpus) in &groups {
             if sound(cards) < usual.unwrap_or(0).max(gpus.len().min(cards.len())) {
-                for index in cards.iter().filter(|index| !self.cards[**index].is_sound()) {
+                for index in cards.iter().filter(|index| !is_sound(index)) {
                     failed.entry(*index).or_default().extend(gpus);
                 }
             }
@@ -337,10 +293,6 @@ impl<'a> Topology<'a> {
 
 /// Of equally common items, the greatest.
 pub fn most_common<T: Ord>(items: impl Iterator<Item = T>) -> Option<T> {
-    let mut counts: BTreeMap<T, usize> = BTreeMap::new();
-    items.for_each(|item| *counts.entry(item).or_default() += 1);
-    counts
-        .into_iter()
-        .max_by_key(|(_, count)| *count)
-        .map(|(item, _)| item)
+    let (_, item) = items.sorted().dedup_with_count().max()?;
+    Some(item)
 }

@@ -2,6 +2,7 @@
 
 //! The way that data takes between a GPU and a NIC.
 
+use itertools::Itertools;
 use rs_peermem_host::facts::{Distance, Facts, PciDevice, Soc};
 use rs_peermem_host::iommu::driver_maps_bar1;
 use rs_peermem_host::version_numbers;
@@ -51,35 +52,30 @@ impl<'a> Bus<'a> {
         self.by_address.get(address).copied()
     }
 
+    /// The bridge at the upper end of the device's link.
+    pub fn port_of(&self, device: &PciDevice) -> Option<&'a PciDevice> {
+        self.device(device.above.last()?)
+    }
+
     /// The Data Direct function under the GPU's own switch.
     pub fn data_direct_beside(&self, gpu: &PciDevice) -> Option<&'a PciDevice> {
         let functions = self.data_direct.iter().copied();
-        let beside = functions.filter(|function| gpu.distance(function).is_under_switches());
+        let beside = functions.filter(|function| gpu.shares_switch_with(function));
         beside.min_by_key(|function| gpu.bridges_to(function).len())
     }
 
     /// Whether the driver would give `nic` addresses of `gpu` that the IOMMU does not know.
     pub fn leaves_unmapped(&self, gpu: &PciDevice, nic: &PciDevice) -> Option<bool> {
-        let release = self.facts.system.kernel.as_deref().unwrap_or_default();
-        let driver = self.facts.running.driver_version.as_deref();
+        let (release, running) = (self.facts.system.release(), &self.facts.running);
         if !nic.is_translated() || gpu.is_coherent() {
             return Some(false);
         }
-        driver_maps_bar1(
-            release,
-            driver.unwrap_or_default(),
-            self.facts.running.driver_skips_iommu,
-        )
-        .map(|maps| !maps)
+        driver_maps_bar1(release, running.version(), running.driver_skips_iommu).map(|maps| !maps)
     }
 
     pub fn path(&self, gpu: &PciDevice, nic: &'a PciDevice) -> Path {
-        let serves_nic = |function: &&PciDevice| {
-            function
-                .data_direct_for
-                .as_ref()
-                .is_some_and(|nics| nics.contains(&nic.address))
-        };
+        let serves_nic =
+            |it: &&PciDevice| it.data_direct_for.iter().flatten().contains(&nic.address);
         let data_direct = self.data_direct_beside(gpu).filter(serves_nic);
         let nic = data_direct.unwrap_or(nic);
 
@@ -96,9 +92,7 @@ impl<'a> Bus<'a> {
         let ends = [(nic, gpu), (gpu, nic)];
         let ends = ends.iter().take(if gpu.is_coherent() { 1 } else { 2 });
         let links = ends.flat_map(|(one, other)| {
-            let own_switches = one
-                .switches()
-                .filter(|switch| !other.above.contains(switch));
+            let own_switches = one.switches().filter(|it| !other.above.contains(it));
             own_switches.chain([&one.address])
         });
 
@@ -130,11 +124,11 @@ impl<'a> Bus<'a> {
 
     fn refuses_chipset(&self, gpu: &PciDevice) -> bool {
         let (system, running) = (&self.facts.system, &self.facts.running);
-        let version = running.driver_version.as_deref().unwrap_or_default();
+
         matches!(system.soc, Some(Soc::Grace | Soc::Ampere))
             && !system.is_virtual
             && !gpu.is_coherent()
             && running.driver_skips_topology_check == Some(false)
-            && version_numbers(version).first() >= Some(&FIRST_DRIVER_TO_REFUSE)
+            && version_numbers(running.version()).first() >= Some(&FIRST_DRIVER_TO_REFUSE)
     }
 }

@@ -13,24 +13,18 @@ pub fn distinct_bytes(regions: &[&Record<'_>]) -> u64 {
     let mut generations: BTreeMap<u64, BTreeMap<&str, usize>> = BTreeMap::new();
     let mut ranges: Vec<(usize, Range<u64>)> = Vec::new();
     // The newest memory at each address is generation 0, and so lines up with its neighbours.
-    for region in regions
-        .iter()
-        .rev()
-        .filter(|it| it.number("pinned_bytes") > 0)
-    {
+    let pinned = regions.iter().filter(|it| it.number("pinned_bytes") > 0);
+    for region in pinned.rev() {
         // Modules before 0.3.0 have neither `first_page` nor `memory`.
-        let start = region
-            .get("first_page")
-            .map_or(region.number("address") & !0xffff, |_| {
-                region.number("first_page")
-            });
+        let start = match region.get("first_page") {
+            Some(_) => region.number("first_page"),
+            None => region.number("address") & !0xffff,
+        };
         let seen = generations.entry(start).or_default();
         let next = seen.len();
         let generation = *seen.entry(region.text("memory")).or_insert(next);
-        ranges.push((
-            generation,
-            start..start.saturating_add(region.number("pinned_bytes")),
-        ));
+        let end = start.saturating_add(region.number("pinned_bytes"));
+        ranges.push((generation, start..end));
     }
     ranges.sort_by_key(|(generation, range)| (*generation, range.start));
 

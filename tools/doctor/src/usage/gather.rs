@@ -5,16 +5,16 @@
 use super::distinct::distinct_bytes;
 use super::netlink::{self, Mr};
 use super::{Failure, Gpu, MemoryRegions, Owner, Process, Status};
+use itertools::Itertools;
 use rs_peermem_host::clients::ProcFiles;
 use rs_peermem_host::devices::{Devices, BUFINFO};
 use rs_peermem_host::processes::{
     is_in_container, is_in_first_user_namespace, status_field, Processes,
 };
-use rs_peermem_host::Host;
-
+use rs_peermem_host::{group, Host};
 use rs_peermem_uapi::proc::{self, Record};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 pub struct Scope {
     /// The host is the one that this program runs on, and not a tree of files.
@@ -48,27 +48,21 @@ pub fn gather<'a>(host: &Host, files: Option<&'a ProcFiles>, scope: Scope) -> St
             .not_known
             .push("MRs from outside this container, or from a thread that has ended.".into());
     }
-    let by_thread = group(mrs.iter().flatten(), |it| it.thread);
+    let by_thread = group(mrs.iter().flatten().map(|it| (it.thread, it)));
     let with_process = by_thread.into_iter().flat_map(|(thread, mrs)| {
         let pid = thread.and_then(|thread| status_field(host, thread, "Tgid"));
         mrs.into_iter().map(move |mr| (pid, mr))
     });
     let with_process: Vec<(Option<u64>, &Mr)> = with_process.collect();
 
-    let of_the_module = regions
-        .iter()
-        .filter(|_| !is_in_container)
-        .map(|it| it.number("pid"));
-    let processes = Processes::new(
-        host,
-        of_the_module.chain(with_process.iter().filter_map(|(pid, _)| *pid)),
-    );
+    let of_the_module = regions.iter().filter(|_| !is_in_container);
+    let of_mrs = with_process.iter().filter_map(|(pid, _)| *pid);
+    let processes = Processes::new(host, of_the_module.map(|it| it.number("pid")).chain(of_mrs));
     status.memory_regions = mrs
         .is_some()
         .then(|| by_process_and_nic(&with_process, &processes));
-    let by_process = group(&regions, |it| {
-        (it.number("pid"), it.number("uid"), it.text("comm"))
-    });
+    let creator = |it: &Record<'a>| (it.number("pid"), it.number("uid"), it.text("comm"));
+    let by_process = group(regions.iter().map(|it| (creator(it), it)));
     status.processes = by_process
         .values()
         .map(|regions| process(regions, &devices))
@@ -108,27 +102,13 @@ pub fn gather<'a>(host: &Host, files: Option<&'a ProcFiles>, scope: Scope) -> St
     status
 }
 
-fn group<'a, T, K: Ord>(
-    items: impl IntoIterator<Item = &'a T>,
-    key: impl Fn(&'a T) -> K,
-) -> BTreeMap<K, Vec<&'a T>> {
-    let mut groups: BTreeMap<K, Vec<&T>> = BTreeMap::new();
-    for item in items {
-        groups.entry(key(item)).or_default().push(item);
-    }
-    groups
-}
-
 fn sum(numbers: impl Iterator<Item = u64>) -> u64 {
     numbers.fold(0, u64::saturating_add)
 }
 
-fn of_module(
-    ProcFiles {
-        status, failures, ..
-    }: &ProcFiles,
-) -> Status<'_> {
-    let failures = failures.lines().map(Record::of_line).map(|line| Failure {
+fn of_module(files: &ProcFiles) -> Status<'_> {
+    let failures = files.failures.lines().map(Record::of_line);
+    let failures = failures.map(|line| Failure {
         time: line.number("time"),
         pid: line.number("pid"),
         uid: line.number("uid"),
@@ -141,7 +121,7 @@ fn of_module(
         errno: line.number("errno"),
         explanation: line.explanation,
     });
-    let status = Record::of_status(status);
+    let status = Record::of_status(&files.status);
     let newer = status.get("orphaned").map(|_| "orphaned");
     Status {
         loaded: true,
@@ -163,11 +143,8 @@ fn of_module(
 /// `regions` are of one process, and there is at least one.
 fn process<'a>(regions: &[&Record<'a>], devices: &Devices) -> Process<'a> {
     let names = |key| {
-        let values = regions
-            .iter()
-            .filter_map(move |it| it.get(key))
-            .filter(|it| *it != "none");
-        values.collect::<BTreeSet<_>>().into_iter()
+        let values = regions.iter().filter_map(move |it| it.get(key));
+        BTreeSet::from_iter(values.filter(|it| *it != "none")).into_iter()
     };
     Process {
         pid: regions[0].number("pid"),
@@ -190,16 +167,13 @@ fn process<'a>(regions: &[&Record<'a>], devices: &Devices) -> Process<'a> {
 
 fn gpus(regions: &[Record<'_>], devices: &Devices) -> Vec<Gpu> {
     let pinned = regions.iter().filter(|it| it.number("pinned_bytes") > 0);
-    let by_gpu = group(pinned, |it| {
-        it.get("gpu")
-            .filter(|it| *it != "none")
-            .unwrap_or("unknown")
-    });
-    let gpu = |(uuid, regions): (&str, Vec<&Record<'_>>)| Gpu {
+    let by_gpu = group(pinned.map(|it| match it.get("gpu") {
+        None | Some("none") => ("unknown", (it.number("pid"), it)),
+        Some(uuid) => (uuid, (it.number("pid"), it)),
+    }));
+    let gpu = |(uuid, regions): (&str, Vec<_>)| Gpu {
         gpu: devices.gpu(uuid),
-        distinct_bytes: sum(group(regions, |it| it.number("pid"))
-            .values()
-            .map(|regions| distinct_bytes(regions))),
+        distinct_bytes: sum(group(regions).values().map(|own| distinct_bytes(own))),
         bar1_bytes: devices.bar1_bytes(uuid),
     };
     let mut gpus: Vec<_> = by_gpu.into_iter().map(gpu).collect();
@@ -208,20 +182,17 @@ fn gpus(regions: &[Record<'_>], devices: &Devices) -> Vec<Gpu> {
 }
 
 fn by_process_and_nic(mrs: &[(Option<u64>, &Mr)], processes: &Processes<'_>) -> Vec<MemoryRegions> {
-    let groups = group(mrs, |(pid, mr)| (*pid, &mr.nic)).into_iter();
-    let rows = groups.map(|((pid, nic), mrs)| {
-        let (owner, sizes) = (
-            owner(pid, true, processes),
-            mrs.iter().map(|(_, mr)| mr.bytes),
-        );
+    let groups = group(mrs.iter().map(|(pid, mr)| ((*pid, &mr.nic), mr.bytes)));
+    let rows = groups.into_iter().map(|((pid, nic), sizes)| {
+        let owner = owner(pid, true, processes);
         MemoryRegions {
             pid,
             comm: pid
                 .filter(|_| owner.has_ended == Some(false))
                 .map(|pid| processes.comm(pid)),
             nic: nic.clone(),
-            count: mrs.len() as u64,
-            bytes: sizes.clone().all(|size| size > 0).then(|| sum(sizes)),
+            count: sizes.len() as u64,
+            bytes: (!sizes.contains(&0)).then(|| sum(sizes.into_iter())),
             owner,
         }
     });
@@ -244,10 +215,8 @@ fn owner(pid: Option<u64>, is_held: bool, processes: &Processes<'_>) -> Owner {
         }
         (_, Some(true)) if is_held => {
             owner.held_by = processes.holders().to_vec();
-            let first = owner.held_by.first().map(|it| &it.workload);
-            let agreed =
-                first.filter(|first| owner.held_by.iter().all(|it| it.workload == **first));
-            owner.workload = agreed.cloned().unwrap_or_default();
+            let mut workloads = owner.held_by.iter().map(|it| it.workload.clone());
+            owner.workload = workloads.all_equal_value().unwrap_or_default();
         }
         _ => {}
     }

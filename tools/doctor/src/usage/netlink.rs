@@ -67,11 +67,8 @@ fn find(bytes: &[u8], kind: u16) -> Result<Option<&[u8]>> {
 fn dump(socket: &OwnedFd, command: u16, device: Option<u32>) -> Result<Vec<Vec<u8>>> {
     let mut request = vec![0; size_of::<libc::nlmsghdr>()];
     if let Some(index) = device {
-        request.extend(
-            [8, RDMA_NLDEV_ATTR_DEV_INDEX]
-                .map(u16::to_ne_bytes)
-                .concat(),
-        );
+        let length_and_kind = [8, RDMA_NLDEV_ATTR_DEV_INDEX].map(u16::to_ne_bytes);
+        request.extend(length_and_kind.concat());
         request.extend(index.to_ne_bytes());
     }
     let header = [

@@ -13,39 +13,20 @@ const THOR: u32 = 0x2b00;
 /// PCI ids rise with the generations.
 const FIRST_TURING: u32 = 0x1e00;
 
-struct Driver {
-    /// The start of the PCI driver's name.
-    name: &'static str,
-    rdma_module: &'static str,
-    /// libibverbs' name for it.
-    provider: &'static str,
-    first_kernel_with_dma_buf: [u64; 2],
-}
-
-const fn driver(
-    name: &'static str,
-    rdma_module: &'static str,
-    provider: &'static str,
-    first_kernel_with_dma_buf: [u64; 2],
-) -> Driver {
-    Driver {
-        name,
-        rdma_module,
-        provider,
-        first_kernel_with_dma_buf,
-    }
-}
+/// The start of a PCI driver's name, its RDMA module, libibverbs' name for that, and the first
+/// kernel in which it imports dma-bufs.
+type Driver = (&'static str, &'static str, &'static str, [u64; 2]);
 
 const DRIVERS: [Driver; 8] = [
     // Every RDMA core that imports dma-bufs comes with an mlx5 that does.
-    driver("mlx5", "mlx5_ib", "mlx5", [0, 0]),
-    driver("efa", "efa", "efa", [5, 16]),
-    driver("ice", "irdma", "irdma", [6, 3]),
-    driver("i40e", "irdma", "irdma", [6, 3]),
-    driver("idpf", "irdma", "irdma", [6, 3]),
-    driver("bnxt", "bnxt_re", "bnxt_re", [6, 6]),
-    driver("mana", "mana_ib", "mana", [6, 15]),
-    driver("ionic", "ionic_rdma", "ionic", [6, 18]),
+    ("mlx5", "mlx5_ib", "mlx5", [0, 0]),
+    ("efa", "efa", "efa", [5, 16]),
+    ("ice", "irdma", "irdma", [6, 3]),
+    ("i40e", "irdma", "irdma", [6, 3]),
+    ("idpf", "irdma", "irdma", [6, 3]),
+    ("bnxt", "bnxt_re", "bnxt_re", [6, 6]),
+    ("mana", "mana_ib", "mana", [6, 15]),
+    ("ionic", "ionic_rdma", "ionic", [6, 18]),
 ];
 
 impl PciDevice {
@@ -120,11 +101,9 @@ impl RdmaDevice {
     }
 
     pub fn provider(&self) -> Option<&'static str> {
-        driver_of(self)
-            .map(|driver| driver.provider)
-            .or(["erdma", "mlx4"]
-                .into_iter()
-                .find(|name| self.is_driven_by(name)))
+        let mut others = ["erdma", "mlx4"].into_iter();
+        let provider = driver_of(self).map(|(_, _, provider, _)| provider);
+        provider.or(others.find(|name| self.is_driven_by(name)))
     }
 
     /// A vendor's own driver may reach GPU memory in a way that nothing here shows.
@@ -154,23 +133,16 @@ impl Facts {
     /// Whether at least four GPUs share NVLink, over which one can use another's NIC.
     pub fn has_nvlink_board(&self) -> bool {
         let is_on_board = |gpu: &&PciDevice| {
-            gpu.is_hgx_blackwell()
-                || gpu
-                    .model
-                    .as_ref()
-                    .is_some_and(|model| model.contains("SXM") || model.contains("HBM3"))
+            let model = gpu.model.as_deref().unwrap_or_default();
+            gpu.is_hgx_blackwell() || model.contains("SXM") || model.contains("HBM3")
         };
         self.devices().any(PciDevice::is_nvswitch) || self.gpus().filter(is_on_board).count() >= 4
     }
 
     /// Whether rs_peermem can be built for the GPU driver, as far as that is known.
     pub fn suits_rs_peermem(&self) -> bool {
-        let running = &self.running;
-        running.driver_has_nv_p2p != Some(false)
-            && running
-                .driver_version
-                .as_deref()
-                .is_none_or(is_working_driver)
+        let version = self.running.driver_version.as_deref();
+        self.running.driver_has_nv_p2p != Some(false) && version.is_none_or(is_working_driver)
     }
 
     /// Nobody can move or reseat a card. EFA exists only in EC2, bare metal included.
@@ -197,8 +169,7 @@ impl Facts {
     /// OFED's.
     pub fn asks_peer_core(&self, nic: &RdmaDevice) -> bool {
         let running = &self.running;
-
-        let module = driver_of(nic).map(|driver| driver.rdma_module);
+        let module = driver_of(nic).map(|(_, module, ..)| module);
         // Broadcom and AMD each ship a core as a module of its own, which their RDMA driver uses.
         let asks = |core: &String| {
             if OFED_CORES.contains(&&**core) {
@@ -220,13 +191,13 @@ impl Facts {
 
     /// An enterprise kernel, or a vendor's own module, is newer than the kernel's number says.
     pub fn imports_dma_bufs(&self, nic: &RdmaDevice) -> bool {
-        let release = self.system.kernel.as_deref().unwrap_or_default();
+        let release = self.system.release();
         let is_enterprise = [".el", ".amzn"].iter().any(|tag| release.contains(tag));
-        driver_of(nic).is_some_and(|driver| {
+        driver_of(nic).is_some_and(|(_, module, _, first_kernel)| {
             release.is_empty()
                 || is_enterprise
-                || self.is_out_of_tree(driver.rdma_module)
-                || version_numbers(release)[..] >= driver.first_kernel_with_dma_buf[..]
+                || self.is_out_of_tree(module)
+                || version_numbers(release)[..] >= first_kernel[..]
         })
     }
 
@@ -254,5 +225,5 @@ impl Facts {
 fn driver_of(nic: &RdmaDevice) -> Option<Driver> {
     DRIVERS
         .into_iter()
-        .find(|driver| nic.is_driven_by(driver.name))
+        .find(|(name, ..)| nic.is_driven_by(name))
 }

@@ -50,17 +50,10 @@ impl Client {
         installed: &Installed,
     ) -> Vec<Self> {
         let is_idle = running.clients().is_empty() && running.rs_peermem_backend.is_none();
+        let is_open = running.driver_is_open.filter(|_| is_idle);
         // This reads the GPU driver, which is large.
-        let providers = LazyCell::new(|| {
-            host.checked(|| {
-                providers(
-                    host,
-                    modules,
-                    system,
-                    running.driver_is_open.filter(|_| is_idle),
-                )
-            })
-        });
+        let providers =
+            LazyCell::new(|| host.checked(|| providers(host, modules, system, is_open)));
         let read = |path: PathBuf| {
             let name = module_name(&path)?;
             let Ok(module) = ModuleFile::read(host, &path) else {
@@ -87,10 +80,8 @@ impl Client {
             let is_idle = is_idle || client.name == OURS && running.rs_peermem_backend.is_none();
             let may_mismatch = || is_idle || may_have_new_provider(host, modules, &path, installed);
             if is_needed && !client.is_stub && may_mismatch() {
-                let mismatches = providers
-                    .as_ref()
-                    .map(|providers| providers.mismatches(&module));
-                client.note(mismatches.unwrap_or_default(), &modules.dir);
+                let mismatches = providers.iter().flat_map(|known| known.mismatches(&module));
+                mismatches.for_each(|mismatch| client.note(mismatch, &modules.dir));
             }
             if is_needed && is_idle && !client.is_stub {
                 client.is_unsupported = module.info("supported").is_none_or(|it| it == "no");
@@ -100,33 +91,27 @@ impl Client {
             }
             Some(client)
         };
-        let names: BTreeSet<String> = modules
-            .matching(is_peer_client)
-            .iter()
-            .filter_map(|it| module_name(it))
-            .collect();
+        let files = modules.matching(is_peer_client);
+        let names: BTreeSet<String> = files.iter().filter_map(|it| module_name(it)).collect();
         let mut clients: Vec<Self> = names
             .iter()
             .filter(|name| *name != OURS || !installed.selects_nvidias)
             .filter_map(|name| read(modules.named(name)?))
             .collect();
-        clients.sort_by_key(|client| (client.name != "rs_peermem", client.is_stub));
+        clients.sort_by_key(|client| (client.name != OURS, client.is_stub));
         clients
     }
 
-    fn note(&mut self, mismatches: Vec<Mismatch>, dir: &Path) {
-        for mismatch in mismatches {
-            match mismatch {
-                Mismatch::Missing { symbol } => self.missing.push(symbol),
-                Mismatch::GplOnly { symbol } => self.gpl_only.push(symbol),
-                Mismatch::Version { symbol, provider } => {
-                    let provider = Path::new(&provider);
-                    let file = provider
-                        .strip_prefix(dir)
-                        .map(|it| it.display().to_string());
-                    self.changed
-                        .push((symbol, file.unwrap_or_else(|_| crate::file_name(provider))));
-                }
+    fn note(&mut self, mismatch: Mismatch, dir: &Path) {
+        match mismatch {
+            Mismatch::Missing { symbol } => self.missing.push(symbol),
+            Mismatch::GplOnly { symbol } => self.gpl_only.push(symbol),
+            Mismatch::Version { symbol, provider } => {
+                let file = match Path::new(&provider).strip_prefix(dir) {
+                    Ok(file) => file.display().to_string(),
+                    Err(_) => crate::file_name(provider.as_ref()),
+                };
+                self.changed.push((symbol, file));
             }
         }
     }
@@ -155,12 +140,12 @@ fn may_have_new_provider(
 
 fn providers(host: &Host, modules: &Modules, system: &System, is_open: Option<bool>) -> Providers {
     let mut providers = Providers::installed(host, modules, None);
-    let builds = ofed_builds(host)
-        .into_iter()
-        .filter(|build| build.kernel == system.kernel);
-    builds
-        .filter_map(|build| build.exports(host))
-        .for_each(|exports| providers.assume(&exports));
+    for build in ofed_builds(host)
+        .iter()
+        .filter(|build| build.kernel == system.kernel)
+    {
+        providers.assume(&build.exports(host).unwrap_or_default());
+    }
     if let Some(is_open) = is_open {
         providers.proprietary = !is_open;
     }

@@ -3,14 +3,15 @@
 //! What is on the disk. This opens no module.
 
 use crate::driver_packages::DriverPackages;
-use crate::modprobe::{configuration_files, Rules};
+use crate::modprobe::{configuration, is_masked, Rules};
 use crate::modules::{is_gpu_driver, is_peer_client, Modules};
 use crate::next_build::{self, DriverKind, Lack, NO_AUTOINSTALL};
 use crate::operators::Operator;
-use crate::peer_core::{installed_ofed_release, is_ofed_installed, ofed_builds};
+use crate::peer_core::{installed_ofed_release, is_ofed_installed, ofed_builds, OfedBuild};
 use crate::settings::Client;
 use crate::sysfs::exists;
 use crate::{file_name, version_numbers, Host};
+use itertools::Itertools;
 
 use super::{running::Running, system::System};
 use serde::{Deserialize, Serialize};
@@ -82,11 +83,8 @@ impl Installed {
     /// Also returns the running kernel's modules.
     pub fn of(host: &Host, system: &System, running: &Running) -> (Self, Option<Modules>) {
         let (mut kernels, mut current, mut is_incomplete) = (Vec::new(), None, false);
-        for release in host
-            .entries(Modules::parent(host))
-            .iter()
-            .map(|dir| file_name(dir))
-        {
+        for dir in host.entries(Modules::parent(host)) {
+            let release = file_name(&dir);
             let is_running = system.kernel.as_ref() == Some(&release);
             let read = || {
                 let modules = Modules::indexed(host, &release);
@@ -105,14 +103,13 @@ impl Installed {
         kernels.sort_by_key(|kernel| version_numbers(&kernel.release));
 
         let builds = host.checked(|| ofed_kernels(host));
-        let driver = running
-            .driver_version
-            .as_ref()
-            .map(|_| DriverKind::Discrete);
-        let driver = running
-            .driver_is_tegra()
-            .then_some(DriverKind::Tegra)
-            .or(driver);
+        let driver = match running.driver_is_tegra() {
+            true => Some(DriverKind::Tegra),
+            false => running
+                .driver_version
+                .is_some()
+                .then_some(DriverKind::Discrete),
+        };
         let next_build = host.checked(|| next_build::check(host, &kernels.last()?.release, driver));
         is_incomplete |= builds.is_none() || next_build.is_none();
         let next_build = next_build.flatten();
@@ -145,10 +142,9 @@ impl Installed {
         (installed, current)
     }
 
-    pub fn kernel(&self, release: Option<&String>) -> Option<&Kernel> {
-        self.kernels
-            .iter()
-            .find(|kernel| Some(&kernel.release) == release)
+    /// Whether a Kubernetes Operator runs one of the drivers.
+    pub fn has_operator(&self) -> bool {
+        self.has_gpu_operator || self.has_network_operator
     }
 
     pub fn setup_program(&self) -> &'static str {
@@ -173,42 +169,33 @@ impl Kernel {
 fn ofed_kernels(host: &Host) -> (Vec<String>, bool) {
     let builds = ofed_builds(host);
     let with_a_core = builds.iter().filter(|build| build.exports(host).is_some());
-    let mut releases: Vec<String> = with_a_core
-        .filter_map(|build| build.kernel.clone())
-        .collect();
-    releases.sort();
-    releases.dedup();
-    let dangles = builds
-        .iter()
-        .any(|build| build.dir.ends_with("default") && !host.is_dir(&build.dir));
-    (releases, dangles)
+    let releases = with_a_core.filter_map(|build| build.kernel.clone());
+    let dangles = |build: &OfedBuild| build.dir.ends_with("default") && !host.is_dir(&build.dir);
+    (
+        releases.sorted().dedup().collect(),
+        builds.iter().any(dangles),
+    )
 }
 
 fn loads_at_boot(host: &Host, has_module: bool) -> Option<bool> {
     let mut is_loaded = false;
     let all_read = host.checked(|| is_loaded = is_listed(host) || has_a_unit(host, has_module));
-    match is_loaded
-        || host.is_file("/etc/init.d/nv_peer_mem")
-        || Operator::Gpu.is_present(host)
-        || Operator::Network.is_present(host)
-    {
-        true => Some(true),
-        false => all_read
-            .and(exists(host, "/etc/modules-load.d"))
-            .map(|_| false),
+    let has_operator = Operator::Gpu.is_present(host) || Operator::Network.is_present(host);
+    if is_loaded || has_operator || host.is_file("/etc/init.d/nv_peer_mem") {
+        return Some(true);
     }
+    all_read
+        .and(exists(host, "/etc/modules-load.d"))
+        .and(Some(false))
 }
 
 /// systemd takes a whole line for a module's name, even a comment at its end. It obeys a blacklist.
 fn is_listed(host: &Host) -> bool {
     let rules = Rules::of(host);
     let loads = |name: &str| is_peer_client(name) && rules.all("blacklist", name).next().is_none();
-    let lists = configuration_files(host, "modules-load.d").into_iter();
-    let lists = lists.chain(["/etc/modules".into()]);
-    lists.filter_map(|file| host.text(file).ok()).any(|list| {
-        list.lines()
-            .any(|line| loads(&line.trim().replace('-', "_")))
-    })
+    let list = configuration(host, "modules-load.d", Some("/etc/modules"));
+    list.lines()
+        .any(|line| loads(&line.trim().replace('-', "_")))
 }
 
 fn has_a_unit(host: &Host, has_module: bool) -> bool {
@@ -218,10 +205,7 @@ fn has_a_unit(host: &Host, has_module: bool) -> bool {
     let wanted = dirs
         .filter(|dir| file_name(dir).ends_with(".wants"))
         .flat_map(|dir| host.entries(dir));
-    let is_masked = |unit: &str| {
-        host.link(Path::new(UNIT_DIRS[0]).join(unit))
-            .is_ok_and(|it| it == Path::new("/dev/null"))
-    };
+    let is_masked = |unit: &str| is_masked(host, &Path::new(UNIT_DIRS[0]).join(unit));
     // Up to 0.2.0, the tools came with a unit that had nothing to load.
     let is_idle = |unit: &str| unit.starts_with("rs-") && !has_module;
     let mut units = wanted.map(|unit| file_name(&unit));

@@ -35,26 +35,20 @@ impl Libraries {
         let read = || {
             let dirs = search_path(host);
             let has = |name: &str| dirs.iter().any(|dir| host.is_file(dir.join(name)));
-            let plugins: Vec<PathBuf> = dirs
+            let plugins = dirs
                 .iter()
-                .flat_map(|dir| host.entries(dir.join("libibverbs")))
-                .collect();
-            let has_provider = |provider: &&str| {
+                .flat_map(|dir| host.entries(dir.join("libibverbs")));
+            let plugins: Vec<String> = plugins.map(|file| file_name(&file)).collect();
+            let is_missing = |provider: &&str| {
                 let stem = format!("lib{provider}-rdmav");
                 // Before rdma-core, a provider lay beside libibverbs.
-                plugins
-                    .iter()
-                    .any(|file| file_name(file).starts_with(&stem))
-                    || has(&format!("{stem}2.so"))
+                !plugins.iter().any(|name| name.starts_with(&stem)) && !has(&format!("{stem}2.so"))
             };
+            let missing = providers.into_iter().filter(is_missing);
             has("libc.so.6").then(|| Self {
                 has_libibverbs: has("libibverbs.so.1"),
                 has_libcuda: has("libcuda.so.1"),
-                missing_providers: providers
-                    .into_iter()
-                    .filter(|provider| !has_provider(provider))
-                    .map(Into::into)
-                    .collect(),
+                missing_providers: missing.map(Into::into).collect(),
             })
         };
         host.checked(read).flatten()
@@ -67,10 +61,11 @@ fn search_path(host: &Host) -> Vec<PathBuf> {
         .split('\0')
         .filter_map(|entry| entry.strip_prefix("LD_LIBRARY_PATH="))
         .flat_map(|path| path.split(':'));
-    let files = host
-        .entries("/etc/ld.so.conf.d")
-        .into_iter()
-        .chain(["/etc/ld.so.conf".into()]);
+    let files = [
+        host.entries("/etc/ld.so.conf.d"),
+        vec!["/etc/ld.so.conf".into()],
+    ];
+    let files = files.into_iter().flatten();
     let texts: Vec<String> = files.filter_map(|file| value(host, file)).collect();
     let configured = texts
         .iter()

@@ -59,10 +59,8 @@ impl Facts {
             Client::all(host, &it, system, running, &installed)
         });
         facts.installed = installed;
-        facts.libraries = Libraries::of(
-            host,
-            facts.nics().filter_map(RdmaDevice::provider).collect(),
-        );
+        let providers = facts.nics().filter_map(RdmaDevice::provider).collect();
+        facts.libraries = Libraries::of(host, providers);
         facts
     }
 
@@ -122,6 +120,12 @@ impl Facts {
 
     pub fn nics(&self) -> impl Iterator<Item = &RdmaDevice> {
         self.rdma.iter().flatten()
+    }
+
+    /// What is installed for the running kernel.
+    pub fn kernel(&self) -> Option<&installed::Kernel> {
+        let mut kernels = self.installed.kernels.iter();
+        kernels.find(|kernel| self.system.kernel.as_ref() == Some(&kernel.release))
     }
 
     /// The installed client that would be loaded first.

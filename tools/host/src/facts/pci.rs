@@ -5,15 +5,16 @@
 use super::vpd::Vpd;
 use crate::iommu::is_translating;
 use crate::pci::{
-    acs_redirects, bridges_between, device_dir, devices_above, gpu_information, information_field,
-    is_pci_address, parse_hex, size_of_bar1, PCI_DEVICES,
+    acs_redirects, bridges_between, device_dir, devices_above, gpu_information, is_pci_address,
+    size_of_bar1, PCI_DEVICES,
 };
-use crate::sysfs::{counters, exists, high_counts, link_name, thousandths, value, Counters};
+use crate::sysfs::{
+    counters, exists, field, hex, high_counts, link_name, number, thousandths, value, Counters,
+};
 use crate::{file_name, Host};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
-use std::path::PathBuf;
+
 use std::thread;
 
 const NVIDIA: u32 = 0x10de;
@@ -103,15 +104,13 @@ impl Distance {
 impl PciDevice {
     /// `rdma` has the address of each RDMA device.
     pub fn all(host: &Host, rdma: &BTreeSet<&str>) -> Option<Vec<Self>> {
-        let names = host
-            .list(PCI_DEVICES)
-            .ok()?
-            .into_iter()
-            .map(|dir| file_name(&dir));
-        let hex = |address: &str, file| hex_value(host, device_dir(address).join(file));
-        let vendors = names
-            .filter(|name| is_pci_address(name))
-            .map(|address| (address.clone(), hex(&address, "vendor")));
+        let dirs = host.list(PCI_DEVICES).ok()?;
+        let hex = |address: &str, file| hex::<u32>(host, device_dir(address).join(file));
+        let addresses = dirs
+            .iter()
+            .map(|dir| file_name(dir))
+            .filter(|name| is_pci_address(name));
+        let vendors = addresses.map(|address| (address.clone(), hex(&address, "vendor")));
         let vendors: BTreeMap<String, Option<u32>> = host.checked(|| vendors.collect())?;
         // A device of the same model as an RDMA device is a NIC, even with no driver.
         let model = |address: &str| (*vendors.get(address)?).zip(hex(address, "device"));
@@ -136,7 +135,9 @@ impl PciDevice {
             device.is_gpu || device.is_nic || device.is_data_direct() || device.is_nvswitch()
         });
         for device in &mut devices {
-            device.has_left_the_bus = reads_as_all_ones(host, &device.address);
+            // A virtual function's vendor and device always read as all ones, so this looks further.
+            let header = host.start_of(device_dir(&device.address).join("config"), 16);
+            device.has_left_the_bus = header.is_ok_and(|bytes| bytes == [0xff; 16]);
         }
 
         // Any that cannot be read might be the GPU.
@@ -180,24 +181,21 @@ impl PciDevice {
         self.address.split('.').next().unwrap_or_default()
     }
 
-    fn shared_with(&self, other: &Self) -> usize {
-        self.above
-            .iter()
-            .zip(&other.above)
-            .take_while(|(a, b)| a == b)
-            .count()
+    pub fn distance(&self, other: &Self) -> Distance {
+        let has_one_root = !self.above.is_empty() && self.above.first() == other.above.first();
+        let has_one_node = self.numa_node.is_some() && self.numa_node == other.numa_node;
+        match bridges_between(&self.above, &other.above) {
+            Some(bridges) if bridges.len() <= 2 => Distance::Switch,
+            Some(_) => Distance::Switches,
+            None if has_one_root => Distance::RootComplex,
+            None if has_one_node => Distance::NumaNode,
+            None => Distance::System,
+        }
     }
 
-    pub fn distance(&self, other: &Self) -> Distance {
-        match self.shared_with(other) {
-            0 if self.numa_node.is_some() && self.numa_node == other.numa_node => {
-                Distance::NumaNode
-            }
-            0 => Distance::System,
-            1 => Distance::RootComplex,
-            _ if self.bridges_to(other).len() <= 2 => Distance::Switch,
-            _ => Distance::Switches,
-        }
+    /// Whether traffic between the two need not go up to a root complex.
+    pub fn shares_switch_with(&self, other: &Self) -> bool {
+        self.distance(other).is_under_switches()
     }
 
     /// Those that traffic between the two crosses, if it need not go up to a root complex.
@@ -213,8 +211,8 @@ impl PciDevice {
     fn read(host: &Host, address: &str) -> Self {
         let dir = device_dir(address);
         let text = |file: &str| value(host, dir.join(file));
-        let number = |file: &str| text(file)?.parse::<u32>().ok();
-        let hex = |file: &str| hex_value(host, dir.join(file));
+        let number = |file: &str| number::<u32>(host, dir.join(file));
+        let hex = |file: &str| hex::<u32>(host, dir.join(file));
         let speed = |file: &str| thousandths(&text(file)?);
         let lanes = |file: &str| number(file).filter(|lanes| (1..=32).contains(lanes));
 
@@ -237,19 +235,14 @@ impl PciDevice {
             is_gpu,
             is_nic: (vendor, base_class) == (MELLANOX, Some(2)) || is_efa,
             driver: link_name(host, dir.join("driver")).or_else(in_sandbox),
-            model: information
-                .as_deref()
-                .and_then(|text| information_field(text, "Model"))
-                .map(Into::into),
+            model: information.and_then(|text| field(&text, "Model").map(Into::into)),
             numa_node: number("numa_node"),
             width: lanes("current_link_width").zip(lanes("max_link_width")),
-            bar1_bytes: text("resource")
-                .filter(|_| is_gpu)
-                .and_then(|it| size_of_bar1(&it)),
+            bar1_bytes: is_gpu.then(|| size_of_bar1(host, address)).flatten(),
             iommu: text("iommu_group/type"),
             class,
             speed: speed("current_link_speed").zip(speed("max_link_speed")),
-            errors: counters(host, &dir, &AER_LIMITS.map(|(name, _)| name)),
+            errors: counters(host, &dir, &AER_LIMITS),
             iommu_group: link_name(host, dir.join("iommu_group")).and_then(|it| it.parse().ok()),
             physical_function: link_name(host, dir.join("physfn")),
             ..Self::default()
@@ -290,19 +283,6 @@ fn add_vpd(host: &Host, devices: &mut [PciDevice]) {
     }
 }
 
-fn hex_value(host: &Host, path: PathBuf) -> Option<u32> {
-    parse_hex(&value(host, path)?)?.try_into().ok()
-}
-
-/// A virtual function's vendor and device always read as all ones, so this looks further.
-fn reads_as_all_ones(host: &Host, address: &str) -> bool {
-    let mut header = [0; 16];
-    let read = host
-        .open(device_dir(address).join("config"))
-        .and_then(|mut file| file.read_exact(&mut header));
-    read.is_ok() && header == [0xff; 16]
-}
-
 /// A container's `/dev` has only its own GPUs. Some runtimes also hide the others in `/proc`.
 pub(super) fn find_gpu_nodes(host: &Host, devices: &mut [PciDevice]) {
     let gpus = devices.iter_mut().filter(|device| device.is_gpu);
@@ -312,7 +292,7 @@ pub(super) fn find_gpu_nodes(host: &Host, devices: &mut [PciDevice]) {
     let shows_some = gpus.iter().any(|(information, _)| information.is_some());
     for (information, gpu) in gpus {
         gpu.has_device_node = match information {
-            Some(information) => information_field(&information, "Device Minor")
+            Some(information) => field(&information, "Device Minor")
                 .and_then(|minor| exists(host, format!("/dev/nvidia{minor}"))),
             None => shows_some.then_some(false),
         };

@@ -8,7 +8,7 @@ use crate::sysfs::{counters, exists, high_counts, link_name, thousandths, value,
 use crate::{file_name, version_numbers, Host};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The counters run from the driver's load, and a sound link gathers a few errors over the months.
 /// These are the counts from which one is reported.
@@ -87,12 +87,9 @@ impl Port {
     fn read(host: &Host, dir: &Path, is_virtual_function: bool) -> Option<Self> {
         // A state is like `4: ACTIVE`.
         let state = |file| Some(value(host, dir.join(file))?.split_once(": ")?.1.into());
-        let errors = || {
-            counters(
-                host,
-                &dir.join("counters"),
-                &ERROR_LIMITS.map(|(name, _)| name),
-            )
+        let errors = match is_virtual_function {
+            true => Some(Counters::new()),
+            false => counters(host, &dir.join("counters"), &ERROR_LIMITS),
         };
         Some(Self {
             number: file_name(dir).parse().ok()?,
@@ -100,10 +97,7 @@ impl Port {
             physical_state: state("phys_state"),
             megabits_per_second: value(host, dir.join("rate")).and_then(|it| thousandths(&it)),
             link_layer: value(host, dir.join("link_layer")),
-            errors: match is_virtual_function {
-                true => Some(Counters::new()),
-                false => errors(),
-            },
+            errors,
             roce: None,
         })
     }
@@ -116,16 +110,12 @@ impl RdmaDevice {
             false => Vec::new(),
         };
         // A device that cannot be placed would pass for a software one.
-        host.checked(|| {
-            dirs.iter()
-                .for_each(|dir| drop(host.resolve(dir.join("device"))))
-        })?;
+        for dir in &dirs {
+            host.checked(|| drop(host.resolve(dir.join("device"))))?;
+        }
         let verbs = verbs_devices(host);
-        Some(
-            dirs.iter()
-                .map(|dir| Self::read(host, dir, verbs.as_ref()))
-                .collect(),
-        )
+        let read = |dir: PathBuf| Self::read(host, &dir, verbs.as_ref());
+        Some(dirs.into_iter().map(read).collect())
     }
 
     /// The ports that are not known to be down.
@@ -153,10 +143,8 @@ impl RdmaDevice {
     /// Sorts `mlx5_2` before `mlx5_10`.
     pub fn sort_key(&self) -> (Vec<&str>, Vec<u64>) {
         let words = self.name.split(|c: char| c.is_ascii_digit());
-        (
-            words.filter(|word| !word.is_empty()).collect(),
-            version_numbers(&self.name),
-        )
+        let words = words.filter(|word| !word.is_empty());
+        (words.collect(), version_numbers(&self.name))
     }
 
     /// Where sysfs does not say, the device's usual name does.
@@ -168,21 +156,18 @@ impl RdmaDevice {
     }
 
     fn read(host: &Host, dir: &Path, verbs: Option<&HashMap<String, String>>) -> Self {
-        let (name, parent) = (
-            file_name(dir),
-            host.resolve(dir.join("device")).unwrap_or_default(),
-        );
+        let name = file_name(dir);
+        let parent = host.resolve(dir.join("device")).unwrap_or_default();
         let on_pci = enclosing_device(&parent);
         let is_virtual_function = host.link(parent.join("physfn")).is_ok();
         let ports = host.entries(dir.join("ports")).into_iter();
         let mut ports: Vec<Port> = ports
             .filter_map(|dir| Port::read(host, &dir, is_virtual_function))
             .collect();
-        for port in ports
-            .iter_mut()
-            .filter(|port| port.is_ethernet() && !port.is_down())
-        {
-            port.roce = Roce::read(host, &name, port.number);
+        for port in &mut ports {
+            if port.is_ethernet() && !port.is_down() {
+                port.roce = Roce::read(host, &name, port.number);
+            }
         }
         let driver = on_pci.and_then(|dir| link_name(host, dir.join("driver")));
         let module = on_pci

@@ -3,7 +3,7 @@
 //! What a RoCE port has of its network interface. No address or interface name is kept.
 
 use crate::addresses::{interface_dir, Gid, Tables};
-use crate::sysfs::value;
+use crate::sysfs::{number, value};
 use crate::{file_name, Host};
 use serde::{Deserialize, Serialize};
 use std::iter;
@@ -52,14 +52,13 @@ impl Roce {
     pub(super) fn read(host: &Host, nic: &str, port: u32) -> Option<Self> {
         let tables = Tables::of(host, nic, port).filter(Tables::has_gid_table)?;
         let gid = tables.best_gid();
-        let interface = gid
-            .as_ref()
-            .and_then(|gid| Some(interface_dir(gid.interface.as_ref()?)));
+        let interface = gid.as_ref().and_then(|gid| gid.interface.as_deref());
+        let interface = interface.map(interface_dir);
         Some(Self {
             gid: gid.as_ref().map(UsableGid::of),
             mtu: interface
                 .as_ref()
-                .and_then(|dir| value(host, dir.join("mtu"))?.parse().ok()),
+                .and_then(|dir| number(host, dir.join("mtu"))),
             bond: interface.and_then(|dir| Bond::at_or_below(host, dir)),
         })
     }
@@ -68,6 +67,10 @@ impl Roce {
     pub fn rdma_mtu(&self) -> Option<u32> {
         let payload = self.mtu?.saturating_sub(HEADER_BYTES);
         Some(1 << payload.clamp(256, 4096).ilog2())
+    }
+
+    pub fn describe_mtu(&self) -> Option<String> {
+        Some(format!("{} ({} for RDMA)", self.mtu?, self.rdma_mtu()?))
     }
 }
 
@@ -98,15 +101,11 @@ impl GidKind {
 
 impl Bond {
     fn at_or_below(host: &Host, interface: PathBuf) -> Option<Self> {
-        let lower = |dir: &PathBuf| {
-            host.entries(dir)
-                .into_iter()
-                .find(|entry| file_name(entry).starts_with("lower_"))
-        };
+        let is_lower = |entry: &PathBuf| file_name(entry).starts_with("lower_");
+        let lower = |dir: &PathBuf| host.entries(dir).into_iter().find(is_lower);
         let mut layers = iter::successors(Some(interface), lower).take(MAX_LAYERS);
-        let (dir, members) = layers.find_map(|dir| {
-            value(host, dir.join("bonding/slaves")).map(|members| (dir, members))
-        })?;
+        let (members, dir) =
+            layers.find_map(|dir| Some((value(host, dir.join("bonding/slaves"))?, dir)))?;
         let members = members.split_whitespace();
         let is_up = |member: &&str| {
             value(host, interface_dir(member).join("bonding_slave/mii_status"))
@@ -114,14 +113,10 @@ impl Bond {
         };
         // Under LACP a member may have a link and still carry nothing. In other modes this file is
         // empty.
-        let aggregated =
-            value(host, dir.join("bonding/ad_num_ports")).and_then(|count| count.parse().ok());
+        let aggregated = number(host, dir.join("bonding/ad_num_ports")).unwrap_or(usize::MAX);
         Some(Self {
             members: members.clone().count(),
-            active_members: members
-                .filter(is_up)
-                .count()
-                .min(aggregated.unwrap_or(usize::MAX)),
+            active_members: members.filter(is_up).count().min(aggregated),
         })
     }
 }

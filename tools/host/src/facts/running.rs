@@ -7,7 +7,7 @@ use crate::gpu_driver::{DriverParameters, GET_PAGES};
 use crate::kallsyms::exporters;
 use crate::options::Backend;
 use crate::peer_core::PEER_SYMBOLS;
-use crate::sysfs::{exists, value};
+use crate::sysfs::{exists, parse_hex, value};
 use crate::Host;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -70,29 +70,21 @@ pub struct Running {
 impl Running {
     pub fn of(host: &Host) -> Self {
         let symbols = host.text("/proc/kallsyms").ok();
-        let starts_well = |text: &String| {
-            text.split(' ')
-                .next()
-                .is_some_and(|it| u64::from_str_radix(it, 16).is_ok())
-        };
-        let symbols = symbols.filter(starts_well);
+        let symbols = symbols.filter(|text| text.split(' ').next().and_then(parse_hex).is_some());
         let exporters = |symbol| symbols.as_ref().map(|all| exporters(all, symbol));
         let cores = exporters(PEER_SYMBOLS[0]);
         let has_peer_core = cores.as_ref().map(|modules| !modules.is_empty());
         let peer_core_modules: Vec<String> = cores.into_iter().flatten().flatten().collect();
         let banner = value(host, "/proc/driver/nvidia/version");
-        let in_banner = || {
-            let is_version = |word: &&str| {
-                word.contains('.') && word.bytes().all(|it| b"0123456789.".contains(&it))
-            };
-            banner
-                .as_ref()?
-                .split_whitespace()
-                .find(is_version)
-                .map(Into::into)
-        };
+        let is_version =
+            |word: &&str| word.contains('.') && word.bytes().all(|it| b"0123456789.".contains(&it));
+        let in_banner = banner
+            .iter()
+            .flat_map(|text| text.split_whitespace())
+            .find(is_version);
         let status = ModuleStatus::of(host);
         let parameters = DriverParameters::of(host);
+        let parameters = parameters.as_ref();
         let lists_driver = symbols
             .as_ref()
             .is_some_and(|all| all.contains("\t[nvidia]"));
@@ -102,20 +94,14 @@ impl Running {
             peer_core_modules,
             imports_dma_bufs: exporters("ib_umem_dmabuf_get").map(|modules| !modules.is_empty()),
             has_uverbs: exists(host, "/sys/class/infiniband_verbs"),
-            driver_version: value(host, "/sys/module/nvidia/version").or_else(in_banner),
+            driver_version: value(host, "/sys/module/nvidia/version").or(in_banner.map(Into::into)),
             driver_is_open: None,
             rs_peermem_backend: status.as_ref().and_then(|it| it.backend.clone()),
             rs_peermem: status,
             ofed_version: value(host, "/sys/module/mlx5_core/version"),
-            driver_skips_topology_check: parameters.as_ref().map(|all| {
-                all.get("GrdmaPciTopoCheckOverride")
-                    .is_some_and(|value| value != "0")
-            }),
-            driver_skips_iommu: parameters
-                .as_ref()
-                .is_some_and(DriverParameters::skips_iommu),
+            driver_skips_topology_check: parameters.map(DriverParameters::skips_topology_check),
+            driver_skips_iommu: parameters.is_some_and(DriverParameters::skips_iommu),
             driver_parameters: parameters
-                .as_ref()
                 .map(DriverParameters::impersonal)
                 .unwrap_or_default(),
             client_parameters: Clients::of(host).parameters(host),
@@ -128,18 +114,17 @@ impl Running {
             .module("nvidia")
             .map(|driver| !driver.taint.contains('P'));
         let by_banner = banner.map(|banner| banner.contains("Open Kernel Module"));
-        running.driver_is_open = [by_taint, by_banner]
-            .into_iter()
-            .flatten()
-            .reduce(|a, b| a && b);
+        running.driver_is_open = by_taint.into_iter().chain(by_banner).min();
         running
     }
 
     pub fn module(&self, name: &str) -> Option<&Module> {
-        self.modules
-            .iter()
-            .flatten()
-            .find(|module| module.name == name)
+        self.modules.as_ref()?.iter().find(|it| it.name == name)
+    }
+
+    /// The GPU driver's version, or nothing.
+    pub fn version(&self) -> &str {
+        self.driver_version.as_deref().unwrap_or_default()
     }
 
     /// Whether nv-p2p is Jetson's `nvidia-p2p.ko`.

@@ -8,7 +8,7 @@ use cms::cert::x509::der::oid::db::rfc4519::COMMON_NAME;
 use cms::cert::x509::der::Decode;
 use cms::content_info::ContentInfo;
 use cms::signed_data::{SignedData, SignerIdentifier};
-use std::io::Read;
+
 use std::path::Path;
 
 /// `None` if that cannot be told. `signature` is PKCS #7, and `file` is the module's.
@@ -20,22 +20,9 @@ pub fn is_trusted(host: &Host, signature: &[u8], file: &Path) -> Option<bool> {
         "/sys/firmware/efi/mok-variables",
     ];
     let variables: Vec<_> = places.iter().flat_map(|dir| host.entries(dir)).collect();
-    let lists = variables.iter().filter(|it| {
-        ["MokListRT", "db-"]
-            .iter()
-            .any(|name| file_name(it).starts_with(name))
-    });
-    let lists: Vec<Option<Vec<u8>>> = lists
-        .map(|list| {
-            let mut bytes = Vec::new();
-            host.open(list)
-                .ok()?
-                .take(1 << 20)
-                .read_to_end(&mut bytes)
-                .ok()
-                .map(|_| bytes)
-        })
-        .collect();
+    let is_a_list = |name: &str| name.starts_with("MokListRT") || name.starts_with("db-");
+    let lists = variables.iter().filter(|it| is_a_list(&file_name(it)));
+    let lists: Vec<_> = lists.map(|it| host.start_of(it, 1 << 20).ok()).collect();
 
     let has_serial = |list: &Vec<u8>| list.windows(serial.len().max(1)).any(|it| it == serial);
     if lists.iter().flatten().any(has_serial) {
@@ -61,8 +48,6 @@ fn signer(signature: &[u8]) -> Option<(String, Vec<u8>)> {
     };
     let mut attributes = signer.issuer.0.iter().flat_map(|part| part.0.iter());
     let name = attributes.find(|attribute| attribute.oid == COMMON_NAME)?;
-    Some((
-        String::from_utf8_lossy(name.value.value()).into(),
-        signer.serial_number.as_bytes().into(),
-    ))
+    let name = String::from_utf8_lossy(name.value.value());
+    Some((name.into(), signer.serial_number.as_bytes().into()))
 }

@@ -4,9 +4,9 @@
 
 use crate::distro::Distro;
 use crate::machine::{self, first_cpu, is_virtual};
-use crate::modprobe::{configuration_files, refuses_unsupported};
+use crate::modprobe::{configuration, refuses_unsupported};
 use crate::processes::may_exceed_memlock;
-use crate::sysfs::{exists, first_word, value};
+use crate::sysfs::{exists, field, first_number, value};
 use crate::{file_name, Host};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -63,12 +63,20 @@ pub struct System {
 }
 
 impl System {
+    /// That of the running kernel, or nothing.
+    pub fn release(&self) -> &str {
+        self.kernel.as_deref().unwrap_or_default()
+    }
+
     pub fn of(host: &Host) -> Self {
         let text = |path: &str| value(host, path).unwrap_or_default();
         let in_banner = || Some(text("/proc/version").split(' ').nth(2)?.to_owned());
         let kernel = host.running_kernel().ok().or_else(in_banner);
         let (distro, cpu) = (Distro::of(host), first_cpu(host));
-        let cpu_field = |key: &str| machine::cpu_field(&cpu, key);
+        let implementer = field(&cpu, "CPU implementer");
+        let release = kernel.as_deref().unwrap_or_default();
+        let memory = text("/proc/meminfo");
+        let [free_cma, all_cma] = ["CmaFree", "CmaTotal"].map(|key| first_number(&memory, key));
 
         // Upstream's kernels take no notice of Secure Boot, and show that as no lockdown.
         let is_locked_down = || {
@@ -82,9 +90,9 @@ impl System {
             distro_version: distro.version,
             is_x86: match value(host, "/proc/sys/kernel/arch") {
                 Some(arch) => Some(arch == "x86_64"),
-                None => (!cpu.is_empty()).then(|| cpu_field("CPU implementer").is_none()),
+                None => (!cpu.is_empty()).then(|| implementer.is_none()),
             },
-            soc: Some(match (&*soc_id, cpu_field("CPU implementer")) {
+            soc: Some(match (&*soc_id, implementer) {
                 ("jep106:036b:0241", _) => Soc::Grace,
                 (_, Some("0xc0")) => Soc::Ampere,
                 _ if soc_id.starts_with("jep106:0a16:") => Soc::Ampere,
@@ -92,16 +100,11 @@ impl System {
             }),
             is_tegra: host.is_file("/etc/nv_tegra_release")
                 || text("/proc/device-tree/compatible").contains("nvidia,tegra")
-                || kernel
-                    .as_ref()
-                    .is_some_and(|release| release.contains("-tegra")),
+                || release.contains("-tegra"),
             is_virtual: is_virtual(host),
-            is_wsl: host.metadata("/dev/dxg").is_ok()
-                || kernel
-                    .as_ref()
-                    .is_some_and(|release| release.contains("microsoft-standard")),
+            is_wsl: host.metadata("/dev/dxg").is_ok() || release.contains("microsoft-standard"),
             is_confidential: machine::is_confidential(host),
-            has_excess_cma: has_excess_cma(host),
+            has_excess_cma: all_cma.is_some() && free_cma > all_cma,
             container,
             lacks_gpu_nodes: container.is_some()
                 && exists(host, "/dev/null") == Some(true)
@@ -119,10 +122,12 @@ fn container(host: &Host) -> Option<Container> {
     let has_any = |paths: &[&str]| paths.iter().any(|path| host.metadata(path).is_ok());
     let text = |path| host.text(path).unwrap_or_default();
     let cgroups = text("/proc/1/cgroup");
-    if has_any(&[
+    let secrets = [
         "/run/secrets/kubernetes.io",
         "/var/run/secrets/kubernetes.io",
-    ]) || text("/etc/hosts").starts_with("# Kubernetes-managed")
+    ];
+    if has_any(&secrets)
+        || text("/etc/hosts").starts_with("# Kubernetes-managed")
         || cgroups.contains("/kubepods")
     {
         return Some(Container::Kubernetes);
@@ -183,22 +188,9 @@ fn soft_memlock(limits: &str) -> Option<u64> {
 
 /// If it does, a login does not inherit the limit of sshd.
 fn pam_sets_memlock(host: &Host) -> bool {
-    let files = configuration_files(host, "security/limits.d").into_iter();
-    let files = files.chain(["/etc/security/limits.conf".into()]);
-    files.filter_map(|file| host.text(file).ok()).any(|text| {
-        let rules = text
-            .lines()
-            .filter(|line| !line.trim_start().starts_with('#'));
-        rules
-            .filter_map(|line| line.split_whitespace().nth(2))
-            .any(|item| item == "memlock")
-    })
-}
-
-fn has_excess_cma(host: &Host) -> bool {
-    let memory = host.text("/proc/meminfo").unwrap_or_default();
-    let amount = |key| first_word(&memory, key)?.parse::<u64>().ok();
-    amount("CmaFree")
-        .zip(amount("CmaTotal"))
-        .is_some_and(|(free, total)| free > total)
+    let text = configuration(host, "security/limits.d", Some("/etc/security/limits.conf"));
+    let mut rules = text
+        .lines()
+        .filter(|line| !line.trim_start().starts_with('#'));
+    rules.any(|line| line.split_whitespace().nth(2) == Some("memlock"))
 }

@@ -3,7 +3,7 @@
 //! A PCI function's vital product data (VPD). Only root can read it.
 
 use crate::Host;
-use std::io::Read;
+
 use std::path::Path;
 
 /// What the doctor wants of a ConnectX's VPD. None of it may reach a snapshot.
@@ -17,9 +17,7 @@ pub struct Vpd {
 impl Vpd {
     pub fn read(host: &Host, dir: &Path) -> Option<Self> {
         const READ_ONLY: u8 = 0x90;
-        let mut bytes = Vec::new();
-        let file = host.open(dir.join("vpd")).ok()?;
-        file.take(4096).read_to_end(&mut bytes).ok()?;
+        let bytes = host.start_of(dir.join("vpd"), 4096).ok()?;
 
         // A resource has a tag and a 16-bit length, and a field a keyword and an 8-bit length.
         let resources = items(&bytes, |[_, low, high]| {

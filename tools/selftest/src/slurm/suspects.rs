@@ -96,10 +96,7 @@ impl<'a> Verdict<'a> {
 }
 
 fn failures(node: usize, partner: Option<usize>, run: &Run) -> Vec<Failure<'_>> {
-    let failed = run
-        .tests
-        .iter()
-        .filter(|test| test.outcome.failure().is_some());
+    let failed = run.tests.iter().filter(|test| test.outcome.has_failed());
     let mut failures: Vec<Failure<'_>> = failed
         .map(|test| Failure {
             own: (node, Some(&test.end.nic)),
@@ -145,7 +142,7 @@ fn sound_parts(all: &BTreeMap<usize, Results>) -> BTreeSet<Part<'_>> {
             let has_failed = |nic: &str| {
                 tests
                     .iter()
-                    .any(|it| it.end.nic == nic && it.outcome.failure().is_some())
+                    .any(|it| it.end.nic == nic && it.outcome.has_failed())
             };
             let passed = tests.iter().filter(|test| run.counts(test));
             for test in passed.filter(|test| !has_failed(&test.end.nic)) {

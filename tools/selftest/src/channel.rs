@@ -109,12 +109,15 @@ impl Channel {
     }
 
     /// Answers a greeting, and returns its purpose. A caller that is admitted takes one of
-    /// `places`.
+    /// `places`. `None` for one that is silent or has gone, as a peer is whose time ran out.
     fn admit<Purpose: DeserializeOwned>(
         &mut self,
         token: &str,
         places: &AtomicUsize,
-    ) -> Result<Purpose> {
+    ) -> Result<Option<Purpose>> {
+        if !matches!(self.0.fill_buf(), Ok([_, ..])) {
+            return Ok(None);
+        }
         let greeting = self.receive_at_most::<Greeting>(MAX_GREETING_BYTES);
         let purpose = greeting
             .context("the caller is not rs-peermem selftest")
@@ -138,7 +141,7 @@ impl Channel {
             });
         let answer = purpose.as_ref().map(drop).map_err(ToString::to_string);
         let sent = self.send(&answer);
-        purpose.and_then(|purpose| sent.map(|()| purpose))
+        purpose.map(|purpose| sent.ok().and(Some(purpose)))
     }
 
     pub fn set_deadline(&mut self, deadline: Instant) {
@@ -194,9 +197,9 @@ pub fn listen<Purpose: DeserializeOwned>(
     };
     rs_peermem_server::serve(listener, move |stream| {
         match (stream.peer_addr(), admit(stream)) {
-            (_, Ok((purpose, channel))) => serve(purpose, channel),
+            (_, Ok((Some(purpose), channel))) => serve(purpose, channel),
             (Ok(peer), Err(error)) => progress(&format!("Refused {peer}: {error}")),
-            (Err(_), Err(_)) => {}
+            (_, Ok((None, _))) | (Err(_), Err(_)) => {}
         }
     });
     Ok(address)
@@ -208,6 +211,20 @@ mod tests {
 
     fn later() -> Instant {
         Instant::now() + Duration::from_secs(60)
+    }
+
+    #[test]
+    fn a_caller_that_gives_up_before_its_greeting_is_not_called_a_stranger() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let admit = |said: &[u8]| {
+            let mut caller = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+            caller.write_all(said).unwrap();
+            drop(caller);
+            let mut channel = Channel::new(listener.accept().unwrap().0).unwrap();
+            channel.admit::<u8>("word", &AtomicUsize::new(1))
+        };
+        assert_eq!(admit(b"").unwrap(), None);
+        assert!(admit(b"?").is_err());
     }
 
     #[test]

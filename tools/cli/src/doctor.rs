@@ -3,11 +3,10 @@
 //! `rs-peermem doctor`: the diagnosis in each of its forms.
 
 use crate::arguments;
-use itertools::Itertools;
-
 use crate::output::{self, Page};
 use anstyle::{AnsiColor, Style};
 use anyhow::Result;
+use itertools::Itertools;
 use rs_peermem_doctor::code::Code;
 use rs_peermem_doctor::compare::baseline;
 use rs_peermem_doctor::diagnosis::{Demands, Diagnosis, Verdict};
@@ -18,7 +17,6 @@ use rs_peermem_doctor::suggestion::Suggestion;
 use rs_peermem_doctor::topology::Topology;
 use rs_peermem_host::{group, Severity, Step};
 use serde::Serialize;
-
 use std::process::ExitCode;
 
 pub fn run(options: &arguments::Doctor) -> Result<ExitCode> {

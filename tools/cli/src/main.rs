@@ -17,7 +17,6 @@ mod values;
 
 use arguments::{Arguments, Command};
 use clap::Parser;
-
 use std::process::ExitCode;
 
 fn main() -> ExitCode {

@@ -287,7 +287,7 @@ fn cell<'a>(topology: &Topology<'a>, gpu: &PciDevice, nic: &Nic<'a>) -> Option<S
         (path.redirects.is_none(), "ACS?"),
         (path.is_data_direct, "DD"),
         (nic.rdma.is_down, "down"),
-        (!topology.reaches_by_any_route(gpu, nic), BLOCKED),
+        (topology.is_blocked(&path, nic), BLOCKED),
     ];
     let marks = marks.into_iter().filter(|(applies, _)| *applies);
     words.extend(marks.map(|(_, mark)| mark.into()));

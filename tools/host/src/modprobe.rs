@@ -4,7 +4,6 @@
 
 use crate::{file_name, Host, Step};
 use itertools::Itertools;
-
 use std::path::Path;
 
 /// Of two files with one name, the one in the earlier directory counts.

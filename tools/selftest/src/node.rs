@@ -7,7 +7,6 @@ use crate::options::Options;
 use crate::port::Port;
 use crate::report::End;
 use crate::verbs::Verbs;
-
 use anyhow::{ensure, Result};
 use rs_peermem_host::facts::Running;
 use rs_peermem_host::{names, Host};

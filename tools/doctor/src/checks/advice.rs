@@ -92,7 +92,7 @@ pub fn open_driver(facts: &Facts) -> Vec<Step> {
             "For dma-buf, set driver.kernelModuleType=open in the GPU Operator's values.",
         )];
     }
-    let (packages, version) = (facts.driver_packages(), facts.running.version());
+    let (packages, version) = (facts.driver_packages(), facts.running.gpu_driver_version());
     vec![
         Step::note("For dma-buf, change to NVIDIA's open modules, and reboot."),
         packages.switch_to_open(&facts.distro(), version),
@@ -103,25 +103,21 @@ pub fn open_driver(facts: &Facts) -> Vec<Step> {
 pub fn peer_memory(topology: &Topology<'_>) -> Vec<Step> {
     let facts = topology.facts;
     let has_nic = |driver| topology.any_data_nic(|nic| nic.rdma.is_driven_by(driver)) == Some(true);
-    let note = match () {
-        _ if facts.running.driver_has_nv_p2p == Some(false) => {
-            "For peer memory, use a GPU driver that has nv-p2p."
-        }
-        _ if has_nic("efa") => {
-            "For peer memory, run Amazon's EFA installer, which provides efa_nv_peermem."
-        }
-        _ if has_nic("bnxt") || has_nic("ionic") => {
-            "For peer memory, use the NIC vendor's own RDMA driver, with its ib_peer_mem module."
-        }
-        _ if topology.any_data_nic(|nic| nic.rdma.is_mellanox()) == Some(false) => {
-            "No NIC here has a driver that takes peer memory."
-        }
-        _ if facts.installed.has_operator() => {
-            "For peer memory, have the Network Operator deploy OFED (ofedDriver in \
-             NicClusterPolicy), and check that its driver pod is ready."
-        }
-        _ if facts.system.container.is_some() => "For peer memory, the host needs OFED.",
-        _ => return get_peer_core(facts),
+    let note = if facts.running.driver_has_nv_p2p == Some(false) {
+        "For peer memory, use a GPU driver that has nv-p2p."
+    } else if has_nic("efa") {
+        "For peer memory, run Amazon's EFA installer, which provides efa_nv_peermem."
+    } else if has_nic("bnxt") || has_nic("ionic") {
+        "For peer memory, use the NIC vendor's own RDMA driver, with its ib_peer_mem module."
+    } else if topology.any_data_nic(|nic| nic.rdma.is_mellanox()) == Some(false) {
+        "No NIC here has a driver that takes peer memory."
+    } else if facts.installed.has_operator() {
+        "For peer memory, have the Network Operator deploy OFED (ofedDriver in NicClusterPolicy), \
+         and check that its driver pod is ready."
+    } else if facts.system.container.is_some() {
+        "For peer memory, the host needs OFED."
+    } else {
+        return get_peer_core(facts);
     };
     vec![Step::note(note)]
 }

@@ -128,9 +128,15 @@ pub fn not_loaded(facts: &Facts, severity: Severity, client: Option<&Client>) ->
         None if facts.installed.missing_tools.is_some() && facts.suits_rs_peermem() => finding
             .because("DKMS has rs_peermem, but has not built it for this kernel")
             .steps(rebuild),
-        None if matches!(version_numbers(facts.running.version())[..], [..470, ..]) => finding
-            .because("a GPU driver before 470 comes with no client")
-            .note(format!("To get one, {WORKING_DRIVERS}.")),
+        None if matches!(
+            version_numbers(facts.running.gpu_driver_version())[..],
+            [..470, ..]
+        ) =>
+        {
+            finding
+                .because("a GPU driver before 470 comes with no client")
+                .note(format!("To get one, {WORKING_DRIVERS}."))
+        }
         _ => finding
             .run("sudo modprobe nvidia-peermem")
             .steps(advice::offer_module(

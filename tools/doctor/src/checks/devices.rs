@@ -97,19 +97,19 @@ fn unsupported(gpu: &PciDevice) -> Option<Finding> {
 
 pub fn has_left_the_bus(facts: &Facts, device: &PciDevice) -> Finding {
     let kind = if device.is_gpu { "GPU" } else { "NIC" };
-    Code::DeviceLost.error(format!("a {kind} has fallen off the PCI bus"),
-    )
-    .about(&device.address)
-    .because(format!(
-        "the configuration space of {} reads as all ones",
-        device.address
-    ))
-    .run("sudo dmesg | grep -E 'Xid|AER|pci_channel'")
-    .step(advice::repair(
-        facts,
-        "Power-cycle the node. If it happens again, have its power, its cooling and that device \
-         checked.",
-    ))
+    Code::DeviceLost
+        .error(format!("a {kind} has fallen off the PCI bus"))
+        .about(&device.address)
+        .because(format!(
+            "the configuration space of {} reads as all ones",
+            device.address
+        ))
+        .run("sudo dmesg | grep -E 'Xid|AER|pci_channel'")
+        .step(advice::repair(
+            facts,
+            "Power-cycle the node. If it happens again, have its power, its cooling and that \
+             device checked.",
+        ))
 }
 
 fn no_gpu_driver(facts: &Facts, gpu: &PciDevice) -> Finding {

@@ -28,14 +28,12 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
         Code::LibraryMissing.warning(summary).step(install.clone())
     };
     let lacks_provider = |nic: &&RdmaDevice| {
-        let provider = nic.provider()?;
+        let is_missing = |provider: &&str| libraries.missing_providers.contains(*provider);
+        let provider = nic.provider().filter(is_missing)?;
         let evidence =
             format!("there is no libibverbs/lib{provider}-rdmav*.so on the library path");
         let finding = missing("provider of libibverbs for the NIC").about(&nic.name);
-        libraries
-            .missing_providers
-            .contains(provider)
-            .then(|| finding.because(evidence))
+        Some(finding.because(evidence))
     };
     let nics = topology.cards_in_use().flat_map(|card| &card.rdma);
     let mut findings = match libraries.has_libibverbs {

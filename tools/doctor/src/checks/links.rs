@@ -24,14 +24,9 @@ pub fn unread(topology: &Topology<'_>) -> Vec<Unread> {
 pub fn check(context: &Context<'_>) -> Vec<Finding> {
     let topology = context.topology;
     let links = links(topology);
-    let mut best = BestByModel::new();
-    for Link { device, .. } in &links {
-        let (width, speed) = best.entry((device.vendor, device.id)).or_default();
-        *width = device.width.map(|(now, _)| now).max(*width);
-        *speed = device.speed.map(|(now, _)| now).max(*speed);
-    }
     // A hypervisor makes up the maximum, so a guest's devices are compared with each other.
-    let best = topology.facts.is_guest_or_cloud().then_some(best);
+    let is_guest = topology.facts.is_guest_or_cloud();
+    let best = is_guest.then(|| best_by_model(&links));
     let degraded = links
         .iter()
         .filter_map(|link| link_degraded(topology, best.as_ref(), link));
@@ -41,12 +36,21 @@ pub fn check(context: &Context<'_>) -> Vec<Finding> {
 /// The most lanes and the highest speed that any device of a model has now.
 type BestByModel = BTreeMap<(u32, u32), (Option<u32>, Option<u32>)>;
 
+fn best_by_model(links: &[Link<'_>]) -> BestByModel {
+    let mut best = BestByModel::new();
+    for Link { device, .. } in links {
+        let (width, speed) = best.entry((device.vendor, device.id)).or_default();
+        *width = device.width.map(|(now, _)| now).max(*width);
+        *speed = device.speed.map(|(now, _)| now).max(*speed);
+    }
+    best
+}
+
 /// The link above a device.
 struct Link<'a> {
     device: &'a PciDevice,
     /// `GPU`, `switch`, or a NIC's name.
     name: &'a str,
-
     is_switch: bool,
     /// An idle GPU lowers the speed of its link on purpose.
     keeps_its_speed: bool,

@@ -97,30 +97,32 @@ fn acs_redirect(topology: &Topology<'_>, pair: &Pair<'_>) -> Vec<Finding> {
         return Vec::new();
     }
     let finding = |bridge: &String| {
-        Code::AcsRedirect.warning("a bridge sends peer traffic up to the CPU, which is slow or fails with vendor error \
-             81",
-        )
-        .about(bridge)
-        .because(format!(
-            "{bridge} has ACS redirection on, and lies between a GPU and its NIC"
-        ))
-        .steps(match pair.device.is_connectx_with_switch() {
-            true => vec![
-                Step::note(
-                    "ConnectX-8 needs redirection at some bridges. rdma-core's rdma_topo knows \
-                     which:",
-                ),
-                Step::run("sudo rdma_topo check"),
-            ],
-            false => vec![
-                Step::note(
-                    "This ends the IOMMU's isolation of the devices under a switch, so it is not \
-                     for hosts that pass them to guests.",
-                ),
-                Step::note("It lasts until a reboot; the firmware can make it last."),
-                Step::run(format!("sudo setpci -s {} ECAP_ACS+6.w=0:c", quote(bridge))),
-            ],
-        })
+        Code::AcsRedirect
+            .warning(
+                "a bridge sends peer traffic up to the CPU, which is slow or fails with vendor \
+                 error 81",
+            )
+            .about(bridge)
+            .because(format!(
+                "{bridge} has ACS redirection on, and lies between a GPU and its NIC"
+            ))
+            .steps(match pair.device.is_connectx_with_switch() {
+                true => vec![
+                    Step::note(
+                        "ConnectX-8 needs redirection at some bridges. rdma-core's rdma_topo \
+                         knows which:",
+                    ),
+                    Step::run("sudo rdma_topo check"),
+                ],
+                false => vec![
+                    Step::note(
+                        "This ends the IOMMU's isolation of the devices under a switch, so it is \
+                         not for hosts that pass them to guests.",
+                    ),
+                    Step::note("It lasts until a reboot; the firmware can make it last."),
+                    Step::run(format!("sudo setpci -s {} ECAP_ACS+6.w=0:c", quote(bridge))),
+                ],
+            })
     };
     let redirects =
         |bridge: &&String| topology.bus.device(bridge).and_then(|it| it.redirects) == Some(true);

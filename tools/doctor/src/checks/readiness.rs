@@ -259,14 +259,18 @@ fn toolchain_missing(facts: &Facts) -> Option<Finding> {
 fn memory_peers_absent(facts: &Facts) -> Option<Finding> {
     let running = &facts.running;
     (running.has_memory_peers == Some(false) && !running.clients().is_empty()).then(|| {
-        Code::MemoryPeersAbsent.warning("NCCL up to 2.22.3, and older UCX and NVSHMEM, will miss the client and silently go \
-             slow",
-        )
-        .because("they look for /sys/kernel/mm/memory_peers, which OFED cannot make on this kernel")
-        .note(
-            "Use NCCL 2.23.4 and UCX 1.18, or later. To see whether a job has found it, look for \
-             GDRDMA in:",
-        )
-        .run("export NCCL_DEBUG=INFO")
+        Code::MemoryPeersAbsent
+            .warning(
+                "NCCL up to 2.22.3, and older UCX and NVSHMEM, will miss the client and silently \
+                 go slow",
+            )
+            .because(
+                "they look for /sys/kernel/mm/memory_peers, which OFED cannot make on this kernel",
+            )
+            .note(
+                "Use NCCL 2.23.4 and UCX 1.18, or later. To see whether a job has found it, look \
+                 for GDRDMA in:",
+            )
+            .run("export NCCL_DEBUG=INFO")
     })
 }

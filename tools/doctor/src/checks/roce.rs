@@ -7,7 +7,6 @@ use crate::code::{Code, Finding};
 use crate::routes::Route;
 use crate::topology::{Card, Key, Nic, Topology};
 use rs_peermem_host::facts::{Container, Facts, GidKind, Port, RdmaDevice, Roce};
-
 use std::collections::BTreeMap;
 
 pub fn has_gid(topology: &Topology<'_>, route: Route) -> Vec<Condition> {

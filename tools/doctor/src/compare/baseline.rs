@@ -18,12 +18,13 @@ pub fn deviations(facts: &Facts, baseline: &Facts, ignore: &Ignore) -> Result<Ve
     let standard = Profile::of(baseline, None, ignore).as_standard();
     let differences = Profile::of(facts, Some(baseline), ignore).differences(&standard, ignore);
     let finding = |Difference { fact, value, usual }| {
-        let mut finding = Code::DiffersFromBaseline.error("this host is not like its baseline",
-        )
-        .because(format!("{fact}: {value}, and in the baseline {usual}"))
-        .note(
-            "Undo the change. If it is intended, take a new baseline with `rs-peermem snapshot`.",
-        );
+        let mut finding = Code::DiffersFromBaseline
+            .error("this host is not like its baseline")
+            .because(format!("{fact}: {value}, and in the baseline {usual}"))
+            .note(
+                "Undo the change. If it is intended, take a new baseline with \
+                 `rs-peermem snapshot`.",
+            );
         // As in the other findings, a GPU goes by its address.
         finding.devices.extend(match fact {
             Fact::Device(DeviceName::Nic(name), _) => Some(name),

@@ -47,7 +47,10 @@ pub fn of(members: &[&Profile]) -> Standard {
 /// further NIC belongs to it if more than a few nodes have one.
 fn fullest_layout<'a>(members: &[&'a Profile]) -> (Layout, Option<&'a Profile>) {
     let layouts = group(members.iter().map(|profile| (profile.layout(), *profile)));
-    let sizes = members.iter().counts_by(|profile| profile.layout().len());
+    let sizes = layouts
+        .iter()
+        .map(|(layout, nodes)| (layout.len(), nodes.len()));
+    let sizes = sizes.into_grouping_map().sum();
     let fullest = layouts.into_iter().max_by_key(|(layout, nodes)| {
         let (size, first) = (layout.len(), nodes[0]);
         let usual_size = is_widespread(sizes[&size], members.len()).then_some(size);

@@ -144,17 +144,22 @@ impl<'a> Topology<'a> {
 
     /// Whether nothing is known to stop the NIC's traffic to the GPU's memory on `route`.
     pub fn reaches(&self, route: Route, gpu: &PciDevice, nic: &Nic<'a>) -> bool {
-        match self.path(gpu, nic).and_then(|path| path.obstacle) {
+        let path = self.path(gpu, nic);
+        path.is_none_or(|path| self.passes(route, &path, nic))
+    }
+
+    /// Whether no route gets past the obstacle on `path`, which ends at `nic`.
+    pub fn is_blocked(&self, path: &Path, nic: &Nic<'a>) -> bool {
+        let passes = |route: &Route| self.passes(*route, path, nic);
+        !Route::OF_GPU.iter().any(passes)
+    }
+
+    fn passes(&self, route: Route, path: &Path, nic: &Nic<'a>) -> bool {
+        match path.obstacle {
             None => true,
             Some(Obstacle::Iommu) => self.module_maps(route, nic),
             Some(Obstacle::Chipset) => false,
         }
-    }
-
-    pub fn reaches_by_any_route(&self, gpu: &PciDevice, nic: &Nic<'a>) -> bool {
-        Route::OF_GPU
-            .iter()
-            .any(|route| self.reaches(*route, gpu, nic))
     }
 
     fn find_nearest(&self, gpu: &PciDevice, serves: impl Fn(&Nic<'a>) -> bool) -> Vec<usize> {
@@ -193,9 +198,11 @@ impl<'a> Topology<'a> {
 
     /// Those of the nearest that can reach it.
     pub fn best(&self, gpu: &PciDevice) -> Vec<&Nic<'a>> {
-        self.nearest(gpu)
-            .filter(|nic| self.reaches_by_any_route(gpu, nic))
-            .collect()
+        let is_open = |nic: &&Nic<'a>| {
+            let path = self.path(gpu, nic);
+            path.is_none_or(|path| !self.is_blocked(&path, nic))
+        };
+        self.nearest(gpu).filter(is_open).collect()
     }
 
     /// The nearest NIC that reaches `gpu` on `route`.

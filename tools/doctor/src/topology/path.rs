@@ -70,7 +70,8 @@ impl<'a> Bus<'a> {
         if !nic.is_translated() || gpu.is_coherent() {
             return Some(false);
         }
-        driver_maps_bar1(release, running.version(), running.driver_skips_iommu).map(|maps| !maps)
+        let version = running.gpu_driver_version();
+        driver_maps_bar1(release, version, running.driver_skips_iommu).map(|maps| !maps)
     }
 
     pub fn path(&self, gpu: &PciDevice, nic: &'a PciDevice) -> Path {
@@ -129,6 +130,7 @@ impl<'a> Bus<'a> {
             && !system.is_virtual
             && !gpu.is_coherent()
             && running.driver_skips_topology_check == Some(false)
-            && version_numbers(running.version()).first() >= Some(&FIRST_DRIVER_TO_REFUSE)
+            && version_numbers(running.gpu_driver_version()).first()
+                >= Some(&FIRST_DRIVER_TO_REFUSE)
     }
 }

@@ -13,20 +13,29 @@ const THOR: u32 = 0x2b00;
 /// PCI ids rise with the generations.
 const FIRST_TURING: u32 = 0x1e00;
 
-/// The start of a PCI driver's name, its RDMA module, libibverbs' name for that, and the first
-/// kernel in which it imports dma-bufs.
-type Driver = (&'static str, &'static str, &'static str, [u64; 2]);
+/// A NIC's driver that can import dma-bufs.
+struct Driver {
+    /// The start of the PCI driver's name.
+    prefix: &'static str,
+    /// Its RDMA module.
+    module: &'static str,
+    /// libibverbs' name for that module.
+    provider: &'static str,
+    /// The first kernel in which it imports dma-bufs.
+    first_kernel: [u64; 2],
+}
 
-const DRIVERS: [Driver; 8] = [
+#[rustfmt::skip]
+static DRIVERS: [Driver; 8] = [
     // Every RDMA core that imports dma-bufs comes with an mlx5 that does.
-    ("mlx5", "mlx5_ib", "mlx5", [0, 0]),
-    ("efa", "efa", "efa", [5, 16]),
-    ("ice", "irdma", "irdma", [6, 3]),
-    ("i40e", "irdma", "irdma", [6, 3]),
-    ("idpf", "irdma", "irdma", [6, 3]),
-    ("bnxt", "bnxt_re", "bnxt_re", [6, 6]),
-    ("mana", "mana_ib", "mana", [6, 15]),
-    ("ionic", "ionic_rdma", "ionic", [6, 18]),
+    Driver { prefix: "mlx5", module: "mlx5_ib", provider: "mlx5", first_kernel: [0, 0] },
+    Driver { prefix: "efa", module: "efa", provider: "efa", first_kernel: [5, 16] },
+    Driver { prefix: "ice", module: "irdma", provider: "irdma", first_kernel: [6, 3] },
+    Driver { prefix: "i40e", module: "irdma", provider: "irdma", first_kernel: [6, 3] },
+    Driver { prefix: "idpf", module: "irdma", provider: "irdma", first_kernel: [6, 3] },
+    Driver { prefix: "bnxt", module: "bnxt_re", provider: "bnxt_re", first_kernel: [6, 6] },
+    Driver { prefix: "mana", module: "mana_ib", provider: "mana", first_kernel: [6, 15] },
+    Driver { prefix: "ionic", module: "ionic_rdma", provider: "ionic", first_kernel: [6, 18] },
 ];
 
 impl PciDevice {
@@ -102,7 +111,7 @@ impl RdmaDevice {
 
     pub fn provider(&self) -> Option<&'static str> {
         let mut others = ["erdma", "mlx4"].into_iter();
-        let provider = driver_of(self).map(|(_, _, provider, _)| provider);
+        let provider = driver_of(self).map(|driver| driver.provider);
         provider.or(others.find(|name| self.is_driven_by(name)))
     }
 
@@ -169,7 +178,7 @@ impl Facts {
     /// OFED's.
     pub fn asks_peer_core(&self, nic: &RdmaDevice) -> bool {
         let running = &self.running;
-        let module = driver_of(nic).map(|(_, module, ..)| module);
+        let module = driver_of(nic).map(|driver| driver.module);
         // Broadcom and AMD each ship a core as a module of its own, which their RDMA driver uses.
         let asks = |core: &String| {
             if OFED_CORES.contains(&&**core) {
@@ -193,11 +202,11 @@ impl Facts {
     pub fn imports_dma_bufs(&self, nic: &RdmaDevice) -> bool {
         let release = self.system.release();
         let is_enterprise = [".el", ".amzn"].iter().any(|tag| release.contains(tag));
-        driver_of(nic).is_some_and(|(_, module, _, first_kernel)| {
+        driver_of(nic).is_some_and(|driver| {
             release.is_empty()
                 || is_enterprise
-                || self.is_out_of_tree(module)
-                || version_numbers(release)[..] >= first_kernel[..]
+                || self.is_out_of_tree(driver.module)
+                || version_numbers(release)[..] >= driver.first_kernel[..]
         })
     }
 
@@ -222,8 +231,6 @@ impl Facts {
     }
 }
 
-fn driver_of(nic: &RdmaDevice) -> Option<Driver> {
-    DRIVERS
-        .into_iter()
-        .find(|(name, ..)| nic.is_driven_by(name))
+fn driver_of(nic: &RdmaDevice) -> Option<&'static Driver> {
+    DRIVERS.iter().find(|it| nic.is_driven_by(it.prefix))
 }

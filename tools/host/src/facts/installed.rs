@@ -2,6 +2,7 @@
 
 //! What is on the disk. This opens no module.
 
+use super::{running::Running, system::System};
 use crate::driver_packages::DriverPackages;
 use crate::modprobe::{configuration, is_masked, Rules};
 use crate::modules::{is_gpu_driver, is_peer_client, Modules};
@@ -12,8 +13,6 @@ use crate::settings::Client;
 use crate::sysfs::exists;
 use crate::{file_name, version_numbers, Host};
 use itertools::Itertools;
-
-use super::{running::Running, system::System};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 

@@ -14,7 +14,6 @@ use crate::sysfs::{
 use crate::{file_name, Host};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::thread;
 
 const NVIDIA: u32 = 0x10de;

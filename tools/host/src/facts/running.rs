@@ -122,8 +122,8 @@ impl Running {
         self.modules.as_ref()?.iter().find(|it| it.name == name)
     }
 
-    /// The GPU driver's version, or nothing.
-    pub fn version(&self) -> &str {
+    /// Empty if it is unknown.
+    pub fn gpu_driver_version(&self) -> &str {
         self.driver_version.as_deref().unwrap_or_default()
     }
 

@@ -8,7 +8,6 @@ use cms::cert::x509::der::oid::db::rfc4519::COMMON_NAME;
 use cms::cert::x509::der::Decode;
 use cms::content_info::ContentInfo;
 use cms::signed_data::{SignedData, SignerIdentifier};
-
 use std::path::Path;
 
 /// `None` if that cannot be told. `signature` is PKCS #7, and `file` is the module's.

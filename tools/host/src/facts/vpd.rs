@@ -3,7 +3,6 @@
 //! A PCI function's vital product data (VPD). Only root can read it.
 
 use crate::Host;
-
 use std::path::Path;
 
 /// What the doctor wants of a ConnectX's VPD. None of it may reach a snapshot.

@@ -165,11 +165,6 @@ scenarios!(
         let stored = expect("doctor --root /rig.tar.gz", 1, &[]);
         let (page, _time) = stored.split_once("The snapshot was taken at ").unwrap();
         assert_eq!(page, said);
-        let text = crate::harness::command("busybox", &["base64", "/rig.tar.gz"]).unwrap();
-        // So that the console's log has it, for `tests/snapshots`.
-        text.lines().for_each(|line| {
-            std::fs::write("/dev/kmsg", format!("<4>snapshot: {line}\n")).unwrap()
-        });
     }
 
     fn run_lets_ib_write_bw_pass_without_the_module() {
